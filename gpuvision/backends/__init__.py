@@ -1,0 +1,1 @@
+"""Each back end turns a plan into something that runs."""

@@ -1,0 +1,31 @@
+"""Binary PGM images. They are read here because Pillow stretches a 10- or 12-bit one to 16 bits."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.recording import Recording, RecordingError
+
+NAME = "binary PGM"
+
+# "P5", then the width, the height and the largest value, each after white space or comments.
+HEADER = re.compile(rb"P5" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})" * 3 + rb"\s")
+LONGEST_HEADER = 2**16
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    """Whether the file starts as a binary PGM does."""
+    return head.startswith(b"P5") and head[2:3].isspace()
+
+
+def read(path: Path) -> Recording:
+    """Open the image as one frame."""
+    with path.open("rb") as file:
+        header = HEADER.match(file.read(LONGEST_HEADER))
+    if header is None:
+        raise RecordingError(f"{path} has a cut-off or damaged header. Copy or export it again.")
+    width, height, largest = map(int, header.groups())
+    stored = np.dtype("u1" if largest < 256 else ">u2")
+    return MappedRecording(path, (1, height, width), stored, header.end())

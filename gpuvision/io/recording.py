@@ -1,0 +1,153 @@
+"""What every reader shares: NumPy's indexing, over frames that are read only when asked for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+# Frames are read this many bytes at a time: enough to hide a read's fixed cost, too few to matter in memory.
+PIECE_BYTES = 8 * 2**20
+
+
+class RecordingError(ValueError):
+    """A file cannot be read as grey frames. The message names the file, the cause and the way out."""
+
+
+class Recording(ABC):
+    """The frames in a file, indexed like an (n, h, w) NumPy array, from any number of threads.
+
+    It has `shape`, `dtype` (in native byte order), `fps` (None unless the file states it), `path`, and
+    `complete` (False for a cut-off file). Every index returns a new array, which outlives the recording.
+
+    Example::
+
+        frames = gv.open("run7.tif")
+        frames[7]                  # one frame, (h, w)
+        frames[::10, 20:80, 20:80] # a crop of every tenth frame
+    """
+
+    ndim = 3
+
+    def __init__(
+        self,
+        path: Path,
+        shape: tuple[int, int, int],
+        dtype: DTypeLike,
+        *,
+        fps: float | None = None,
+        complete: bool = True,
+    ) -> None:
+        self.path = path
+        self.shape = shape
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+        self.fps = fps
+        self.complete = complete
+        self._closed = False
+
+    @abstractmethod
+    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        """Fill `out[i]` with frame `numbers[i]`. The numbers are in range, and there is at least one."""
+
+    def close(self) -> None:
+        """Let go of the file. A `with` block does this at its end."""
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        count, height, width = self.shape
+        rate = "" if self.fps is None else f", {self.fps:,.10g} fps"
+        return f"<Recording {self.path.name!r}: {count}×{height}×{width} {self.dtype}{rate}>"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"{self.path} has to be read into a new array. Leave out copy=False.")
+        return np.asarray(self[:], dtype=dtype)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for piece in self._pieces(len(self)):
+            # Copies, so that keeping one frame does not keep its whole piece in memory.
+            yield from map(np.copy, self[piece])
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        which, *within = _frame_index_first(key)
+        if isinstance(which, slice):
+            numbers = np.arange(*which.indices(len(self)))
+            if within and all(map(_is_basic, within)):
+                return self._read_cropped(numbers, (slice(None), *within))
+            return self._read(numbers)[:, *within]
+        numbers = self._frame_numbers(which)
+        # NumPy's own rules then place the axes: only the frame numbers change, to positions in what was read.
+        if numbers.ndim == 0:
+            return self._read(numbers.reshape(1))[0, *within]
+        positions = np.arange(numbers.size).reshape(numbers.shape)
+        return self._read(numbers.ravel())[positions, *within]
+
+    def _frame_numbers(self, which: Any) -> np.ndarray:
+        """Turn an integer, a list of them or a mask into frame numbers from 0."""
+        numbers = np.asarray(which)
+        if numbers.dtype == bool and numbers.shape == (len(self),):
+            return np.flatnonzero(numbers)
+        if numbers.size > 0 and numbers.dtype.kind not in "iu":
+            raise IndexError(
+                f"Choose frames with an integer, a slice, a list of integers or a mask of length {len(self)}."
+            )
+        outside = numbers[(numbers < -len(self)) | (numbers >= len(self))]
+        if outside.size > 0:
+            raise IndexError(f"Frame {outside[0]} is out of range: {self.path} has {len(self)} frames.")
+        numbers = numbers.astype(np.int64)
+        return np.where(numbers < 0, numbers + len(self), numbers)
+
+    def _pieces(self, count: int) -> Iterator[slice]:
+        _, height, width = self.shape
+        step = max(1, PIECE_BYTES // (height * width * self.dtype.itemsize))
+        for start in range(0, count, step):
+            yield slice(start, start + step)
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        if self._closed:
+            raise ValueError(f"{self.path} is closed. Read it inside the `with` block, or open it again.")
+        out = np.empty((len(numbers), *self.shape[1:]), self.dtype)
+        for piece in self._pieces(len(numbers)):
+            self._read_into(out[piece], numbers[piece])
+        return out
+
+    def _read_cropped(self, numbers: np.ndarray, crop: tuple[Any, ...]) -> np.ndarray:
+        """Crop piece by piece, so that one pixel of every frame does not take the file's size in memory."""
+        cropped_shape = self._read(numbers[:0])[crop].shape[1:]
+        out = np.empty((len(numbers), *cropped_shape), self.dtype)
+        for piece in self._pieces(len(numbers)):
+            out[piece] = self._read(numbers[piece])[crop]
+        return out
+
+
+def _is_basic(index: Any) -> bool:
+    """Whether NumPy leaves the frame axis first when it applies this index to a later axis."""
+    return index is None or index is Ellipsis or type(index) in (int, slice) or isinstance(index, np.integer)
+
+
+def _frame_index_first(key: Any) -> tuple[Any, ...]:
+    """Spell out a key so that its first entry chooses the frames."""
+    indices = key if isinstance(key, tuple) else (key,)
+    if indices and indices[0] is not Ellipsis:
+        return indices
+    if sum(map(_axes_taken, indices[1:])) >= Recording.ndim:
+        return indices[1:]
+    return (slice(None), *indices)
+
+
+def _axes_taken(index: Any) -> int:
+    if index is None:
+        return 0
+    array = np.asarray(index)
+    return array.ndim if array.dtype == bool else 1

@@ -1,0 +1,33 @@
+# conda env create -f environment.yml && conda activate gpuvision
+# For Linux. The CUDA packages install without a GPU; running on one takes a driver for CUDA 13.
+name: gpuvision
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  # Core
+  - imageio>=2.34
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - platformdirs>=4
+  - rich>=13
+  - scipy>=1.13
+  - tifffile>=2024.8
+  - typer>=0.12
+  # The notebooks
+  - ipywidgets>=8
+  - jupyterlab>=4
+  - matplotlib-base>=3.9
+  - scikit-learn>=1.5
+  # The CUDA back end
+  - cuda-version=13.0
+  - cuda-bindings
+  - cuda-nvrtc
+  - cupy>=14
+  # The emulator: `gxx` puts a plain `g++` on the path, on x86-64 and aarch64 alike
+  - gxx
+  - pip
+  - pip:
+      - -e .

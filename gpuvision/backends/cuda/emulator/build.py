@@ -1,0 +1,113 @@
+"""Compiles the runtime and kernels with g++, into the cache."""
+
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuvision.backends import cache
+from gpuvision.errors import BackendUnavailable, KernelFault
+
+SOURCES = Path(__file__).parent
+KERNEL_FILE = "kernel.cu"  # what messages and debug information call the kernel's text
+
+RUNTIME_FLAGS = [
+    *("-std=c++17", "-O2", "-fPIC", "-fno-plt", "-fvisibility=hidden"),
+    "-U_FORTIFY_SOURCE",  # a fortified _longjmp refuses to change stacks
+]
+KERNEL_FLAGS = [
+    *("-std=c++17", "-g1", "-w", "-fPIC", "-fno-plt", "-fno-gnu-unique", "-fno-extern-tls-init"),
+    # Higher levels move loads and stores to where the source has none, which would look like races.
+    *("-Og", "-fno-ipa-reference", "-fno-ipa-reference-addressable", "-fno-strict-aliasing"),
+    # The same arithmetic as NVRTC is asked for.
+    *("-fsigned-char", "-ffp-contract=off", "-fno-math-errno", "-fno-builtin"),
+    # The calls that runtime.cpp receives.
+    "-fsanitize=thread,alignment,bounds,return,shift-exponent,integer-divide-by-zero,signed-integer-overflow",
+    *("--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1"),
+    "-fsanitize-coverage=trace-pc",
+    *("-include", str(SOURCES / "cuda.h")),
+]
+OLDEST_GCC = 11  # the first to tell volatile accesses from plain ones
+
+
+class Request(ctypes.Structure):
+    """One launch, laid out as in launch.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "shared", "cancelled")),
+        *((name, ctypes.c_uint64) for name in ("shared_count", "grid_x", "grid_y", "block_size", "seed")),
+        ("patience_s", ctypes.c_double),
+        ("report", ctypes.c_char * 2048),
+    )
+
+
+def require() -> None:
+    if sys.platform != "linux":
+        raise BackendUnavailable(
+            'The emulator needs Linux and g++. Use WSL or a Linux container, or choose backend="cpu".'
+        )
+    if not shutil.which("g++") or int(tool("g++", "-dumpversion").split(".")[0]) < OLDEST_GCC:
+        raise BackendUnavailable(
+            f"The emulator needs g++ {OLDEST_GCC} or later. "
+            'Install it (on Debian or Ubuntu: apt install g++), or choose backend="cpu".'
+        )
+
+
+def tool(*command: str | Path, folder: str | None = None) -> str:
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if finished.returncode:
+        raise KernelFault(f"The kernel did not compile for the emulator:\n{finished.stderr}")
+    return finished.stdout
+
+
+@functools.cache
+def runtime_path() -> Path:
+    source = (SOURCES / "runtime.cpp").read_text()
+    return shared_library("runtime.cpp", source, [*RUNTIME_FLAGS, f"-I{SOURCES}"], [])
+
+
+@functools.cache
+def runtime() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(runtime_path()))
+    library.emulator_allocate.argtypes = (ctypes.c_size_t, ctypes.c_bool)
+    library.emulator_allocate.restype = ctypes.c_void_p
+    library.emulator_free.argtypes = (ctypes.c_void_p,)
+    for copy in (library.emulator_write, library.emulator_read):
+        copy.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+        copy.restype = ctypes.c_bool
+    return library
+
+
+def with_exports(source: str, names: Iterable[str]) -> str:
+    return source + "\n" + "".join(f"EMULATOR_EXPORT({name})\n" for name in sorted(names))
+
+
+def kernel_library(source: str, names: Iterable[str]) -> Path:
+    return shared_library(KERNEL_FILE, with_exports(source, names), KERNEL_FLAGS, [str(runtime_path())])
+
+
+def shared_library(file_name: str, source: str, flags: list[str], libraries: list[str]) -> Path:
+    key = cache.digest(source, *flags, *libraries, toolchain())
+    path = cache.folder("emulator") / f"{Path(file_name).stem}-{key}.so"
+    if path.exists():
+        return path
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        Path(folder, file_name).write_text(source, encoding="utf-8")
+        tool("g++", *flags, "-xc++", "-c", file_name, "-o", "code.o", folder=folder)
+        # Linking is a step of its own so that g++ does not add the sanitizers' libraries.
+        options = f"-Wl,-z,defs,-Bsymbolic,-soname,{path.name}"
+        tool("g++", "-shared", options, "code.o", *libraries, "-o", "code.so", folder=folder)
+        os.replace(Path(folder, "code.so"), path)
+    return path
+
+
+@functools.cache
+def toolchain() -> str:
+    headers = [path.read_text() for path in sorted(SOURCES.glob("*.h"))]
+    return cache.digest(tool("g++", "--version"), platform.machine(), *headers)

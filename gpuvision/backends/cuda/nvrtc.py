@@ -1,0 +1,90 @@
+"""Compiles CUDA C++ with NVRTC, which needs no GPU.
+
+CuPy's own compiler is not used because it always flushes denormals to zero, which changes answers.
+"""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuvision.backends import cache
+from gpuvision.errors import BackendUnavailable, KernelFault
+
+# No fused multiply-add and no flushing, so that floats match NumPy's bit for bit.
+OPTIONS = ("--fmad=false", "--ftz=false", "-lineinfo", "-std=c++17", "--ptxas-options=-v")
+INSTALL = 'pip install "gpuvision[cuda13]" (or "gpuvision[cuda12]" for a CUDA 12 driver)'
+
+
+@dataclass(frozen=True)
+class Resources:
+    registers: int  # a thread
+    spill_bytes: int  # stored to local memory for want of registers
+    shared_bytes: int  # static only
+
+
+@dataclass(frozen=True)
+class Compiled:
+    path: Path  # of the cubin
+    ptx: str
+    resources: dict[str, Resources]
+
+
+def require() -> None:
+    _version()
+
+
+def compile_cubin(source: str, architecture: int) -> Compiled:
+    """Compile for a compute capability, such as 75 for a T4, or fetch the result from the cache."""
+    options = [f"-arch=sm_{architecture}", *OPTIONS]
+    cubin = cache.folder("nvrtc") / f"{cache.digest(source, *options, _version())}.cubin"
+    paths = {"ProgramLog": cubin.with_suffix(".log"), "PTX": cubin.with_suffix(".ptx"), "CUBIN": cubin}
+    if not all(path.exists() for path in paths.values()):
+        for output, content in _compile(source, options).items():
+            cache.write(paths[output], content)
+    return Compiled(cubin, _text(paths["PTX"].read_bytes()), _resources(_text(paths["ProgramLog"].read_bytes())))
+
+
+@functools.cache
+def _version() -> str:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise BackendUnavailable(f"NVRTC, the CUDA compiler, is not installed. Run {INSTALL}.") from error
+    return f"{major}.{minor}"
+
+
+def _compile(source: str, options: list[str]) -> dict[str, bytes]:
+    from cuda.bindings import nvrtc
+
+    def read(program: Any, output: str) -> bytes:
+        _, size = getattr(nvrtc, f"nvrtcGet{output}Size")(program)
+        content = bytearray(size)
+        getattr(nvrtc, f"nvrtcGet{output}")(program, content)
+        return bytes(content)
+
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _text(read(program, "ProgramLog"))
+            raise KernelFault(f"The kernel did not compile with {options[0]} ({status.name}):\n{log}")
+        return {output: read(program, output) for output in ("ProgramLog", "PTX", "CUBIN")}
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _text(content: bytes) -> str:
+    return content.rstrip(b"\0").decode(errors="replace")
+
+
+def _resources(log: str) -> dict[str, Resources]:
+    """Read the assembler's report, which has a section for each kernel and leaves out some zeros."""
+    resources = {}
+    for section in log.split("Compiling entry function '")[1:]:
+        counts = [re.search(rf"(\d+) {unit}", section) for unit in ("registers", "bytes spill stores", "bytes smem")]
+        resources[section.split("'")[0]] = Resources(*(int(count[1]) if count else 0 for count in counts))
+    return resources

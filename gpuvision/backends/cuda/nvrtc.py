@@ -35,6 +35,14 @@ def require() -> None:
     _version()
 
 
+def architectures() -> list[int]:
+    require()
+    from cuda.bindings import nvrtc
+
+    _, supported = nvrtc.nvrtcGetSupportedArchs()
+    return supported
+
+
 def compile_cubin(source: str, architecture: int) -> Compiled:
     """Compile for a compute capability, such as 75 for a T4, or fetch the result from the cache."""
     options = [f"-arch=sm_{architecture}", *OPTIONS]
@@ -43,7 +51,9 @@ def compile_cubin(source: str, architecture: int) -> Compiled:
     if not all(path.exists() for path in paths.values()):
         for output, content in _compile(source, options).items():
             cache.write(paths[output], content)
-    return Compiled(cubin, _text(paths["PTX"].read_bytes()), _resources(_text(paths["ProgramLog"].read_bytes())))
+    return Compiled(
+        cubin, _text(paths["PTX"].read_bytes()), _resources(_text(paths["ProgramLog"].read_bytes()))
+    )
 
 
 @functools.cache
@@ -85,6 +95,8 @@ def _resources(log: str) -> dict[str, Resources]:
     """Read the assembler's report, which has a section for each kernel and leaves out some zeros."""
     resources = {}
     for section in log.split("Compiling entry function '")[1:]:
-        counts = [re.search(rf"(\d+) {unit}", section) for unit in ("registers", "bytes spill stores", "bytes smem")]
+        counts = [
+            re.search(rf"(\d+) {unit}", section) for unit in ("registers", "bytes spill stores", "bytes smem")
+        ]
         resources[section.split("'")[0]] = Resources(*(int(count[1]) if count else 0 for count in counts))
     return resources

@@ -15,9 +15,9 @@ struct Position {
 
 struct Kernel {
   void (*run)(const Word* arguments);
-  const char* signature;     // a kind and a size for each argument, as in "i8f4"
-  char* (*on_chip)();        // the calling OS thread's dynamic shared memory
-  const char *image, *end;   // the library's code and constant tables
+  const char* signature;    // a kind and a size for each argument, as in "i8f4"
+  char* (*on_chip)();       // the calling OS thread's dynamic shared memory
+  const char *image, *end;  // the library's code and constant tables
 };
 
 enum Use { READ = 1, WRITE = 2, ATOMIC = 4 };

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,8 @@ RUNTIME_FLAGS = [
     "-U_FORTIFY_SOURCE",  # a fortified _longjmp refuses to change stacks
 ]
 KERNEL_FLAGS = [
-    *("-std=c++17", "-g1", "-w", "-fPIC", "-fno-plt", "-fno-gnu-unique", "-fno-extern-tls-init"),
+    *("-std=c++17", "-w", "-fPIC", "-fno-plt", "-fno-gnu-unique", "-fno-extern-tls-init"),
+    *("-gdwarf-4", "-g1"),  # with version 5, addr2line takes lines of cuda.h for the kernel's
     # Higher levels move loads and stores to where the source has none, which would look like races.
     *("-Og", "-fno-ipa-reference", "-fno-ipa-reference-addressable", "-fno-strict-aliasing"),
     # The same arithmetic as NVRTC is asked for.
@@ -30,10 +32,13 @@ KERNEL_FLAGS = [
     # The calls that runtime.cpp receives.
     "-fsanitize=thread,alignment,bounds,return,shift-exponent,integer-divide-by-zero,signed-integer-overflow",
     *("--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1"),
-    "-fsanitize-coverage=trace-pc",
+    *("-fsanitize-coverage=trace-pc", "-fno-tree-dce"),  # a loop that was emptied would get no call
     *("-include", str(SOURCES / "cuda.h")),
 ]
 OLDEST_GCC = 11  # the first to tell volatile accesses from plain ones
+
+# g++ plants no call in `while (true) {}`, so nothing could stop it.
+EMPTY_ENDLESS_LOOP = re.compile(r"\b(while *\( *(true|1) *\)|for *\( *; *; *\))(?=\s*(;|\{(\s|//.*\n)*\}))")
 
 
 class Request(ctypes.Structure):
@@ -85,6 +90,7 @@ def runtime() -> ctypes.CDLL:
 
 
 def with_exports(source: str, names: Iterable[str]) -> str:
+    source = EMPTY_ENDLESS_LOOP.sub("while (emulator::forever())", source)
     return source + "\n" + "".join(f"EMULATOR_EXPORT({name})\n" for name in sorted(names))
 
 

@@ -49,7 +49,8 @@ class Checker {
   }
 
   [[noreturn]] void misaligned(size_t alignment) {
-    launch.fault(nullptr, "misaligned access: the address of this type must be a multiple of %zu.", alignment);
+    launch.fault(nullptr, "misaligned access: the address of this type must be a multiple of %zu.",
+                 alignment);
   }
 
  private:
@@ -61,8 +62,10 @@ class Checker {
     Allocation* allocation = page.allocation.get();
     size_t offset = address - page.begin;
     if (allocation && allocation->freed) {
-      launch.fault(nullptr, "use after free: a %s of %s that has been freed. Keep a reference to it until "
-                   "the stream has finished.", verb(use), page.space);
+      launch.fault(nullptr,
+                   "use after free: a %s of %s that has been freed. Keep a reference to it until "
+                   "the stream has finished.",
+                   verb(use), page.space);
     }
     if (offset >= page.size || count > page.size - offset) {
       launch.fault(nullptr, "out of bounds: a %zu-byte %s at byte %ld of %zu bytes of %s.", count, verb(use),
@@ -74,11 +77,12 @@ class Checker {
     if (allocation && allocation->on_host && (use & ATOMIC) && (use & READ)) launch.polled_host = true;
     Shadow* shadow = page.shadows + size_t(address) % PAGE;
     for (size_t i = 0; i < count; i++, shadow++) {
-      if (concurrent(shadow->write, now, across_blocks)) check_race(page, shadow->write, "write", now, use);
-      bool written = allocation ? allocation->is_written(offset + i) : shadow->write.epoch >= launch.block_epoch;
+      if (concurrent(shadow->write, now, across_blocks)) check_race(page, shadow->write, WRITE, now, use);
+      bool written =
+          allocation ? allocation->is_written(offset + i) : shadow->write.epoch >= launch.block_epoch;
       if ((use & READ) && !written) uninitialised(page, offset + i);
       if ((use & WRITE) && concurrent(shadow->read, now, across_blocks)) {
-        check_race(page, shadow->read, "read", now, use);
+        check_race(page, shadow->read, READ, now, use);
       }
       remember(use & WRITE ? shadow->write : shadow->read, now, across_blocks);
     }
@@ -96,16 +100,20 @@ class Checker {
     if (!still_matters || (kept.atomic && !now.atomic)) kept = now;
   }
 
-  void check_race(const Page& page, const Stamp& before, const char* deed, Stamp now, int use) {
+  void check_race(const Page& page, const Stamp& before, int before_use, Stamp now, int use) {
     if (before.atomic && now.atomic) return;
-    const char* advice = "A __syncthreads() is missing between the two.";
+    const char* advice =
+        "A __syncthreads() is missing between the two. If both update the element, use an atomic.";
     if (before.epoch != now.epoch) {
-      advice = "Blocks cannot wait for each other: give each its own memory, or use atomics or a second launch.";
-    } else if (before.site == now.site) {
-      advice = "Give each thread its own element, or use an atomic.";
+      advice =
+          "Blocks cannot wait for each other: give each its own memory, or use atomics or a second launch.";
+    } else if (before_use == WRITE && use == WRITE) {
+      advice =
+          "Give each thread its own element, or use an atomic. If one is meant to come later, a "
+          "__syncthreads() is missing between the two.";
     }
     launch.fault(&before, "race in %s: a %s by thread %u meets a %s by thread %u. %s", page.space, verb(use),
-                 now.thread, deed, before.thread, advice);
+                 now.thread, verb(before_use), before.thread, advice);
   }
 
   [[noreturn]] void uninitialised(const Page& page, size_t offset) {
@@ -127,9 +135,12 @@ class Checker {
     }
     const SharedVariable* variables = launch.request.shared;
     long place = address - on_chip;
-    auto distance = [=](SharedVariable v) { return std::max(v.offset - place, place + 1 - v.offset - long(v.size)); };
+    auto distance = [=](SharedVariable v) {
+      return std::max(v.offset - place, place + 1 - v.offset - long(v.size));
+    };
     auto closer = [=](SharedVariable a, SharedVariable b) { return distance(a) < distance(b); };
-    const SharedVariable* closest = std::min_element(variables, variables + launch.request.shared_count, closer);
+    const SharedVariable* closest =
+        std::min_element(variables, variables + launch.request.shared_count, closer);
     if (distance(*closest) > long(SHARED_LIMIT)) {
       launch.fault(nullptr, "out of bounds: a %s at address %#zx, which is in no allocation.", verb(use),
                    size_t(address));
@@ -147,8 +158,10 @@ class Checker {
     static_shared_bytes += launch.request.shared[variable].size;
     size_t dynamic_bytes = launch.request.shared[0].size;
     if (static_shared_bytes > STATIC_SHARED_LIMIT || static_shared_bytes + dynamic_bytes > SHARED_LIMIT) {
-      launch.fault(nullptr, "too much shared memory: %zu static and %zu dynamic bytes. A T4 gives a block "
-                   "64 KiB, of which 48 KiB may be static.", static_shared_bytes, dynamic_bytes);
+      launch.fault(nullptr,
+                   "too much shared memory: %zu static and %zu dynamic bytes. A T4 gives a block "
+                   "64 KiB, of which 48 KiB may be static.",
+                   static_shared_bytes, dynamic_bytes);
     }
   }
 };

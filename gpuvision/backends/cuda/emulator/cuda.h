@@ -52,6 +52,8 @@ INTRINSIC To bit_cast(From value) {
   return bits.to;
 }
 
+INTRINSIC bool forever() { return emulator_now_ns() != 0; }  // a `true` that g++ cannot see through
+
 INTRINSIC unsigned lane() { return threadIdx.x % warpSize; }
 
 template <class T>
@@ -125,10 +127,10 @@ INTRINSIC unsigned __ballot_sync(unsigned mask, int vote, CALLER) {
 struct CallerLine {
   int number;
 };
-#define SHUFFLE(name, source_lane)                                                         \
-  template <class T>                                                                       \
+#define SHUFFLE(name, source_lane)                                                                \
+  template <class T>                                                                              \
   INTRINSIC auto name(unsigned mask, T value, unsigned n, CallerLine line = {__builtin_LINE()}) { \
-    return emulator::shuffle(mask, +value, source_lane, line.number);                      \
+    return emulator::shuffle(mask, +value, source_lane, line.number);                             \
   }
 SHUFFLE(__shfl_sync, n % warpSize)
 SHUFFLE(__shfl_up_sync, emulator::lane() - n)
@@ -150,7 +152,7 @@ INTRINSIC float abs(float x) { return __builtin_fabsf(x); }
 INTRINSIC double abs(double x) { return __builtin_fabs(x); }
 INTRINSIC long long llabs(long long x) { return abs(x); }
 
-#define MATH(name)                                                \
+#define MATH(name)                                                    \
   INTRINSIC float name##f(float x) { return __builtin_##name##f(x); } \
   INTRINSIC float name(float x) { return __builtin_##name##f(x); }    \
   INTRINSIC double name(double x) { return __builtin_##name(x); }
@@ -168,17 +170,17 @@ INTRINSIC double __longlong_as_double(long long bits) { return emulator::bit_cas
 INTRINSIC long long __double_as_longlong(double x) { return emulator::bit_cast<long long>(x); }
 
 // Atomics, for the types that CUDA has them for. Integer sums wrap, as they do on a GPU.
-#define ATOMIC_UPDATE(name, T, result)                                 \
-  INTRINSIC T name(T* address, T value) {                              \
+#define ATOMIC_UPDATE(name, T, result)                                    \
+  INTRINSIC T name(T* address, T value) {                                 \
     return emulator::atomic(address, [=](T old) -> T { return result; }); \
   }
-#define INTEGER_ATOMICS(T)                                                               \
-  ATOMIC_UPDATE(atomicAdd, T, emulator::Word(old) + value)                               \
-  ATOMIC_UPDATE(atomicMin, T, min(old, value))                                           \
-  ATOMIC_UPDATE(atomicMax, T, max(old, value))                                           \
-  ATOMIC_UPDATE(atomicOr, T, old | value)                                                \
-  ATOMIC_UPDATE(atomicExch, T, value)                                                    \
-  INTRINSIC T atomicCAS(T* address, T expected, T value) {                               \
+#define INTEGER_ATOMICS(T)                                                                  \
+  ATOMIC_UPDATE(atomicAdd, T, emulator::Word(old) + value)                                  \
+  ATOMIC_UPDATE(atomicMin, T, min(old, value))                                              \
+  ATOMIC_UPDATE(atomicMax, T, max(old, value))                                              \
+  ATOMIC_UPDATE(atomicOr, T, old | value)                                                   \
+  ATOMIC_UPDATE(atomicExch, T, value)                                                       \
+  INTRINSIC T atomicCAS(T* address, T expected, T value) {                                  \
     return emulator::atomic(address, [=](T old) { return old == expected ? value : old; }); \
   }
 INTEGER_ATOMICS(int)

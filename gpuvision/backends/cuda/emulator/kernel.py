@@ -33,19 +33,23 @@ class Kernel:
         if grid[0] > MAX_GRID[0] or grid[1] > MAX_GRID[1]:
             raise KernelFault(f"Kernel {self.name}: a grid is at most {MAX_GRID} blocks, not {grid}.")
         if not 1 <= block <= self.max_threads:
-            raise KernelFault(f"Kernel {self.name}: a block has 1 to {self.max_threads} threads, not {block}.")
+            raise KernelFault(
+                f"Kernel {self.name}: a block has 1 to {self.max_threads} threads, not {block}."
+            )
 
     def pack(self, arguments: Sequence[np.generic]) -> bytes:
         """The arguments, eight bytes each. A GPU would take wrong ones silently."""
         if len(arguments) != len(self.signature):
-            raise KernelFault(f"Kernel {self.name} takes {len(self.signature)} arguments, not {len(arguments)}.")
+            raise KernelFault(
+                f"Kernel {self.name} takes {len(self.signature)} arguments, not {len(arguments)}."
+            )
         for position, (argument, wanted) in enumerate(zip(arguments, self.signature, strict=True), 1):
             kind = "f" if isinstance(argument, np.floating) else "i"
             if not isinstance(argument, np.generic) or f"{kind}{argument.itemsize}" != wanted:
                 meaning = "float" if wanted[0] == "f" else "integer"
                 raise KernelFault(
-                    f"Kernel {self.name}: argument {position} must be a {wanted[1]}-byte NumPy {meaning}, "
-                    f"not {type(argument).__name__}."
+                    f"Kernel {self.name}: argument {position} must be a NumPy {meaning} "
+                    f"of {wanted[1]} bytes, not {type(argument).__name__}."
                 )
         return b"".join(argument.tobytes().ljust(8, b"\0") for argument in arguments)
 
@@ -89,12 +93,14 @@ def load(source: str, shared_bytes: Mapping[str, int]) -> dict[str, Kernel]:
                 f"Kernel {name}: too much shared memory. "
                 f"A T4 gives a block 0 to {MAX_SHARED_BYTES} bytes, not {dynamic_bytes}."
             )
-        description = (ctypes.c_void_p * 2).in_dll(library, f"emulated_{name}")
+        description = (ctypes.c_size_t * 2).in_dll(library, f"emulated_{name}")
         signature = re.findall("..", ctypes.string_at(description[1]).decode())
         bound = re.search(rf"__launch_bounds__\((\d+)(?:,[^)]*)?\)\s*(?:void\s+)?{name}\s*\(", source)
         max_threads = min(int(bound[1]), MAX_THREADS) if bound else MAX_THREADS
         shared = np.array([(0, dynamic_bytes), *static_shared], np.int64)
-        kernels[name] = Kernel(name, source, path, ctypes.addressof(description), signature, max_threads, shared)
+        kernels[name] = Kernel(
+            name, source, path, ctypes.addressof(description), signature, max_threads, shared
+        )
     return kernels
 
 

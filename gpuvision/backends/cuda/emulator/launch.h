@@ -195,8 +195,10 @@ struct Launch {
       fault(nullptr, "deadlock: thread %u waits for thread %u, which has returned. %s", current, absent,
             rule(meeting));
     }
-    fault(&threads[absent].waits_at->first, "deadlock: thread %u waits for thread %u, which waits elsewhere. %s",
-          current, absent, rule(meeting));
+    Stamp elsewhere = threads[absent].waits_at->first;
+    elsewhere.thread = absent;
+    fault(&elsewhere, "deadlock: thread %u waits for thread %u, which waits elsewhere. %s", current, absent,
+          rule(meeting));
   }
 
   const char* rule(const Meeting& meeting) const {

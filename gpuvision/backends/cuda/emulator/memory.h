@@ -11,8 +11,8 @@
 
 namespace emulator {
 
-constexpr size_t PAGE = 256;      // the unit of bookkeeping, and the alignment of every allocation
-constexpr size_t MOAT = 1 << 20;  // unused addresses around an allocation, so that overruns hit nothing
+constexpr size_t PAGE = 256;       // the unit of bookkeeping, and the alignment of every allocation
+constexpr size_t MOAT = 1 << 20;   // unused addresses around an allocation, so that overruns hit nothing
 constexpr size_t QUARANTINE = 64;  // freed allocations whose addresses are not yet given out again
 constexpr char GARBAGE = char(0xCD);
 

@@ -24,7 +24,7 @@ class EmulatedHostMemory:
         self.address = memory.address
         buffer = (ctypes.c_uint8 * nbytes).from_address(memory.address)
         vars(buffer)["owner"] = memory  # any view of the array keeps the memory alive
-        self.array = np.frombuffer(buffer, np.uint8)
+        self.array = np.frombuffer(memoryview(buffer), np.uint8)
 
 
 def upload(address: int, source: np.ndarray, nbytes: int) -> None:

@@ -31,7 +31,8 @@ static const Word* exchange(unsigned mask, Word value, int line, const void* cal
 static std::shared_ptr<Allocation> holding(const char* address, size_t count) {
   auto allocation = heap.near(address);
   if (!allocation || allocation->freed || address < allocation->begin) return nullptr;
-  if (count > allocation->size || size_t(address - allocation->begin) > allocation->size - count) return nullptr;
+  if (count > allocation->size || size_t(address - allocation->begin) > allocation->size - count)
+    return nullptr;
   return allocation;
 }
 
@@ -135,7 +136,9 @@ ACCESS_HOOKS(4)
 ACCESS_HOOKS(8)
 ACCESS_HOOKS(16)
 void __tsan_read_range(const char* address, size_t size) { checker->access(address, size, READ, CALL_SITE); }
-void __tsan_write_range(const char* address, size_t size) { checker->access(address, size, WRITE, CALL_SITE); }
+void __tsan_write_range(const char* address, size_t size) {
+  checker->access(address, size, WRITE, CALL_SITE);
+}
 void __tsan_init() {}
 
 // For the undefined-behaviour sanitizers: only when a check has failed.

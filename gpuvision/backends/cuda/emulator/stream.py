@@ -40,7 +40,9 @@ class EmulatedStream:
     def zero(self, address: int, nbytes: int) -> None:
         self._queue(lambda: memory.zero(address, nbytes))
 
-    def launch(self, kernel: Kernel, grid: tuple[int, int], block: int, arguments: Sequence[np.generic]) -> None:
+    def launch(
+        self, kernel: Kernel, grid: tuple[int, int], block: int, arguments: Sequence[np.generic]
+    ) -> None:
         kernel.check_shape(grid, block)
         packed = kernel.pack(arguments)
         grid_x, grid_y = grid
@@ -79,7 +81,8 @@ class EmulatedStream:
         with self._changed:
             try:
                 self._release()
-                self._changed.wait_for(lambda: not self._released)
+                while self._released:
+                    self._changed.wait(timeout=0.1)  # the signal may arrive on another thread
             except KeyboardInterrupt:
                 self._cancelled.value = True
                 self._changed.wait_for(lambda: not self._released, timeout=1)
@@ -116,7 +119,7 @@ class EmulatedStream:
                     return
 
     def _raise_fault(self) -> None:
-        """A fault is raised once, and takes the rest of the queue with it. The stream can then be used again."""
+        """A fault is raised once and takes the rest of the queue with it. The stream then works again."""
         if self._fault and not self._released:
             fault, self._fault = self._fault, None
             raise fault

@@ -1,0 +1,193 @@
+"""A real GPU, through CuPy. No other file imports CuPy, and this one only once a driver is found."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.interface import Device, HostMemory, Memory, Stream
+from gpuvision.errors import BackendUnavailable, KernelFault
+
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+WITHOUT_A_GPU = 'Without a GPU, choose backend="cpu", or backend="emulator" to run the CUDA kernels slowly.'
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+NOT_READY = 600  # cudaErrorNotReady
+
+
+@functools.cache
+def open_gpu() -> Device:
+    try:
+        return _open_gpu()
+    except BackendUnavailable as cause:
+        raise BackendUnavailable(f"{cause} {WITHOUT_A_GPU}") from cause.__cause__
+
+
+def _open_gpu() -> Device:
+    try:
+        ctypes.CDLL(DRIVER)  # far quicker than importing CuPy to ask
+    except OSError as error:
+        raise BackendUnavailable("No NVIDIA driver is installed.") from error
+    try:
+        import cupy
+    except ImportError as error:
+        raise BackendUnavailable(f"CuPy is not installed, or does not load. Run {nvrtc.INSTALL}.") from error
+    try:
+        gpu = Gpu(cupy)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise BackendUnavailable(f"The NVIDIA driver offers no usable GPU ({error}).") from error
+    if gpu.architecture not in nvrtc.architectures():
+        raise BackendUnavailable(
+            f"This NVRTC cannot compile for the {gpu.name} (sm_{gpu.architecture}). "
+            'Older GPUs need "gpuvision[cuda12]", and newer ones the latest "gpuvision[cuda13]".'
+        )
+    return gpu
+
+
+@dataclass(eq=False)
+class GpuMemory:
+    address: int
+    owner: Any
+
+
+@dataclass(eq=False)
+class PinnedMemory:
+    array: np.ndarray  # keeps the memory alive
+    address: int
+
+
+class Gpu:
+    """The GPU that was current when it was opened. Each thread has its own current GPU, hence every `with`.
+
+    Memory does not come from CuPy's pool, which would hand a block on while another stream still used it.
+    """
+
+    def __init__(self, cupy: Any) -> None:
+        self.cupy = cupy
+        self.runtime = cupy.cuda.runtime
+        self.device = cupy.cuda.Device()
+        self.name: str = self.runtime.getDeviceProperties(self.device.id)["name"].decode()
+        self.architecture = int(self.device.compute_capability)
+        self.multiprocessors: int = self.device.attributes["MultiProcessorCount"]
+        self.has_watchdog = bool(self.device.attributes["KernelExecTimeout"])
+
+    def allocate(self, nbytes: int) -> Memory:
+        memory = self._reserve(self.cupy.cuda.Memory, nbytes)
+        return GpuMemory(memory.ptr, memory)
+
+    def allocate_host(self, nbytes: int) -> HostMemory:
+        memory = self._reserve(self.cupy.cuda.PinnedMemory, nbytes, self.runtime.hostAllocMapped)
+        array = np.frombuffer(self.cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8)[:nbytes]
+        array[:] = 0
+        with self.device:
+            return PinnedMemory(array, self.runtime.pointerGetAttributes(memory.ptr).devicePointer)
+
+    def _reserve(self, kind: Callable[..., Any], nbytes: int, *flags: int) -> Any:
+        try:
+            with self.device:
+                return kind(max(nbytes, 1), *flags)  # CuPy gives no address for zero bytes
+        except self.runtime.CUDARuntimeError as error:
+            if error.status == OUT_OF_MEMORY:
+                raise MemoryError(f"The {self.name} cannot allocate {nbytes} bytes.") from error
+            raise
+
+    def load(self, source: str, shared_bytes: Mapping[str, int]) -> dict[str, Any]:
+        module = self.cupy.RawModule(path=str(nvrtc.compile_cubin(source, self.architecture).path))
+        kernels = {}
+        with self.device:
+            for name, nbytes in shared_bytes.items():
+                function = module.get_function(name)
+                # Only ever raise the limit: CuPy shares the function with earlier loads of this source.
+                if nbytes > function.max_dynamic_shared_size_bytes:
+                    function.max_dynamic_shared_size_bytes = nbytes
+                kernels[name] = functools.partial(function, shared_mem=nbytes)
+        return kernels
+
+    def stream(self) -> Stream:
+        return GpuStream(self)
+
+    def adopt(self, frames: Any) -> Any:
+        with self.device:
+            # Either way, the owner orders its work before CuPy's current stream.
+            view = (
+                self.cupy.from_dlpack(frames) if hasattr(frames, "__dlpack__") else self.cupy.asarray(frames)
+            )
+            self.cupy.cuda.get_current_stream().synchronize()
+        if view.device.id != self.device.id:
+            raise ValueError(
+                f"The frames are on GPU {view.device.id}, but gpuvision uses GPU {self.device.id}."
+            )
+        return view
+
+
+class GpuStream:
+    """Copies go straight to the runtime, because CuPy's own refuse to be recorded in a graph."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.cupy = gpu.cupy
+        self.runtime = gpu.runtime
+        self.device = gpu.device
+        with self.device:
+            self.stream = self.cupy.cuda.Stream(non_blocking=True)
+
+    def upload(self, address: int, host: HostMemory, nbytes: int) -> None:
+        self._copy(address, host.array.ctypes.data, nbytes, self.runtime.memcpyHostToDevice)
+
+    def download(self, host: HostMemory, address: int, nbytes: int) -> None:
+        self._copy(host.array.ctypes.data, address, nbytes, self.runtime.memcpyDeviceToHost)
+
+    def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
+        with self.device:
+            self.runtime.memcpyAsync(target, source, nbytes, direction, self.stream.ptr)
+
+    def gather(self, address: int, frames: Any) -> None:
+        with self.device, self.stream:
+            memory = self.cupy.cuda.UnownedMemory(address, frames.nbytes, None, self.device.id)
+            target = self.cupy.ndarray(frames.shape, frames.dtype, self.cupy.cuda.MemoryPointer(memory, 0))
+            self.cupy.copyto(target, frames)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        with self.device:
+            self.runtime.memsetAsync(address, 0, nbytes, self.stream.ptr)
+
+    def launch(self, kernel: Any, grid: tuple[int, int], block: int, arguments: Sequence[np.generic]) -> None:
+        if min(grid) < 1:  # CuPy would run one block
+            raise KernelFault(f"empty grid {grid}. With no work, skip the launch.")
+        with self.device:
+            kernel(tuple(grid), (block,), tuple(arguments), stream=self.stream)
+
+    def record(self, work: Callable[[], None]) -> Any:
+        with self.device:
+            self.stream.begin_capture()
+            try:
+                work()
+            finally:
+                graph = self.stream.end_capture()
+        return graph
+
+    def replay(self, graph: Any) -> None:
+        with self.device:
+            graph.launch(self.stream)
+
+    def done(self) -> bool:
+        # CuPy's `Stream.done` is False for ever after a fault, so read the status itself.
+        with self.device:
+            status = self.runtime.streamQuery(self.stream.ptr)
+        if status not in (0, NOT_READY):
+            raise _fault(self.runtime.CUDARuntimeError(status))
+        return status == 0
+
+    def wait(self) -> None:
+        try:
+            with self.device:
+                self.stream.synchronize()
+        except self.runtime.CUDARuntimeError as error:
+            raise _fault(error) from error
+
+
+def _fault(error: Exception) -> KernelFault:
+    return KernelFault(f'A kernel faulted on the GPU ({error}). backend="emulator" can often name the line.')

@@ -1,0 +1,1 @@
+"""Applications, written over the public API alone."""

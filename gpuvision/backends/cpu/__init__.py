@@ -1,0 +1,1 @@
+"""The CPU back end: Numba source generated from a plan, and the threads that run it."""

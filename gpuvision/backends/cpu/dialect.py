@@ -1,0 +1,95 @@
+"""How Numba spells an expression.
+
+Integers are int64 in the source and narrow only at a comparison or a store. LLVM works back from there
+to narrow vector lanes. Masks are stored as bytes.
+"""
+
+import math
+
+import numpy as np
+
+from gpuvision.backends.writer import COMPARISON, INFIX, LOOSEST, PRODUCT, Code, Writer, call, infix
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import BOOL, INT64, Buffer, narrowest
+from gpuvision.graph.expressions import Expr
+
+ON_NARROW_INTEGERS = {"min": "minimum", "max": "maximum", "quotient": "quotient", "remainder": "remainder"}
+
+
+def stored_type(dtype: np.dtype) -> str:
+    return "uint8" if dtype == BOOL else dtype.name
+
+
+class NumbaWriter(Writer):
+    indent = "    "
+    block_end = ()
+
+    def declaration(self, name: str, like: Expr, value: str) -> str:
+        return f"{name} = {value}"
+
+    def assignment(self, target: str, value: str) -> str:
+        return f"{target} = {value}"
+
+    def loop_header(self, name: str, start: str, stop: str) -> str:
+        return f"for {name} in range({stop}):" if start == "0" else f"for {name} in range({start}, {stop}):"
+
+    def if_header(self, condition: str) -> str:
+        return f"if {condition}:"
+
+    def element(self, buffer: Buffer, offset: Code) -> Code:
+        stored = Code(f"{buffer.name}[{offset}]")
+        if buffer.dtype == BOOL:
+            return Code(f"{stored} != 0", COMPARISON)
+        return call("int64", stored) if buffer.dtype.kind in "iu" and buffer.dtype != INT64 else stored
+
+    def spell(self, expr: Expr, operands: list[Code]) -> Code:
+        op = expr.op
+        if op == "const":
+            return _literal(expr)
+        if op == "load":
+            element = self.element(expr.detail, operands[1])
+            zero = _literal(ex.const(0, expr.dtype))
+            return element if expr.args[0] is ex.TRUE else call("where", operands[0], element, zero)
+        if op in ("cast", "bitcast"):
+            return _cast(expr, operands[0])
+        if op in ON_NARROW_INTEGERS or (expr.dtype == BOOL and expr.args[0].is_integer and op != "where"):
+            operands = _narrowed(expr, operands)
+        if op in INFIX:
+            return infix(operands[0], INFIX[op][0], operands[1], INFIX[op][1])
+        if op in ("neg", "not"):
+            return Code(("-" if op == "neg" else "not ") + operands[0].within(0), LOOSEST)
+        return call("fabs" if op == "abs" and expr.is_float else ON_NARROW_INTEGERS.get(op, op), *operands)
+
+
+def _literal(expr: Expr) -> Code:
+    if expr.is_float:
+        is_short = math.isfinite(expr.detail) and float(expr.dtype.type(f"{expr.detail:.7g}")) == expr.detail
+        return Code(f"{expr.dtype.name}({float(f'{expr.detail:.7g}') if is_short else expr.detail!r})")
+    return Code(repr(expr.detail), PRODUCT if expr.detail < 0 else 0)
+
+
+def _cast(expr: Expr, code: Code) -> Code:
+    (value,) = expr.args
+    if expr.op == "bitcast":
+        if expr.is_float:
+            return call("bitcast", call(f"int{8 * expr.dtype.itemsize}", code), Code(expr.dtype.name))
+        return call("int64", call("bitcast", code, Code(expr.dtype.name)))
+    if value.is_integer and expr.is_integer:
+        return code
+    # Vector units convert between floats and int32, and few between floats and int64.
+    if (value.is_integer and value.dtype != INT64) or (value.is_float and expr.is_integer and expr.dtype != INT64):
+        code = call("int32", code)
+    return call(expr.dtype.name if expr.is_float else "int64", code)
+
+
+def _narrowed(expr: Expr, operands: list[Code]) -> list[Code]:
+    exprs = (*expr.args, expr)
+    dtype = narrowest(min(e.low for e in exprs), max(e.high for e in exprs))
+    if dtype == INT64 or not expr.loops:
+        return operands
+    pairs = zip(expr.args, operands, strict=True)
+    return [call(dtype.name, _unwidened(code) if arg.op == "load" else code) for arg, code in pairs]
+
+
+def _unwidened(load: Code) -> Code:
+    return Code(load.text[len("int64(") : -1]) if load.text.startswith("int64(") else load

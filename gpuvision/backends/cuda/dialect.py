@@ -1,0 +1,126 @@
+"""How CUDA C++ spells an expression. Integers are `int` wherever their range allows, and otherwise `i64`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from gpuvision.backends.writer import ATOM, INFIX, LOOSEST, PRODUCT, Code, Writer, call, index_names, infix
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import FLOAT32, INT64, Buffer
+from gpuvision.graph.expressions import Expr
+
+STORED_TYPES = {
+    **{"bool": "bool", "uint8": "u8", "int8": "i8", "uint16": "u16", "int16": "i16", "int32": "int"},
+    **{"int64": "i64", "float32": "float", "float64": "double"},
+}
+OPERATORS = INFIX | {"quotient": ("/", PRODUCT), "remainder": ("%", PRODUCT)}
+BITCASTS = {
+    **{"float32": "__int_as_float", "int32": "__float_as_int"},
+    **{"float64": "__longlong_as_double", "int64": "__double_as_longlong"},
+}
+
+
+def stored_type(dtype: np.dtype) -> str:
+    return STORED_TYPES[dtype.name]
+
+
+def working_type(value: Expr | Buffer) -> str:
+    if value.dtype.kind in "iu":
+        return "i64" if max(-value.low, value.high) >= 2**31 else "int"
+    return stored_type(value.dtype)
+
+
+class CudaWriter(Writer):
+    indent = "  "
+    block_end = ("}",)
+
+    def declaration(self, name: str, like: Expr, value: str) -> str:
+        return f"{working_type(like)} {name} = {value};"
+
+    def assignment(self, target: str, value: str) -> str:
+        return f"{target} = {value};"
+
+    def loop_header(self, name: str, start: str, stop: str) -> str:
+        return f"for (int {name} = {start}; {name} < {stop}; {name}++) {{"
+
+    def if_header(self, condition: str) -> str:
+        return f"if ({condition}) {{"
+
+    def element(self, buffer: Buffer, offset: Code) -> Code:
+        stored = Code(f"{buffer.name}[{offset}]")
+        return call("int", stored) if buffer.dtype == INT64 and working_type(buffer) == "int" else stored
+
+    @contextmanager
+    def elements(self, indices: Sequence[Expr], header: str | None = None) -> Iterator[None]:
+        """One loop over all of a node's elements, which its threads share. `header` must declare `n`."""
+        lengths = [ex.apply("sub", at.args[1], at.args[0]) for at in indices]
+        header = header or f"for (int n = first_element(); n < {self.size(indices)}; n += element_stride()) {{"
+        names, sizes = index_names(indices), self.codes(*lengths)
+        with self.block(header, {at.detail: name for at, name in zip(indices, names, strict=True)}):
+            rest, declarations = Code("n"), []
+            for at, name, size in reversed(list(zip(indices, names, sizes, strict=True))):
+                place = rest if at is indices[0] else infix(rest, "%", size, PRODUCT)
+                declarations.append(f"{name} = {place}" + (f" + {at.low}" if at.low else ""))
+                rest = infix(rest, "/", size, PRODUCT)
+            self.line(f"const int {', '.join(reversed(declarations))};")
+            yield
+
+    def size(self, indices: Sequence[Expr]) -> str:
+        total = ex.const(1)
+        for at in indices:
+            total = ex.apply("mul", total, ex.apply("sub", at.args[1], at.args[0]))
+        return self.write(total)[0]
+
+    def spell(self, expr: Expr, operands: list[Code]) -> Code:
+        match expr.op:
+            case "const":
+                return _literal(expr)
+            case "load":
+                element = self.element(expr.detail, operands[1])
+                return element if expr.args[0] is ex.TRUE else _choice(operands[0], element, Code("0"))
+            case "bitcast":
+                return call(BITCASTS[expr.dtype.name], *operands)
+            case "cast":
+                is_same = working_type(expr.args[0]) == working_type(expr)
+                return operands[0] if is_same else call(working_type(expr), *operands)
+        if all(working_type(value) != "i64" for value in (expr, *expr.args)):
+            return _operation(expr, operands)
+        pairs = zip(expr.args, operands, strict=True)
+        wide = _operation(expr, [call("i64", code) if working_type(arg) == "int" else code for arg, code in pairs])
+        return call("int", wide) if working_type(expr) == "int" else wide
+
+
+def _operation(expr: Expr, operands: list[Code]) -> Code:
+    op = expr.op
+    if op in OPERATORS:
+        return infix(operands[0], OPERATORS[op][0], operands[1], OPERATORS[op][1])
+    if op == "where":
+        return _choice(*operands)
+    if op in ("neg", "not"):
+        return Code(("-" if op == "neg" else "!") + operands[0].within(ATOM), PRODUCT)
+    if expr.is_float:
+        return call(("fabs" if op == "abs" else op) + "f" * (expr.dtype == FLOAT32), *operands)
+    is_wide = any(working_type(value) == "i64" for value in (expr, *expr.args))
+    if op == "mirror":
+        return call("mirror<i64>" if is_wide else "mirror<int>", *operands)
+    return call("llabs" if op == "abs" and is_wide else op, *operands)
+
+
+def _choice(condition: Code, a: Code, b: Code) -> Code:
+    return Code(" ".join([condition.within(LOOSEST - 1), "?", a.within(LOOSEST - 1), ":", b.within(LOOSEST - 1)]), LOOSEST)
+
+
+def _literal(expr: Expr) -> Code:
+    number = expr.detail
+    if isinstance(number, bool):
+        text = str(number).lower()
+    elif expr.is_integer:
+        text = f"({number + 1}LL - 1)" if number == -(2**63) else f"{number}{'LL' * (working_type(expr) == 'i64')}"
+    elif math.isfinite(number):
+        text = f"{np.float32(number)!s}f" if expr.dtype == FLOAT32 else repr(number)
+    else:
+        text = "NOT_A_NUMBER" if math.isnan(number) else "INFINITE" if number > 0 else "-INFINITE"
+        text = text if expr.dtype == FLOAT32 else f"double({text})"
+    return Code(text, PRODUCT if text.startswith("-") else ATOM)

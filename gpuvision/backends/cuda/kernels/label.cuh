@@ -1,0 +1,80 @@
+// From runs to regions, by union-find with every run joining at once. One block does one frame.
+//
+//   . # # . . # .      runs 0 and 1         parent: 0 0 0
+//   . . # # # # .      run 2 touches both   region: 0 0 0
+//
+// A root is always its region's first run, so the answer does not depend on which thread wins a race,
+// and regions come out in raster order. `region` holds the parents meanwhile, so there is no scratch.
+
+template <class Parents>
+__device__ int find_root(Parents parent, int run) {
+  while (true) {
+    const int above = *(volatile int*)&parent[run];  // other threads are relinking as we read
+    const int further = *(volatile int*)&parent[above];
+    if (above == further) return above;
+    atomicMin(&parent[run], further);  // shorten the path; any thread passing through may do the same
+    run = further;
+  }
+}
+
+template <class Parents>
+__device__ void join(Parents parent, int a, int b) {
+  while (true) {
+    a = find_root(parent, a);
+    b = find_root(parent, b);
+    if (a == b) return;
+    const int later = max(a, b);
+    if (atomicCAS(&parent[later], later, min(a, b)) == later) return;  // or another thread linked it first
+  }
+}
+
+// `diagonal` is 1 if runs that meet at a corner are connected.
+template <class Start, class Stop, class Region>
+__device__ void label_runs(Start start, Stop stop, int runs, int width, int diagonal, Region region, int* count) {
+  Region parent = region;
+  for (int run = threadIdx.x; run < runs; run += blockDim.x) parent[run] = run;
+  __syncthreads();  // wait until every run is its own region
+
+  for (int run = threadIdx.x; run < runs; run += blockDim.x) {
+    const int from = start[run] - (width + 1) - diagonal;  // the stretch of the row above that it touches
+    const int to = stop[run] - (width + 1) + diagonal;
+    int other = 0;
+    for (int end = run; other < end;) {  // bisect for the first run that reaches it
+      const int middle = (other + end) / 2;
+      if (stop[middle] > from) end = middle;
+      else other = middle + 1;
+    }
+    for (; start[other] < to; other++) join(parent, run, other);
+  }
+  __syncthreads();  // wait for all joins
+
+  const Share share(runs);
+  int roots = 0;
+  for (int run = share.first; run < share.end; run++) {
+    const int root = find_root(parent, run);
+    atomicMin(&parent[run], root);  // threads that are still searching may shorten this path too
+    roots += root == run;
+  }
+  int total;
+  int number = block_scan(roots, total);  // its barrier also waits until every parent is a root
+  if (threadIdx.x == 0) *count = total;
+
+  for (int run = share.first; run < share.end; run++)
+    if (parent[run] == run) parent[run] = ~number++;  // negative, to tell a number from a parent
+  __syncthreads();  // wait for the roots' numbers
+  for (int run = share.first; run < share.end; run++)
+    if (parent[run] >= 0) region[run] = ~parent[parent[run]];
+  __syncthreads();  // wait until nobody reads the roots
+  for (int run = share.first; run < share.end; run++)
+    if (parent[run] < 0) region[run] = ~parent[run];
+}
+
+template <class Start, class Stop, class Region>
+__device__ void paint_labels(Start start, Stop stop, Region region, int runs, int height, int width, int* labels) {
+  for (int pixel = threadIdx.x; pixel < height * width; pixel += blockDim.x) labels[pixel] = -1;
+  __syncthreads();  // wait for the background, and for every run's region
+  for (int run = threadIdx.x; run < runs; run += blockDim.x) {
+    const int y = start[run] / (width + 1);
+    for (int pixel = start[run] - y; pixel < stop[run] - y; pixel++) labels[pixel] = region[run];
+  }
+}

@@ -1,0 +1,123 @@
+"""What a run gives back: a value for every frame, under each name that the pipeline returned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.nodes import Graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Ragged(Sequence):
+    """A table's column over many frames. `ragged[7]` is frame 7's rows, as an array.
+
+    `values` holds all rows end to end, `counts` how many each frame has, and `frame` each row's frame.
+    """
+
+    def __init__(self, values: np.ndarray, counts: np.ndarray) -> None:
+        self.values, self.counts = values, counts
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.counts)])
+
+    @property
+    def frame(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | np.integer):
+            frame = range(len(self))[key]
+            return self.values[self.offsets[frame] : self.offsets[frame + 1]]
+        counts = self.counts[key]
+        return Ragged(self.values[spans(self.offsets[:-1][key], counts)], counts)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.values)} {self.values.dtype} rows in {len(self)} frames>"
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The indices of all the ranges [start, start + length), end to end."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+class Result(Mapping[str, Any]):
+    """Arrays by name, whose first axis is the frame. A table's column is a `Ragged`.
+
+    `backend` says which back end ran, and `frames` how many frames there were.
+    """
+
+    def __init__(self, fields: dict[str, Any], frames: int, backend: str) -> None:
+        self._fields, self.frames, self.backend = fields, frames, backend
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise KeyError(f"No result {name!r}. The pipeline returns {', '.join(map(repr, self))}.")
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def to_pandas(self, *, rows_of: str | None = None) -> pd.DataFrame:
+        """One row a frame; a cell of an image or a table's column holds that frame's array.
+
+        With `rows_of="each_area"`: one row for each row of that table, with all of its returned columns.
+        """
+        import pandas as pd
+
+        if rows_of is None:
+            columns = {name: _cells(field) for name, field in self.items()}
+            return pd.DataFrame(columns, index=pd.RangeIndex(self.frames, name="frame"))
+        table = self[rows_of]
+        if not isinstance(table, Ragged):
+            raise ValueError(f"{rows_of!r} has one value a frame. Name a result that is a table's column.")
+        siblings = {name: f for name, f in self.items() if isinstance(f, Ragged) and f.counts is table.counts}
+        columns = {name: _cells(field.values) for name, field in siblings.items()}
+        return pd.DataFrame(columns, index=pd.Index(table.frame, name="frame"))
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.frames:,} frames on {self.backend}: {', '.join(self)}>"
+
+
+def _cells(field: Any) -> np.ndarray:
+    if isinstance(field, np.ndarray) and field.ndim == 1:
+        return field
+    return np.fromiter(field, object, len(field))
+
+
+class Collector:
+    """Room for a run's results. Batches may fill it in any order."""
+
+    def __init__(self, graph: Graph, frames: int) -> None:
+        self.graph, self.frames = graph, frames
+        self.arrays: dict[Buffer, np.ndarray] = {}  # by result, or for a table by its count
+        self.pieces: dict[Buffer, dict[int, np.ndarray]] = {}  # a column's rows, by first frame of the batch
+        for buffer in graph.results.values():
+            if rows := buffer.rows:
+                self.arrays[rows.count] = np.empty(frames, np.int64)
+                self.pieces[buffer] = {-1: np.empty((0, *buffer.shape[1:]), buffer.dtype)}
+            else:
+                self.arrays[buffer] = np.empty((frames, *buffer.axes), buffer.dtype)
+
+    def result(self, backend: str) -> Result:
+        fields: dict[str, Any] = {}
+        for name, buffer in self.graph.results.items():
+            if rows := buffer.rows:
+                pieces = self.pieces.pop(buffer)
+                fields[name] = Ragged(np.concatenate([pieces[s] for s in sorted(pieces)]), self.arrays[rows.count])
+            else:
+                fields[name] = self.arrays[buffer]
+        return Result(fields, self.frames, backend)

@@ -1,0 +1,77 @@
+"""Choosing a back end, and what each must provide."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Protocol
+
+from gpuvision.backends import reference
+from gpuvision.backends.cpu.source import CpuSource
+from gpuvision.backends.cuda.device import open_gpu
+from gpuvision.backends.cuda.emulator import open_emulator
+from gpuvision.backends.cuda.runner import CudaRunner
+from gpuvision.backends.cuda.source import CudaSource
+from gpuvision.backends.frames import Frames
+from gpuvision.backends.results import Collector
+from gpuvision.backends.settings import Settings
+from gpuvision.errors import BackendUnavailable
+from gpuvision.graph.plan import Plan, Target
+
+BACKENDS = ("auto", "cuda", "cpu", "emulator", "reference")
+
+
+class Runner(Protocol):
+    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector) -> None: ...
+
+
+class ReferenceRunner:
+    def __init__(self, plan: Plan) -> None:
+        self.graph = plan.graph
+
+    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector) -> None:
+        for frame in range(results.frames):
+            images = [recording.read(frame, frame + 1)[0] for recording in recordings]
+            contents = settings.contents | dict(zip(self.graph.frames, images, strict=True))
+            for node in self.graph.frame_nodes:
+                reference.run_node(node, contents)
+            for buffer, array in results.arrays.items():
+                array[frame] = contents[buffer]
+            for buffer, pieces in results.pieces.items():
+                pieces[frame] = contents[buffer]
+
+
+@cache
+def has_gpu() -> bool:
+    try:
+        open_gpu()
+    except BackendUnavailable:
+        return False
+    return True
+
+
+def resolve(backend: str) -> str:
+    """The back end that a user's choice stands for. One that cannot work here raises BackendUnavailable."""
+    if backend not in BACKENDS:
+        raise ValueError(f"There is no back end {backend!r}. Choose from {', '.join(map(repr, BACKENDS))}.")
+    if backend == "auto":
+        return "cuda" if has_gpu() else "cpu"
+    if backend == "cuda":
+        open_gpu()
+    return backend
+
+
+def target_of(backend: str) -> Target:
+    return "cuda" if backend in ("cuda", "emulator") else "cpu"
+
+
+def source_of(plan: Plan) -> str:
+    return (CudaSource if plan.target == "cuda" else CpuSource)(plan).text
+
+
+def build(plan: Plan, backend: str) -> Runner:
+    if backend == "reference":
+        return ReferenceRunner(plan)
+    if backend == "cpu":
+        from gpuvision.backends.cpu.runner import CpuRunner  # Numba is slow to import
+
+        return CpuRunner(plan)
+    return CudaRunner(plan, open_gpu() if backend == "cuda" else open_emulator())

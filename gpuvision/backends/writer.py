@@ -1,0 +1,213 @@
+"""Writes expressions as source code. The CPU and CUDA dialects each say only how they spell things.
+
+An expression is written in the outermost loop that it can be, and only once.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import ReduceBy, gathered, initial, is_better
+
+LONGEST_INLINE = 70  # characters; a longer formula gets a line of its own
+
+ATOM, PRODUCT, SUM, COMPARISON, LOOSEST = range(5)
+INFIX = {
+    **{"mul": ("*", PRODUCT), "div": ("/", PRODUCT), "add": ("+", SUM), "sub": ("-", SUM)},
+    **{"gt": (">", COMPARISON), "ge": (">=", COMPARISON), "lt": ("<", COMPARISON), "le": ("<=", COMPARISON)},
+    **{"eq": ("==", COMPARISON), "ne": ("!=", COMPARISON)},
+    **{"and": ("&", LOOSEST), "or": ("|", LOOSEST), "xor": ("^", LOOSEST), "shift": (">>", LOOSEST)},
+}
+
+
+class Code(NamedTuple):
+    text: str
+    binding: int = ATOM
+
+    def __str__(self) -> str:
+        return self.text
+
+    def within(self, binding: int) -> str:
+        """The text, in brackets if it binds more loosely than that."""
+        return f"({self.text})" if self.binding > binding else self.text
+
+
+def infix(left: Code, symbol: str, right: Code, binding: int) -> Code:
+    if binding == SUM and right.binding == PRODUCT and right.text[0] == "-" and right.text[1:].isdigit():
+        symbol, right = "-" if symbol == "+" else "+", Code(right.text[1:])
+    # Python and C rank &, | and >> differently, so those always bracket their operands.
+    on_left, on_right = (ATOM, ATOM) if binding == LOOSEST else (min(binding, SUM), binding - 1)
+    return Code(f"{left.within(on_left)} {symbol} {right.within(on_right)}", binding)
+
+
+def call(function: str, *arguments: Code) -> Code:
+    return Code(f"{function}({', '.join(map(str, arguments))})")
+
+
+@dataclass
+class Scope:
+    loops: dict[int, str] = field(default_factory=dict)  # the variable of each loop that starts here
+    lines: list[str] = field(default_factory=list)
+    known: dict[Expr, Code] = field(default_factory=dict)
+
+
+class Writer(ABC):
+    indent: str
+    block_end: tuple[str, ...]
+
+    def __init__(self) -> None:
+        self.scopes = [Scope()]
+        self._numbers = itertools.count(1)
+
+    @abstractmethod
+    def spell(self, expr: Expr, operands: list[Code]) -> Code:
+        """One operation, given the code of its operands."""
+
+    @abstractmethod
+    def declaration(self, name: str, like: Expr, value: str) -> str: ...
+
+    @abstractmethod
+    def assignment(self, target: str, value: str) -> str: ...
+
+    @abstractmethod
+    def loop_header(self, name: str, start: str, stop: str) -> str: ...
+
+    @abstractmethod
+    def if_header(self, condition: str) -> str: ...
+
+    @abstractmethod
+    def element(self, buffer: Buffer, offset: Code) -> Code: ...
+
+    @property
+    def lines(self) -> list[str]:
+        return self.scopes[-1].lines
+
+    def line(self, text: str) -> None:
+        self.lines.append(text)
+
+    def new_name(self, stem: str = "v") -> str:
+        return f"{stem}{next(self._numbers)}"  # a buffer's name has an underscore, so these never clash
+
+    @contextmanager
+    def block(self, header: str, loops: dict[int, str] | None = None) -> Iterator[None]:
+        self.scopes.append(Scope(loops or {}))
+        yield
+        body = self.scopes.pop().lines
+        self.lines.extend([header, *(self.indent + line if line else "" for line in body), *self.block_end])
+
+    @contextmanager
+    def loops(self, indices: Sequence[Expr], names: Sequence[str] | None = None) -> Iterator[None]:
+        """Nested loops, the last index innermost."""
+        with ExitStack() as nest:
+            for index, name in zip(indices, names or index_names(indices), strict=True):
+                header = self.loop_header(name, *self.write(*index.args))
+                nest.enter_context(self.block(header, {index.detail: name}))
+            yield
+
+    def store(self, buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> None:
+        at, *codes = self.write(offset, *values)
+        for buffer, code in zip(buffers, codes, strict=True):
+            self.line(self.assignment(f"{buffer.name}[{at}]", code))
+
+    def gather(self, node: ReduceBy, places: Sequence[int]) -> None:
+        """Add the current element to its bin in some of a node's outputs, with no other thread competing."""
+        terms = [node.values[place] for place in places]
+        is_binned, bin_code, *_ = self.write(node.is_binned, node.values[-1], *terms)
+        inside = ex.index(0, 1)  # keeps the reads below from being hoisted out of the `if`
+        with self.block(self.if_header(is_binned), {inside.detail: ""}):
+            for place in places:
+                output, name = node.outputs[place], self.new_name()
+                before = ex.variable(name, output, [inside])
+                self.line(self.declaration(name, before, self.element(output, Code(bin_code)).text))
+                total = gathered(node.kinds[place], before, node.values[place])
+                self.line(self.assignment(f"{output.name}[{bin_code}]", *self.write(total)))
+
+    def write(self, *roots: Expr) -> list[str]:
+        return [code.text for code in self.codes(*roots)]
+
+    def codes(self, *roots: Expr) -> list[Code]:
+        """Code for each expression, after adding whatever lines it depends on."""
+        order = list(ex.walk(roots, lambda expr: () if self._find(expr) else _operands(expr)))
+        uses = Counter(roots) + Counter(operand for expr in order for operand in _operands(expr))
+        for expr in order:
+            if not self._find(expr):
+                self._add(expr, is_shared=uses[expr] > 1)
+        return [self._code_for(root, len(self.scopes) - 1) for root in roots]
+
+    def _add(self, expr: Expr, is_shared: bool) -> None:
+        depth = self._depth(expr)
+        if expr.op == "index":
+            code = Code(self.scopes[depth].loops[expr.detail])
+        elif expr.op == "name":
+            code = Code(expr.detail[0])
+        elif expr.op == "fold":
+            self.scopes, inner_scopes = self.scopes[: depth + 1], self.scopes[depth + 1 :]
+            names = [self.new_name("k") for _ in expr.args[1:]]
+            code = Code(self.fold(expr, self.loops(expr.args[1:], names))[1])
+            self.scopes += inner_scopes
+        else:
+            code = self.spell(expr, [self._code_for(operand, depth) for operand in _operands(expr)])
+        self.scopes[depth].known[expr] = code
+        if is_shared or len(code.text) > LONGEST_INLINE:
+            self._name(expr)
+
+    def _code_for(self, expr: Expr, depth_of_use: int) -> Code:
+        if any(scope.loops for scope in self.scopes[self._depth(expr) + 1 : depth_of_use + 1]):
+            self._name(expr)
+        return self.scopes[self._depth(expr)].known[expr]
+
+    def _name(self, expr: Expr) -> None:
+        scope = self.scopes[self._depth(expr)]
+        if expr.op not in ("const", "name") and not scope.known[expr].text.isidentifier():
+            name = self.new_name()
+            scope.lines.append(self.declaration(name, expr, scope.known[expr].text))
+            scope.known[expr] = Code(name)
+
+    def _depth(self, expr: Expr) -> int:
+        depths = (depth for depth, scope in enumerate(self.scopes) if not expr.loops.isdisjoint(scope.loops))
+        return max(depths, default=0)
+
+    def _find(self, expr: Expr) -> Code | None:
+        return self.scopes[self._depth(expr)].known.get(expr)
+
+    def fold(self, fold: Expr, loops: AbstractContextManager) -> tuple[str, str]:
+        """Write an inner loop. Returns the variables of its running value and of its result."""
+        kind, (body, *indices) = fold.detail, fold.args
+        is_search = kind.startswith("arg")
+        total = ex.variable(self.new_name("best" if is_search else kind), body if is_search else fold, indices)
+        found = ex.variable(self.new_name("at"), fold, indices) if is_search else total
+        name, result = total.detail[0], found.detail[0]
+        self.line(self.declaration(name, total, *self.write(initial(kind, body))))
+        if is_search:
+            self.line(self.declaration(result, fold, "-1"))
+        with loops:
+            if is_search:
+                beats = is_better(kind, body, total)
+                is_first = ex.apply("and", ex.apply("lt", found, 0), ex.apply("eq", body, body) if body.is_float else ex.TRUE)
+                wins, term, position = self.write(ex.apply("or", beats, is_first), body, ex.fold_position(indices))
+                with self.block(self.if_header(wins)):
+                    self.line(self.assignment(name, term))
+                    self.line(self.assignment(result, position))
+            else:
+                self.line(self.assignment(name, *self.write(gathered(kind, total, body))))
+        return name, result
+
+
+def index_names(indices: Sequence[Expr]) -> list[str]:
+    names = list("zyx"[3 - len(indices) :]) if len(indices) > 1 else ["i"] * len(indices)
+    return ["row", *names[1:]] if indices and indices[0].args[1].op != "const" else names
+
+
+def _operands(expr: Expr) -> Sequence[Expr]:
+    if expr.op == "load":
+        return expr.args[0], ex.flat_offset(expr.args[1:], expr.detail.shape)
+    return () if expr.op in ("fold", "index", "name") else expr.args

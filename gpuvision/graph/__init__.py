@@ -1,0 +1,1 @@
+"""What is computed (a graph of nodes over expressions), and how (a plan)."""

@@ -1,0 +1,292 @@
+"""Expressions: one element of a value, as a formula over loop indices.
+
+Equal expressions are one object, so shared work is found by identity. Every integer expression knows its
+range. That picks its type, proves that it cannot wrap, and removes border checks that cannot fire.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuvision.graph import primitives
+from gpuvision.graph.buffers import BOOL, Axis, Buffer, Rows, limits, narrowest
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    """`op` is a primitive, or one of:
+
+    const   `detail` is the number
+    index   a loop variable in [args[0], args[1]); `detail` is the loop's number
+    load    `detail` is the buffer; args are a guard, then one index an axis. A false guard reads 0
+    fold    an inner loop; `detail` is sum, min, max, argmin or argmax; args are the body, then the indices
+    name    a variable of the generated code; `detail` starts with its name
+    """
+
+    op: str
+    args: tuple[Expr, ...]
+    detail: Any
+    dtype: np.dtype
+    low: int
+    high: int
+    loops: frozenset[int]  # the loops around it that it depends on
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+
+_known: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
+_loop_numbers = itertools.count()
+
+
+def _make(op: str, args: Sequence[Expr], detail: Any, dtype: np.dtype, low: int = 0, high: int = 0) -> Expr:
+    key = (op, *map(id, args), repr(detail) if op == "const" else detail, dtype)  # repr tells 0.0 from -0.0
+    if (known := _known.get(key)) is not None:
+        return known
+    loops = frozenset[int]().union(*(arg.loops for arg in args))
+    if op == "index":
+        loops |= {detail}
+    elif op == "fold":
+        loops -= {arg.detail for arg in args[1:]}
+    if dtype == BOOL and op != "const":
+        low, high = 0, 1
+    return _known.setdefault(key, Expr(op, tuple(args), detail, dtype, low, high, loops))
+
+
+def const(number: Any, dtype: np.dtype | None = None) -> Expr:
+    if dtype is not None and dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return _make("const", (), float(dtype.type(number)), dtype)
+    number = bool(number) if dtype is not None and dtype == BOOL else int(number)
+    return _make("const", (), number, narrowest(number, number) if dtype is None else dtype, number, number)
+
+
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+
+
+def index(start: Expr | int, stop: Expr | int, loop: int | None = None) -> Expr:
+    start, stop = _as_expr(start), _as_expr(stop)
+    high = max(stop.high - 1, start.low)
+    loop = next(_loop_numbers) if loop is None else loop
+    return _make("index", (start, stop), loop, narrowest(start.low, high), start.low, high)
+
+
+def variable(name: str, like: Expr | Buffer, indices: Sequence[Expr] = ()) -> Expr:
+    """A variable with the type and range of `like`, which changes as `indices` do."""
+    return _make("name", indices, (name, like.low, like.high), like.dtype, like.low, like.high)
+
+
+def length(axis: Axis) -> Expr:
+    return load(axis.count) if isinstance(axis, Rows) else const(axis)
+
+
+def own_indices(axes: Sequence[Axis]) -> tuple[Expr, ...]:
+    """A value's indices are numbered from its last axis, so values broadcast as NumPy's do."""
+    return tuple(index(0, length(axis), place - len(axes)) for place, axis in enumerate(axes))
+
+
+def load(buffer: Buffer, indices: Sequence[Expr] = ()) -> Expr:
+    """One element. The indices lie within the buffer's shape; rows past a table's end read as 0."""
+    if buffer.values is not None and all(at.op == "const" for at in indices):
+        return const(buffer.values[tuple(at.detail for at in indices)], buffer.dtype)
+    guard = TRUE
+    for at, axis in zip(indices, buffer.axes, strict=True):
+        if isinstance(axis, Rows):
+            guard = apply("and", guard, is_inside(at, axis))
+    low, high = (buffer.low, buffer.high) if guard is TRUE else (min(buffer.low, 0), max(buffer.high, 0))
+    return _make("load", (guard, *indices), buffer, buffer.dtype, low, high)
+
+
+def is_inside(at: Expr, axis: Axis) -> Expr:
+    below_end = TRUE if at.op == "index" and at.args[1] is length(axis) else apply("lt", at, length(axis))
+    return apply("and", apply("ge", at, 0), below_end)
+
+
+def mirror(at: Expr, size: int) -> Expr:
+    """Reflect an index into an axis without repeating the edge, as OpenCV does: 2 1 | 0 1 2 3 | 2 1."""
+    if size == 1:
+        return const(0)
+    if at.low < 1 - size or at.high > 2 * size - 2:
+        at = apply("abs", apply("remainder", at, 2 * size - 2))
+    return apply("mirror", at, size)
+
+
+def flat_offset(indices: Sequence[Expr], shape: Sequence[int]) -> Expr:
+    offset = const(0)
+    for at, size in zip(indices, shape, strict=True):
+        offset = apply("add", apply("mul", offset, size), at)
+    return offset
+
+
+def fold(kind: str, body: Expr, indices: Sequence[Expr]) -> Expr:
+    """An inner loop in index order. Over nothing, an integer min or max gives its range's far end."""
+    most = math.prod(at.high - at.low + 1 for at in indices)
+    if kind in ("argmin", "argmax"):
+        low, high = -1, fold_position(indices).high
+    elif body.is_float:
+        return _make("fold", (body, *indices), kind, body.dtype)
+    elif kind == "sum":
+        low, high = primitives.integer_range("mul", (0, most), (body.low, body.high))
+    else:
+        low, high = body.low, body.high
+    return _make("fold", (body, *indices), kind, narrowest(low, high), low, high)
+
+
+def fold_position(indices: Sequence[Expr]) -> Expr:
+    """What argmin and argmax report: the element's number in raster order."""
+    return flat_offset(indices, [at.high + 1 for at in indices])
+
+
+def cast(value: Expr, dtype: np.dtype, op: str = "cast") -> Expr:
+    """Convert a value that fits in `dtype`, or with op="bitcast" reinterpret its bits."""
+    if value.dtype == dtype:
+        return value
+    if value.op == "const":
+        return const(primitives.compute(op, [value.detail], dtype), dtype)
+    low, high = limits(dtype) if value.is_float or dtype.kind == "f" else (value.low, value.high)
+    return _make(op, (value,), None, dtype, low, high)
+
+
+def apply(op: str, *operands: Expr | int) -> Expr:
+    """A primitive. Its operands are all integers, all masks, or floats of one type."""
+    args = [_as_expr(operand) for operand in operands]
+    if (simpler := _simplify(op, args)) is not None:
+        return simpler
+    dtype, low, high = args[-1].dtype, 0, 0
+    if op in primitives.COMPARISONS:
+        dtype = BOOL
+    elif args[-1].is_integer:
+        low, high = primitives.integer_range(op, *((arg.low, arg.high) for arg in args))
+        if op == "mul" and args[0] is args[1]:
+            low = max(low, 0)
+        dtype = narrowest(low, high)
+        if low == high:
+            return const(low)
+    if all(arg.op == "const" for arg in args):
+        numbers = [primitives.working_type(arg.dtype).type(arg.detail) for arg in args]
+        return const(primitives.compute(op, numbers, dtype), None if dtype.kind in "iu" else dtype)
+    return _make(op, args, None, dtype, low, high)
+
+
+def _simplify(op: str, args: list[Expr]) -> Expr | None:
+    """Identities that hold exactly. Floats have almost none: x + 0 changes -0.0, and x * 0 keeps NaN."""
+    a, b = args[0], args[-1]
+    if op == "where":
+        return args[1] if a is TRUE or args[1] is b else b if a is FALSE else None
+    if a.is_float:
+        return a if op in ("mul", "div") and b.op == "const" and b.detail == 1 else None
+    if op in primitives.COMPARISONS:
+        outcome = primitives.decided(op, (a.low, a.high), (b.low, b.high))
+        return None if outcome is None else const(outcome, BOOL)
+    if op in ("add", "mul", "and", "or", "xor") and a.op == "const" and b.op != "const":
+        return apply(op, b, a)
+    if a.dtype == BOOL and len(args) == 2 and b.op == "const":
+        if op == "xor":
+            return apply("not", a) if b.detail else a
+        return a if b.detail == (op == "and") else b
+    if op in ("min", "max") and (a.high <= b.low or b.high <= a.low):
+        return a if (a.high <= b.low) == (op == "min") else b
+    if op == "abs" and a.low >= 0:
+        return a
+    if op in ("mirror", "remainder") and a.low >= 0 and a.high < b.low:
+        return a
+    return _simplify_with_constant(op, a, b.detail) if len(args) == 2 and b.op == "const" else None
+
+
+def _simplify_with_constant(op: str, a: Expr, number: int) -> Expr | None:
+    if (op, number) in (("add", 0), ("mul", 1), ("quotient", 1), ("shift", 0)):
+        return a
+    if op == "shift" and number > (bits := max(-a.low, a.high).bit_length()):
+        return apply("shift", a, bits)  # C leaves a longer shift undefined
+    if op == "sub":
+        return apply("add", a, -number)
+    if op == "add" and a.op == "add" and a.args[1].op == "const":
+        return apply("add", a.args[0], a.args[1].detail + number)
+    if op == "quotient" and a.low >= 0 and number > 0 and number.bit_count() == 1:
+        return apply("shift", a, number.bit_length() - 1)
+    return None
+
+
+def _as_expr(operand: Expr | int) -> Expr:
+    return operand if isinstance(operand, Expr) else const(operand)
+
+
+def walk(
+    roots: Iterable[Expr], children: Callable[[Expr], Sequence[Expr]] = lambda expr: expr.args
+) -> Iterator[Expr]:
+    """Each expression once, after its arguments. It does not recurse: a sum of 10,000 terms is deep."""
+    seen = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, is_ready = stack.pop()
+        if is_ready:
+            yield expr
+        elif expr not in seen:
+            seen.add(expr)
+            stack.append((expr, True))
+            stack.extend((child, False) for child in reversed(children(expr)))
+
+
+def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
+    """The same operation on other arguments, simplified afresh."""
+    if tuple(args) == expr.args:
+        return expr
+    match expr.op:
+        case "index":
+            return index(args[0], args[1], expr.detail)
+        case "load":
+            return load(expr.detail, args[1:])
+        case "fold":
+            return fold(expr.detail, args[0], args[1:])
+        case "cast" | "bitcast":
+            return cast(args[0], expr.dtype, expr.op)
+    return apply(expr.op, *args)
+
+
+def transform(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Rebuild expressions from the leaves up, passing each through `rule`."""
+    new: dict[Expr, Expr] = {}
+    for expr in walk(roots):
+        new[expr] = rule(rebuild(expr, [new[arg] for arg in expr.args]))
+    return tuple(new[root] for root in roots)
+
+
+def substitute(roots: Sequence[Expr], indices: Sequence[Expr], values: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Put a value in the place of each loop index."""
+    replacements: Mapping[int, Expr] = {at.detail: value for at, value in zip(indices, values, strict=True)}
+
+    def affected(expr: Expr) -> Sequence[Expr]:
+        return () if expr.loops.isdisjoint(replacements) else expr.args
+
+    new: dict[Expr, Expr] = {}
+    for expr in walk(roots, affected):
+        if expr.op == "index" and expr.detail in replacements:
+            new[expr] = replacements[expr.detail]
+        else:
+            new[expr] = rebuild(expr, [new[arg] for arg in expr.args]) if affected(expr) else expr
+    return tuple(new[root] for root in roots)
+
+
+def loads(roots: Iterable[Expr]) -> list[Expr]:
+    return [expr for expr in walk(roots) if expr.op == "load"]
+
+
+def distance(at: Expr, loop_index: Expr) -> int | None:
+    """k, if `at` is `loop_index + k`."""
+    if at is loop_index:
+        return 0
+    if at.op == "add" and at.args[0] is loop_index and at.args[1].op == "const":
+        return at.args[1].detail
+    return None

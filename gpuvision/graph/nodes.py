@@ -1,0 +1,201 @@
+"""The nodes that back ends implement, and the graph that lists them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import BOOL, Buffer, Layout
+from gpuvision.graph.expressions import Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A loop over `indices` that evaluates `values`. The kinds differ in what they do with them."""
+
+    indices: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    outputs: tuple[Buffer, ...]
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        return ex.loads(self.indices + self.values + self._bin_counts)
+
+    @cached_property
+    def inputs(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(load.detail for load in self.loads))
+
+    @property
+    def has_fixed_size(self) -> bool:
+        return all(at.args[1].op == "const" for at in self.indices)
+
+    @property
+    def size(self) -> int:
+        """How many times the loop runs, at most."""
+        return math.prod(at.high - at.low + 1 for at in self.indices)
+
+    def transformed(self, rule: Callable[[Expr], Expr]) -> Self:
+        new = ex.transform(self.indices + self.values, rule)
+        return replace(self, indices=new[: len(self.indices)], values=new[len(self.indices) :])
+
+    @property
+    def _bin_counts(self) -> tuple[Expr, ...]:
+        return ()
+
+
+class Map(Node):
+    """outputs[k][indices] = values[k]"""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Node):
+    """One number from all elements. Their order does not matter, so threads may share the work."""
+
+    kind: str  # an integer sum, min or max; or any argmin or argmax
+
+    @property
+    def fold(self) -> Expr:
+        return ex.fold(self.kind, self.values[0], self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class ReduceBy(Node):
+    """A Reduce for each bin: outputs[k][bin] gathers values[k], and the last value is the bin.
+
+    Elements whose bin does not exist are skipped. Floats are taken in index order.
+    """
+
+    kinds: tuple[str, ...]  # sum, min or max, for each output
+
+    @property
+    def bins(self) -> Expr:
+        return ex.length(self.outputs[0].axes[0])
+
+    @property
+    def is_binned(self) -> Expr:
+        return ex.is_inside(self.values[-1], self.outputs[0].axes[0])
+
+    @property
+    def initial_values(self) -> list[Expr]:
+        return [initial(kind, output) for kind, output in zip(self.kinds, self.outputs, strict=True)]
+
+    @property
+    def _bin_counts(self) -> tuple[Expr, ...]:
+        return (self.bins,)
+
+
+class Select(Node):
+    """The positions, in raster order, where the one value is true. Its outputs are their count, then them."""
+
+
+class Threshold(NamedTuple):
+    """The mask `(image > level) != invert`, which back ends can turn into bits without storing it."""
+
+    image: Buffer
+    level: Expr
+    invert: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Regions(Node):
+    """Connected components of the one value, a mask, found as runs: stretches of true pixels in a row.
+
+    The outputs are the number of runs; each run's start, stop and region; the number of regions; and,
+    unless it is pruned, an image of region numbers. A position is y * (width + 1) + x. The spare column
+    keeps the end of one row from touching the start of the next.
+    """
+
+    connectivity: int
+
+    @property
+    def threshold(self) -> Threshold:
+        found = as_threshold(self.values[0], self.indices)
+        assert found is not None, "tracing stores the mask, and stages inline only thresholds"
+        return found
+
+
+def as_threshold(mask: Expr, indices: Sequence[Expr]) -> Threshold | None:
+    invert = ex.FALSE
+    while mask.op == "not" or (mask.op == "xor" and not mask.args[1].loops):
+        invert = ex.apply("xor", invert, ex.TRUE if mask.op == "not" else mask.args[1])
+        mask = mask.args[0]
+    pixel, level = mask.args if mask.op == "gt" else (mask, ex.const(0))
+    if not reads_whole(pixel, indices) or level.loops:
+        return None
+    if pixel.is_integer and not pixel.low <= level.low <= level.high <= pixel.high:
+        return None
+    return Threshold(pixel.detail, level if pixel.dtype == BOOL else ex.cast(level, pixel.dtype), invert)
+
+
+def reads_whole(expr: Expr, indices: Sequence[Expr]) -> bool:
+    """Whether `expr` is buffer[indices], with the indices covering that buffer exactly."""
+    if expr.op != "load" or expr.args[1:] != tuple(indices):
+        return False
+    bounds = [(ex.const(0), ex.length(axis)) for axis in expr.detail.axes]
+    return bounds == [at.args for at in indices]
+
+
+def initial(kind: str, values: Expr | Buffer) -> Expr:
+    """What a sum, min or max holds before it has seen an element."""
+    if kind == "sum":
+        return ex.const(0, values.dtype)
+    if values.dtype.kind == "f":
+        return ex.const(math.nan, values.dtype)
+    return ex.const(values.high if kind.endswith("min") else values.low)
+
+
+def is_better(kind: str, term: Expr, best: Expr) -> Expr:
+    return ex.apply("lt" if kind.endswith("min") else "gt", term, best)
+
+
+def gathered(kind: str, total: Expr, term: Expr) -> Expr:
+    """A sum, min or max after one more term. A float min or max starts as NaN, and skips NaN."""
+    if kind == "sum":
+        return ex.apply("add", total, term)
+    if term.is_integer:
+        return ex.apply(kind, total, term)
+    return ex.apply("where", ex.apply("or", is_better(kind, term, total), ex.apply("ne", total, total)), term, total)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A pipeline for one frame shape and type. Each node comes after those that it reads."""
+
+    frames: tuple[Buffer, ...]  # one for each recording that streams in
+    parameters: Mapping[str, Buffer]
+    nodes: tuple[Node, ...]
+    results: Mapping[str, Buffer]  # each is written by a Map, and read by no node
+
+    @cached_property
+    def frame_nodes(self) -> tuple[Node, ...]:
+        """The nodes that run for each frame."""
+        changing = {*self.frames, *self.results.values()}
+        found = []
+        for node in self.nodes:
+            if not changing.isdisjoint(node.inputs + node.outputs):
+                changing.update(node.outputs)
+                found.append(node)
+        return tuple(found)
+
+    @cached_property
+    def setup_nodes(self) -> tuple[Node, ...]:
+        """The nodes that depend on parameters alone. They run once, on the host."""
+        return tuple(node for node in self.nodes if node not in self.frame_nodes)
+
+    @cached_property
+    def settings(self) -> Layout:
+        """The block of memory that carries parameters, constants and setup results to the kernels."""
+        written = {*self.frames, *(output for node in self.frame_nodes for output in node.outputs)}
+        read = dict.fromkeys(buffer for node in self.frame_nodes for buffer in node.inputs)
+        return Layout(buffer for buffer in read if buffer not in written)
+
+    def readers(self, buffer: Buffer) -> list[Node]:
+        return [node for node in self.nodes if buffer in node.inputs]

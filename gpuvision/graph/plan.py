@@ -1,0 +1,66 @@
+"""A plan: everything that a back end needs to know about how to run a graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.nodes import Graph, Map, Node
+
+Target = Literal["cpu", "cuda"]
+
+# One block of GPU threads gets through this many elements in about the time that a launch takes.
+BLOCK_ELEMENTS = 256 * 256
+SCRATCH_BYTES = 2**28  # for the worst-case buffers of all the frames that one lane works on at once
+
+
+class NotApplicable(Exception):
+    """A stage has nothing to do here. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    target: Target
+    kernels: tuple[tuple[Node, ...], ...] = ()  # the nodes that each launch runs
+    stages: tuple[str, ...] = ()  # how this plan was reached; back ends never read it
+    skipped: Mapping[str, str] = field(default_factory=dict)  # stages that did not apply, and why
+    frozen: Mapping[str, np.ndarray] = field(default_factory=dict)  # parameters compiled into the code
+    skips_empty: bool = False  # labelling stops early on empty rows and frames
+    vectorized: bool = False  # wide loads and bit masks; borders stay out of inner loops
+    on_chip: frozenset[Buffer] = frozenset()  # in shared memory, or on the CPU in strips that stay in cache
+    lanes: int = 1  # batches in flight: streams, or on the CPU threads
+    launch: Literal["direct", "graph"] = "direct"
+    batch: int = 1  # frames a launch
+    block: int = 256  # threads a block
+
+    def after(self, stage: str) -> "Plan":
+        return replace(self, stages=(*self.stages, stage))
+
+    def skipping(self, stage: str, reason: str) -> "Plan":
+        return replace(self, skipped={**self.skipped, stage: reason})
+
+    def with_graph(self, graph: Graph) -> "Plan":
+        """This plan for a rewritten graph, with one kernel a node."""
+        kernels = tuple((node,) for node in graph.frame_nodes)
+        return replace(self, graph=graph, kernels=kernels, on_chip=frozenset())
+
+    @cached_property
+    def intermediates(self) -> tuple[Buffer, ...]:
+        """The buffers that are written for each frame and are not results."""
+        results = set(self.graph.results.values())
+        return tuple(b for node in self.graph.frame_nodes for b in node.outputs if b not in results)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.target} plan after {', '.join(self.stages) or 'no stage'}: {len(self.kernels)} kernels, "
+            f"batch {self.batch}, {self.lanes} in flight, {self.launch} launch>"
+        )
+
+
+def is_image_map(node: Node) -> bool:
+    """Whether a node's elements are independent and their number fixed, so that it can be cut up freely."""
+    return isinstance(node, Map) and node.has_fixed_size and bool(node.indices)

@@ -1,0 +1,63 @@
+"""The list that nodes are added to while a pipeline's function runs."""
+
+from __future__ import annotations
+
+import inspect
+from contextvars import ContextVar
+from types import FrameType
+
+from gpuvision.errors import PipelineError
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Axis, Buffer
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import Map, Node, reads_whole
+
+
+class Recorder:
+    def __init__(self, tracer: FrameType | None) -> None:
+        self.nodes: list[Node] = []
+        self.stored: dict[tuple[Expr, tuple[Axis, ...]], Buffer] = {}
+        self.tracer = tracer
+        self.calls: dict[FrameType, None] = {}  # the user's functions, whose variables name the buffers
+
+
+active: ContextVar[Recorder] = ContextVar("recorder")
+
+
+def recorder() -> Recorder:
+    if (current := active.get(None)) is None:
+        raise PipelineError(
+            "gpuvision's operations work only inside a function marked @gv.pipeline. "
+            "Put this line in one, and call its .run(frames)."
+        )
+    return current
+
+
+def record(node: Node) -> None:
+    current = recorder()
+    if any(not value.loops <= {at.detail for at in node.indices} for value in node.values):
+        raise PipelineError(
+            "This operation works on a whole value, so it cannot depend on the index of a gv.map or gv.sum. "
+            "Compute it before the gv.map, and read its elements inside."
+        )
+    current.nodes.append(node)
+    call = inspect.currentframe()
+    while call and call is not current.tracer:
+        if not call.f_globals.get("__name__", "").startswith(("gpuvision.graph", "gpuvision.ops")):
+            current.calls.setdefault(call)
+        call = call.f_back
+
+
+def new_buffer(name: str, expr: Expr, axes: tuple[Axis, ...]) -> Buffer:
+    return Buffer(name, expr.dtype, axes, expr.low, expr.high)
+
+
+def store(expr: Expr, axes: tuple[Axis, ...], name: str) -> Buffer:
+    """The buffer that holds an expression over its own indices. A Map is recorded if there is none yet."""
+    indices, stored = ex.own_indices(axes), recorder().stored
+    if reads_whole(expr, indices):
+        return expr.detail
+    if (expr, axes) not in stored:
+        stored[expr, axes] = new_buffer(name, expr, axes)
+        record(Map(indices, (expr,), (stored[expr, axes],)))
+    return stored[expr, axes]

@@ -1,0 +1,105 @@
+"""A pipeline's arguments: which are frames, which are parameters, and which changes need new code."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from gpuvision.backends.frames import frame_type
+from gpuvision.errors import PipelineError
+from gpuvision.graph.tracing import Slot
+
+if TYPE_CHECKING:
+    Const: TypeAlias = Any
+else:
+
+    class Const:
+        """Marks a parameter that stays a plain Python value, so it can set a size or be tested by `if`.
+
+        Each new value compiles anew. Example: `def smooth(frame, size: gv.Const = 5): ...`
+        """
+
+
+RESERVED = ("backend", "threads")  # `run` takes these beside the parameters
+REQUIRED = inspect.Parameter.empty
+
+
+class ByType:
+    """A default that suits only some frame types. On any other, the user is asked for a value.
+
+    Example: `def pool(frame, level=gv.ByType(uint8=80)): ...`
+    """
+
+    def __init__(self, **defaults: Any) -> None:
+        self.defaults = {frame_type(dtype): default for dtype, default in defaults.items()}
+
+    def __repr__(self) -> str:
+        return f"ByType({', '.join(f'{dtype}={default!r}' for dtype, default in self.defaults.items())})"
+
+
+class Arguments:
+    """What a function's signature says."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.frames: list[str] = []
+        self.defaults: dict[str, Any] = {}
+        self.constants: set[str] = set()
+        for name, given in inspect.signature(function).parameters.items():
+            if given.kind in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
+                raise PipelineError(f"A pipeline names each of its arguments, so it cannot take {given}.")
+            if given.default is REQUIRED and given.kind != given.KEYWORD_ONLY:
+                self.frames.append(name)
+                continue
+            if name in RESERVED:
+                raise PipelineError(f"run() has its own {name}=. Give the parameter another name.")
+            self.defaults[name] = given.default
+            if given.annotation is Const or str(given.annotation).rpartition(".")[2] == "Const":
+                self.constants.add(name)
+        if not self.frames:
+            raise PipelineError("A pipeline's first argument is the frame: def sparks(frame, level=60).")
+
+    def check_names(self, given: Mapping[str, Any]) -> None:
+        for name in given:
+            if name not in self.defaults:
+                alike = "".join(f" Did you mean {c}?" for c in difflib.get_close_matches(name, self.defaults, 1))
+                known = ", ".join(self.defaults) or "none"
+                raise TypeError(f"There is no parameter {name!r}.{alike} The pipeline's parameters: {known}.")
+
+    def bind(self, given: Mapping[str, Any], dtype: np.dtype) -> dict[str, Any]:
+        """Every parameter's value, for frames of this type."""
+        self.check_names(given)
+        values = {**self.defaults, **given}
+        for name, value in values.items():
+            if isinstance(value, ByType):
+                values[name] = value.defaults.get(dtype, REQUIRED)
+        if missing := [name for name, value in values.items() if value is REQUIRED]:
+            is_typed = any(isinstance(self.defaults[name], ByType) for name in missing)
+            why = f" No default suits {dtype} frames, so give each in the camera's own counts." * is_typed
+            raise TypeError(f"Pass {' and '.join(f'{name}=...' for name in missing)}.{why}")
+        return values
+
+    def split(self, values: Mapping[str, Any]) -> tuple[dict[str, Slot], dict[str, Any]]:
+        """What compiled code knows of each traced parameter, and the values that stay plain Python."""
+        slots, plain = {}, {}
+        for name, value in values.items():
+            if name in self.constants or value is None or isinstance(value, str):
+                plain[name] = value
+                continue
+            try:
+                slots[name] = Slot.for_parameter(value)
+            except PipelineError as error:
+                raise TypeError(f"Parameter {name}: {error} To pass it as it is, annotate it gv.Const.") from None
+        return slots, plain
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal only for values that trace alike: 1, 1.0 and True differ, and an array counts by its contents."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, list | tuple):
+        return type(value), *map(fingerprint, value)
+    if isinstance(value, dict):
+        return dict, *map(fingerprint, value.items())
+    return type(value), value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)

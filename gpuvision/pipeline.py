@@ -1,0 +1,148 @@
+"""`@gv.pipeline`: a per-frame function that runs on whole recordings."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+from gpuvision import workflow
+from gpuvision.backends import runners
+from gpuvision.backends.frames import Frames
+from gpuvision.backends.results import Result
+from gpuvision.captured import Captured
+from gpuvision.errors import PipelineError
+from gpuvision.graph.nodes import Graph
+from gpuvision.graph.tracing import Slot, trace
+from gpuvision.graph.values import Value
+from gpuvision.parameters import Arguments, fingerprint
+from gpuvision.program import Executable, Program
+from gpuvision.recipes import Recipe, frame_slot, load_recipe
+from gpuvision.workflow.choices import Choices
+
+KEPT = 32  # compiled programs for each pipeline; each holds scratch memory
+
+
+class Pipeline:
+    """Made by `@gv.pipeline`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.arguments = function, Arguments(function)
+        self.name: str = getattr(function, "__name__", "pipeline")
+        self._captured: Captured | None = None
+        self._graphs: dict[Hashable, Graph] = {}
+        self._executables: dict[Hashable, Executable] = {}
+
+    def run(self, /, *recordings: Any, backend: str = "auto", threads: int | None = None, **parameters: Any) -> Result:
+        """Run on every frame of an (n, h, w) array or recording, with a good default plan.
+
+        `backend` is "auto", "cuda", "cpu", "emulator" or "reference". `threads` is for the CPU, and
+        defaults to all cores. Example: `sparks.run(frames, level=80)["area"]`
+        """
+        frames = self.check_recordings(recordings)
+        for recording in frames:
+            recording.refuse_colour()
+        slots = tuple([Slot.for_frame(recording.shape, recording.dtype) for recording in frames])
+        values = self.arguments.bind(parameters, slots[0].dtype)
+        backend = runners.resolve(backend)
+        return self.executable(Recipe(slots, backend, _default_stages(backend), threads), values).run(frames, values)
+
+    def compile(
+        self,
+        shape: tuple[int, int],
+        dtype: Any,
+        *,
+        backend: str = "auto",
+        threads: int | None = None,
+        stage: str | None = None,
+        batch: int | None = None,
+        **parameters: Any,
+    ) -> Program:
+        """Compile now for frames of shape (h, w).
+
+        `stage` applies the workflow up to that stage in place of the default plan, and `batch` sets the
+        frames a launch. Example: `sparks.compile((100, 100), "uint8", stage="fuse").source`
+        """
+        backend = runners.resolve(backend)
+        stages = _default_stages(backend) if stage is None else workflow.up_to(stage)
+        stages += ("batch",) * (batch is not None and "batch" not in stages)
+        slots = (frame_slot(shape, dtype),) * len(self.arguments.frames)
+        return Program(self, Recipe(slots, backend, stages, threads, batch), parameters).compiled()
+
+    def load(self, path: str | PathLike[str], *, backend: str | None = None) -> Program:
+        """The program that `program.save(path)` wrote, on the same back end unless another is named."""
+        name, recipe, parameters = load_recipe(path)
+        if name != self.name or len(recipe.frames) != len(self.arguments.frames):
+            raise ValueError(f"{path} is a plan for {name!r}, not {self.name!r}. Load it from that pipeline.")
+        return Program(self, replace(recipe, backend=runners.resolve(backend or recipe.backend)), parameters).compiled()
+
+    def using(self, /, **parameters: Any) -> Pipeline:
+        """The same pipeline with other defaults. Example: `gv.optimize(sparks.using(level=90), frames)`"""
+        self.arguments.check_names(parameters)
+        other = copy.copy(self)
+        other.arguments = copy.copy(self.arguments)
+        other.arguments.defaults = {**self.arguments.defaults, **parameters}
+        return other
+
+    def __call__(self, /, *frames: Any, **parameters: Any) -> Any:
+        """Use this pipeline as a step of another."""
+        if not frames or not isinstance(frames[0], Value):
+            raise PipelineError(f"To run a pipeline on frames, write {self.name}.run(frames).")
+        count = len(self.arguments.frames)
+        parameters |= dict(zip(self.arguments.defaults, frames[count:], strict=False))
+        return self.function(*frames[:count], **self.arguments.bind(parameters, frames[0].dtype))
+
+    def check_recordings(self, recordings: Sequence[Any]) -> list[Frames]:
+        if len(recordings) != len(self.arguments.frames):
+            raise TypeError(
+                f"{self.name} takes a recording for each of: {', '.join(self.arguments.frames)}; it got "
+                f"{len(recordings)}. Parameters have a default or follow a *, and are passed by name."
+            )
+        return [Frames(recording) for recording in recordings]
+
+    def executable(self, recipe: Recipe, values: Mapping[str, Any]) -> Executable:
+        if self._captured is None or self._captured.has_changed():
+            self._graphs, self._executables = {}, {}
+            self._captured = Captured(self.function)
+        slots, plain = self.arguments.split(values)
+        signature = (recipe.frames, *slots.items(), fingerprint(plain) if plain else None)
+        key = (signature, recipe, fingerprint(dict(values)) if "specialize" in recipe.stages else None)
+        if (found := self._executables.get(key)) is None:
+            choices = Choices(values, recipe.threads, recipe.batch)
+            if (graph := self._graphs.get(signature)) is None:
+                frames = dict(zip(self.arguments.frames, recipe.frames, strict=True))
+                graph = _keep(self._graphs, signature, trace(self.function, frames, slots, plain))
+            plan = workflow.make_plan(graph, runners.target_of(recipe.backend), recipe.stages, choices)
+            found = _keep(self._executables, key, Executable(plan, recipe.backend))
+        return found
+
+    def __repr__(self) -> str:
+        defaults = [f"{name}={value!r:.30}" for name, value in self.arguments.defaults.items()]
+        return f"<pipeline {self.name}({', '.join([*self.arguments.frames, *defaults])})>"
+
+
+def pipeline(function: Callable[..., Any]) -> Pipeline:
+    """Make a pipeline of a function that takes one frame and returns a dict of results.
+
+    Arguments with a default, and keyword-only ones, are parameters. They change without a recompile.
+
+        @gv.pipeline
+        def sparks(frame, level=60):
+            return {"count": gv.regions(frame > level).count()}
+    """
+    return Pipeline(function)
+
+
+def _default_stages(backend: str) -> tuple[str, ...]:
+    return ("baseline",) if backend == "reference" else workflow.DEFAULT  # no stage may touch the definition
+
+
+def _keep(cache: dict[Hashable, Any], key: Hashable, item: Any) -> Any:
+    if len(cache) >= KEPT:
+        cache.pop(next(iter(cache)), None)
+    cache[key] = item
+    return item

@@ -1,0 +1,51 @@
+"""Trade latency for throughput.
+
+Many frames share one launch, so its fixed cost all but vanishes, and on a GPU every multiprocessor gets a
+frame. The price is latency: a batch's first frame waits for its last to arrive.
+
+CUDA: many frames a launch and a copy. CPU: many frames a call, with no Python between them.
+It gains nothing on frames so large that one already outweighs the call.
+"""
+
+import math
+from dataclasses import replace
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import Node
+from gpuvision.graph.plan import SCRATCH_BYTES, NotApplicable, Plan
+from gpuvision.workflow.choices import Choices
+
+NEEDS = ()
+
+# Frames in and results out. A call then costs about 1% of the work, and more would only add latency.
+BYTES = {"cpu": 2**22, "cuda": 2**24}
+MOST_FRAMES = 4096
+OPERATIONS = {"cpu": 2**28, "cuda": 2**34}  # a call cannot be interrupted, so it is kept well under a second
+USUAL_ROWS = 32  # stands in for the length of a loop that depends on the frame
+
+
+def batch(plan: Plan, choices: Choices) -> Plan:
+    frames = choices.batch or worthwhile_frames(plan)
+    if len(plan.kernels) > 1:  # then each frame needs its own buffers between kernels
+        frames = min(frames, SCRATCH_BYTES // (sum(buffer.nbytes for buffer in plan.intermediates) + 1))
+    if frames <= 1:
+        raise NotApplicable("a batch of one was asked for" if choices.batch == 1 else "one frame fills a call")
+    return replace(plan, batch=frames)
+
+
+def worthwhile_frames(plan: Plan) -> int:
+    graph = plan.graph
+    moved = sum(buffer.nbytes for buffer in (*graph.frames, *graph.results.values()) if not buffer.rows)
+    operations = sum(map(_operations, graph.frame_nodes))
+    return min(BYTES[plan.target] // moved, OPERATIONS[plan.target] // operations, MOST_FRAMES)
+
+
+def _operations(node: Node) -> int:
+    exprs = list(ex.walk(node.indices + node.values))
+    lengths = {expr.detail: _usual_length(expr) for expr in exprs if expr.op == "index"}
+    return sum(math.prod(lengths[loop] for loop in expr.loops) for expr in exprs)
+
+
+def _usual_length(index: Expr) -> int:
+    return index.high + 1 - index.low if index.args[1].op == "const" else USUAL_ROWS

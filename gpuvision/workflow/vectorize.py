@@ -1,0 +1,83 @@
+"""More pixels an instruction.
+
+A 64-byte register holds 64 pixels only while they stay bytes, so a comparison with a level is narrowed to
+the pixels' own type. Short inner loops are written out, to leave x as the innermost loop. And a threshold
+that feeds Regions goes straight to one bit a pixel, from which runs are found a word at a time.
+
+CUDA: 16-byte loads, and no byte mask. CPU: SIMD, with border checks moved out of the inner loop.
+The price is longer code. It gains little on pure noise, where the runs cost more than finding them.
+"""
+
+import math
+from dataclasses import replace
+from itertools import product
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import Graph, Map, Node, Regions, as_threshold, gathered, initial
+from gpuvision.graph.plan import Plan
+from gpuvision.graph.rewriting import rewrite, without_unused
+from gpuvision.graph.values import Value, where
+from gpuvision.workflow.choices import Choices
+
+NEEDS = ("prune",)
+
+LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
+REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
+
+
+def vectorize(plan: Plan, choices: Choices) -> Plan:
+    graph = rewrite(plan.graph, lambda expr: _narrow_comparison(_unroll(expr)))
+    graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
+    return replace(plan.with_graph(without_unused(graph)), vectorized=True)
+
+
+def _unroll(expr: Expr) -> Expr:
+    if expr.op != "fold" or expr.detail.startswith("arg") or not expr.loops:
+        return expr
+    body, *indices = expr.args
+    if any(end.op != "const" for at in indices for end in at.args):
+        return expr
+    steps = [range(at.args[0].detail, at.args[1].detail) for at in indices]
+    if math.prod(map(len, steps)) * len(list(ex.walk([body]))) > LONGEST_UNROLLED:
+        return expr
+    total = initial(expr.detail, body)
+    for step in product(*steps):
+        total = gathered(expr.detail, total, *ex.substitute([body], indices, list(map(ex.const, step))))
+    return total
+
+
+def _narrow_comparison(expr: Expr) -> Expr:
+    """Restate `pixel op level` as `(pixel > narrow) != invert`, where `narrow` fits the pixel's type."""
+    if expr.op not in REVERSED:
+        return expr
+    op, (pixel, level) = (expr.op, expr.args) if expr.args[0].loops else (REVERSED[expr.op], expr.args[::-1])
+    if pixel.op == "cast" and pixel.args[0].is_integer:
+        pixel = pixel.args[0]
+    if level.loops or not pixel.loops or not pixel.is_integer or pixel.dtype.itemsize > 2:
+        return expr
+    if not any(len(load.args) > 2 and load.loops for load in ex.loads([pixel])):
+        return expr  # it reads no image
+
+    # The greatest whole number that is not above the level, or for >= and < not at it either.
+    if level.is_float:
+        rounded = ex.apply("floor", level if op in ("gt", "le") else ex.apply("neg", level))
+        bound = Value(rounded) if op in ("gt", "le") else -Value(rounded) - 1
+    else:
+        bound = Value(level) if op in ("gt", "le") else Value(level) - 1
+    reaches_pixels = bound >= pixel.low  # false for NaN too
+    whole = ex.apply("max", ex.apply("min", bound.astype("int32").expr, pixel.high), pixel.low)
+    narrow = where(reaches_pixels, Value(whole), pixel.high)
+    invert = bound < pixel.low if op in ("gt", "ge") else reaches_pixels
+    return ex.apply("xor", ex.apply("gt", pixel, narrow.expr), invert.expr)
+
+
+def _threshold_in_place(node: Node, graph: Graph) -> Node:
+    if not isinstance(node, Regions):
+        return node
+    for maker in graph.nodes:
+        if isinstance(maker, Map) and node.threshold.image in maker.outputs:
+            mask = maker.values[maker.outputs.index(node.threshold.image)]
+            if maker.indices == node.indices and as_threshold(mask, node.indices):
+                return replace(node, values=(mask,))
+    return node

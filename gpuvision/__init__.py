@@ -6,11 +6,43 @@ from gpuvision.graph.plan import Plan
 from gpuvision.graph.tables import Row, Table
 from gpuvision.graph.values import Value, where
 from gpuvision.io import Recording, RecordingError, open
-from gpuvision.ops.basics import abs, argmax, argmin, clip, constant, crop, float32, float64, floor, histogram, int16, int32, int64, isnan, map, max, maximum, min, minimum, round, select, sqrt, stack, sum, uint8, uint16
+from gpuvision.ladder import Ladder, optimize
+from gpuvision.live.replay import replay
+from gpuvision.live.report import Report
+from gpuvision.live.stream import Stream
+from gpuvision.ops.basics import (
+    abs,
+    argmax,
+    argmin,
+    clip,
+    constant,
+    crop,
+    float32,
+    float64,
+    floor,
+    histogram,
+    int16,
+    int32,
+    int64,
+    isnan,
+    map,
+    max,
+    maximum,
+    min,
+    minimum,
+    round,
+    select,
+    sqrt,
+    stack,
+    sum,
+    uint8,
+    uint16,
+)
 from gpuvision.ops.elementary import atan2, cos, exp, log, sin
 from gpuvision.ops.filters import box, gaussian, sobel
 from gpuvision.ops.morphology import clear_border, closing, dilate, erode, fill_holes, opening
 from gpuvision.ops.regions import regions
+from gpuvision.ops.time import delay, history, rolling_mean, rolling_variance, running_mean
 from gpuvision.parameters import ByType, Const
 from gpuvision.pipeline import Pipeline, pipeline
 from gpuvision.program import Program

@@ -9,7 +9,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from gpuvision.parameters import fingerprint
+from gpuvision.backends.settings import fingerprint
 
 
 class Captured:

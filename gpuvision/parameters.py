@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -63,7 +63,9 @@ class Arguments:
     def check_names(self, given: Mapping[str, Any]) -> None:
         for name in given:
             if name not in self.defaults:
-                alike = "".join(f" Did you mean {c}?" for c in difflib.get_close_matches(name, self.defaults, 1))
+                alike = "".join(
+                    f" Did you mean {c}?" for c in difflib.get_close_matches(name, self.defaults, 1)
+                )
                 known = ", ".join(self.defaults) or "none"
                 raise TypeError(f"There is no parameter {name!r}.{alike} The pipeline's parameters: {known}.")
 
@@ -90,16 +92,7 @@ class Arguments:
             try:
                 slots[name] = Slot.for_parameter(value)
             except PipelineError as error:
-                raise TypeError(f"Parameter {name}: {error} To pass it as it is, annotate it gv.Const.") from None
+                raise TypeError(
+                    f"Parameter {name}: {error} To pass it as it is, annotate it gv.Const."
+                ) from None
         return slots, plain
-
-
-def fingerprint(value: Any) -> Hashable:
-    """Equal only for values that trace alike: 1, 1.0 and True differ, and an array counts by its contents."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, list | tuple):
-        return type(value), *map(fingerprint, value)
-    if isinstance(value, dict):
-        return dict, *map(fingerprint, value.items())
-    return type(value), value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)

@@ -11,15 +11,17 @@ from typing import Any
 
 from gpuvision import workflow
 from gpuvision.backends import runners
+from gpuvision.backends.executable import Executable
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.results import Result
+from gpuvision.backends.settings import fingerprint
 from gpuvision.captured import Captured
 from gpuvision.errors import PipelineError
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.tracing import Slot, trace
 from gpuvision.graph.values import Value
-from gpuvision.parameters import Arguments, fingerprint
-from gpuvision.program import Executable, Program
+from gpuvision.parameters import Arguments
+from gpuvision.program import Program, execute
 from gpuvision.recipes import Recipe, frame_slot, load_recipe
 from gpuvision.workflow.choices import Choices
 
@@ -37,7 +39,9 @@ class Pipeline:
         self._graphs: dict[Hashable, Graph] = {}
         self._executables: dict[Hashable, Executable] = {}
 
-    def run(self, /, *recordings: Any, backend: str = "auto", threads: int | None = None, **parameters: Any) -> Result:
+    def run(
+        self, /, *recordings: Any, backend: str = "auto", threads: int | None = None, **parameters: Any
+    ) -> Result:
         """Run on every frame of an (n, h, w) array or recording, with a good default plan.
 
         `backend` is "auto", "cuda", "cpu", "emulator" or "reference". `threads` is for the CPU, and
@@ -49,7 +53,9 @@ class Pipeline:
         slots = tuple([Slot.for_frame(recording.shape, recording.dtype) for recording in frames])
         values = self.arguments.bind(parameters, slots[0].dtype)
         backend = runners.resolve(backend)
-        return self.executable(Recipe(slots, backend, _default_stages(backend), threads), values).run(frames, values)
+        return execute(
+            self.executable(Recipe(slots, backend, _default_stages(backend), threads), values), frames, values
+        )
 
     def compile(
         self,
@@ -78,7 +84,9 @@ class Pipeline:
         name, recipe, parameters = load_recipe(path)
         if name != self.name or len(recipe.frames) != len(self.arguments.frames):
             raise ValueError(f"{path} is a plan for {name!r}, not {self.name!r}. Load it from that pipeline.")
-        return Program(self, replace(recipe, backend=runners.resolve(backend or recipe.backend)), parameters).compiled()
+        return Program(
+            self, replace(recipe, backend=runners.resolve(backend or recipe.backend)), parameters
+        ).compiled()
 
     def using(self, /, **parameters: Any) -> Pipeline:
         """The same pipeline with other defaults. Example: `gv.optimize(sparks.using(level=90), frames)`"""

@@ -2,51 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuvision import workflow
 from gpuvision.backends import runners
+from gpuvision.backends.executable import Executable
 from gpuvision.backends.frames import Frames
+from gpuvision.backends.history import Past
 from gpuvision.backends.results import Collector, Result
-from gpuvision.backends.settings import Settings
+from gpuvision.backends.settings import fingerprint
 from gpuvision.graph.plan import Plan
-from gpuvision.parameters import fingerprint
+from gpuvision.live.stream import Stream, run_through_ring
 from gpuvision.recipes import Recipe, save_recipe
 
 if TYPE_CHECKING:
     from gpuvision.pipeline import Pipeline
 
 
-class Executable:
-    """A plan and its compiled code, which serve every set of parameter values that fit them."""
-
-    def __init__(self, plan: Plan, backend: str) -> None:
-        self.plan, self.backend = plan, backend
-        self._last: tuple[Hashable, Settings] | None = None
-
-    @cached_property
-    def runner(self) -> runners.Runner:
-        return runners.build(self.plan, self.backend)
-
-    def settings(self, parameters: Mapping[str, Any]) -> Settings:
-        key, last = fingerprint([parameters[name] for name in self.plan.graph.parameters]), self._last
-        if last is None or last[0] != key:
-            self._last = last = key, Settings(self.plan.graph, parameters)
-        return last[1]
-
-    def run(self, recordings: Sequence[Frames], parameters: Mapping[str, Any]) -> Result:
-        counts = {recording.count for recording in recordings}
-        if len(counts) > 1:
-            raise ValueError(f"The recordings have {sorted(counts)} frames. Slice them to the same length.")
-        results = Collector(self.plan.graph, counts.pop())
-        if results.frames:
-            self.runner.run(recordings, self.settings(parameters), results)
-        return results.result(self.backend)
+def execute(executable: Executable, recordings: Sequence[Frames], parameters: Mapping[str, Any]) -> Result:
+    count = recordings[0].count
+    if any(recording.count != count for recording in recordings):
+        raise ValueError(
+            f"The recordings have {[r.count for r in recordings]} frames. Slice them to one length."
+        )
+    if count and executable.plan.launch == "persistent":
+        return run_through_ring(executable, recordings, parameters)
+    results = Collector(executable.plan.graph, count)
+    if count:
+        executable.runner.run(recordings, executable.settings(parameters), results, Past())
+    return results.result(executable.backend)
 
 
 class Program:
@@ -90,18 +80,66 @@ class Program:
                     f"This program takes {slot.dtype} frames of shape {slot.shape}, not {given.dtype} "
                     f"{given.shape}. Use pipeline.run(frames), which compiles for whatever it is given."
                 )
-        executable, values = self.for_parameters(parameters)
-        return executable.run(frames, values)
+        if not parameters:
+            return execute(self._executable, frames, self.parameters)
+        values = self._bind(self.parameters, parameters)
+        is_same = all(fingerprint(values[name]) == fingerprint(self.parameters[name]) for name in parameters)
+        return execute(
+            self.pipeline.executable(self.recipe if is_same else self.recipe.general(), values),
+            frames,
+            values,
+        )
 
-    def for_parameters(self, changes: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
-        """Code that is right for these values. Where frozen ones differ, that is the general program."""
-        if not changes:
-            return self._executable, self.parameters
-        values = self.pipeline.arguments.bind({**self.parameters, **changes}, self.recipe.frames[0].dtype)
-        recipe = self.recipe
-        if any(fingerprint(values[name]) != fingerprint(self.parameters[name]) for name in changes):
-            recipe = replace(recipe, stages=tuple(stage for stage in recipe.stages if stage != "specialize"))
-        return self.pipeline.executable(recipe, values), values
+    def stream(
+        self,
+        *,
+        deadline_us: float | None = None,
+        drop: bool = False,
+        slots: int | None = None,
+        idle_s: float = 1.0,
+        keeps_rows: bool = True,
+        **parameters: Any,
+    ) -> Stream:
+        """Start a worker for live frames. Use it in a `with` block.
+
+        Frames slower than `deadline_us` count as late. With `drop=True`, a frame that finds all the ring's
+        `slots` full is dropped and counted, in place of making `push` wait. After `idle_s` with no frame the
+        worker sleeps until the next. A default plan streams through the `persist` stage.
+        """
+        if "frame_id" in self.plan.graph.results:
+            raise ValueError(
+                "A stream adds frame_id to its rows. Give the pipeline's own result another name."
+            )
+        recipe = self.recipe.general()  # parameters may change at any frame
+        if recipe.stages == workflow.DEFAULT and recipe.batch is None:
+            recipe = replace(recipe, stages=workflow.DEFAULT_LIVE)
+        values = self._bind(self.parameters, parameters)
+        options = {"drop": drop, "slots": slots, "idle_s": idle_s, "keeps_rows": keeps_rows}
+        deadline_us = self.recipe.deadline_us if deadline_us is None else deadline_us
+        return Stream(
+            self.pipeline.executable(recipe, values), values, self._rebind, deadline_us=deadline_us, **options
+        )
+
+    def _bind(self, values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        return self.pipeline.arguments.bind({**values, **changes}, self.recipe.frames[0].dtype)
+
+    def _rebind(self, values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """New values for code that is already running. A whole number may stand in for a float."""
+        split = self.pipeline.arguments.split
+        floats = {
+            k: float(v)
+            for k, v in changes.items()
+            if isinstance(values.get(k), float) and isinstance(v, Integral)
+        }
+        new = self._bind(values, {**changes, **floats})
+        before, after = ({**slots, **plain} for slots, plain in (split(values), split(new)))
+        for name in changes:
+            if fingerprint(before[name]) != fingerprint(after[name]):
+                raise ValueError(
+                    f"{name}={changes[name]!r:.30} needs other compiled code than {name}={values[name]!r:.30}. Open "
+                    "a new stream. For a parameter that will take fractions or millions, open it with a float."
+                )
+        return new
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the plan as JSON, for `pipeline.load(path)`."""

@@ -7,7 +7,7 @@ plan suits any later version of gpuvision or of the pipeline, and cannot make ei
 import json
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -29,16 +29,25 @@ class Recipe:
     stages: tuple[str, ...]
     threads: int | None = None
     batch: int | None = None
+    deadline_us: float | None = None  # what its streams count as late
+
+    def general(self) -> "Recipe":
+        """The same, with no parameter frozen."""
+        return replace(self, stages=tuple(stage for stage in self.stages if stage != "specialize"))
 
 
 def frame_slot(shape: Any, dtype: Any) -> Slot:
     is_pair = isinstance(shape, tuple | list) and len(shape) == 2
     if not is_pair or not all(hasattr(length, "__index__") and length >= 1 for length in shape):
-        raise ValueError(f"A frame's shape is (height, width), not {shape!r}. Of a stack, pass frames.shape[1:].")
+        raise ValueError(
+            f"A frame's shape is (height, width), not {shape!r}. Of a stack, pass frames.shape[1:]."
+        )
     return Slot.for_frame(tuple(map(operator.index, shape)), frame_type(dtype))
 
 
-def save_recipe(path: str | PathLike[str], pipeline: str, recipe: Recipe, parameters: Mapping[str, Any]) -> None:
+def save_recipe(
+    path: str | PathLike[str], pipeline: str, recipe: Recipe, parameters: Mapping[str, Any]
+) -> None:
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -48,6 +57,7 @@ def save_recipe(path: str | PathLike[str], pipeline: str, recipe: Recipe, parame
         "stages": recipe.stages,
         "threads": recipe.threads,
         "batch": recipe.batch,
+        "deadline_us": recipe.deadline_us,
         "parameters": {name: _encode(value, name) for name, value in parameters.items()},
     }
     Path(path).write_text(json.dumps(document, indent=1, default=operator.index) + "\n", encoding="utf-8")
@@ -61,12 +71,14 @@ def load_recipe(path: str | PathLike[str]) -> tuple[str, Recipe, dict[str, Any]]
             raise ValueError(f"its format is {document['format']!r}")
         if document["version"] <= VERSION:
             frames = tuple(frame_slot(frame["shape"], frame["dtype"]) for frame in document["frames"])
-            knobs = {name: document[name] for name in ("threads", "batch")}
+            knobs = {name: document[name] for name in ("threads", "batch", "deadline_us")}
             recipe = Recipe(frames, document["backend"], tuple(map(str, document["stages"])), **knobs)
             return document["pipeline"], recipe, {k: _decode(v) for k, v in document["parameters"].items()}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is not a saved plan: {cause}. Write it again with program.save(path).") from None
+        raise ValueError(
+            f"{path} is not a saved plan: {cause}. Write it again with program.save(path)."
+        ) from None
     raise ValueError(f"{path} is a version {document['version']} plan. Upgrade gpuvision to read it.")
 
 
@@ -81,7 +93,9 @@ def _encode(value: Any, name: str) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    raise TypeError(f"Parameter {name} holds a {type(value).__name__}. A plan saves numbers, text and arrays.")
+    raise TypeError(
+        f"Parameter {name} holds a {type(value).__name__}. A plan saves numbers, text and arrays."
+    )
 
 
 def _decode(value: Any) -> Any:

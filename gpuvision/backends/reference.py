@@ -1,7 +1,7 @@
 """The reference back end, which defines the right answer: the graph's expressions in NumPy, SciPy's labels."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph import primitives
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Select, initial
+from gpuvision.graph.nodes import Delay, Map, Node, Reduce, ReduceBy, Regions, Select, initial
 
 Contents = dict[Buffer, np.ndarray]  # a table's columns hold only the rows that exist
 Indices = Mapping[int, np.ndarray]  # by loop number; each runs along an axis of its own
@@ -27,6 +27,8 @@ def run_node(node: Node, contents: Contents) -> None:
         return [np.broadcast_to(value, shape) for value in evaluate(exprs, indices, contents)]
 
     match node:
+        case Delay():
+            found = _delay(node, contents, everywhere)
         case Map():
             unread = [(start, 0) for start, _ in bounds]
             found = [np.pad(value, unread) if shape else value for value in everywhere(node.values)]
@@ -110,6 +112,19 @@ def _fold(expr: Expr, outer: Indices, contents: Contents) -> np.ndarray:
         winner = is_best.argmax(axis=0)[None]
         total, where = (np.take_along_axis(array, winner, 0)[0] for array in (terms, positions))
     return np.asarray(where if kind.startswith("arg") else total)
+
+
+def _delay(node: Delay, contents: Contents, everywhere: Callable) -> list[np.ndarray]:
+    """`contents` still holds the last frame's history. Age it first, so that feedback reads the right one."""
+    is_first = node.outputs[0] not in contents
+    for output in node.outputs:
+        contents[output] = (
+            np.zeros(output.shape, output.dtype) if is_first else np.roll(contents[output], 1, 0)
+        )
+    ages = slice(None) if is_first and not node.starts_empty else 0
+    for output, now in zip(node.outputs, everywhere(node.values), strict=True):
+        contents[output][ages, *map(slice, now.shape)] = now
+    return [contents[output] for output in node.outputs]
 
 
 def _reduce_by(node: ReduceBy, bins: int, is_binned: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:

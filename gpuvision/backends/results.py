@@ -14,6 +14,8 @@ from gpuvision.graph.nodes import Graph
 if TYPE_CHECKING:
     import pandas as pd
 
+ROWS_AT_FIRST = 16  # the room that each frame gets for a returned table, until some frame needs more
+
 
 class Ragged(Sequence):
     """A table's column over many frames. `ragged[7]` is frame 7's rows, as an array.
@@ -92,6 +94,23 @@ class Result(Mapping[str, Any]):
         return f"<Result of {self.frames:,} frames on {self.backend}: {', '.join(self)}>"
 
 
+def concatenate(parts: Sequence[Result]) -> Result:
+    """Results of one pipeline, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    fields: dict[str, Any] = {}
+    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
+    for name, first in parts[0].items():
+        if isinstance(first, Ragged):
+            shared = counts.setdefault(
+                id(first.counts), np.concatenate([part[name].counts for part in parts])
+            )
+            fields[name] = Ragged(np.concatenate([part[name].values for part in parts]), shared)
+        else:
+            fields[name] = np.concatenate([part[name] for part in parts])
+    return Result(fields, sum(part.frames for part in parts), parts[0].backend)
+
+
 def _cells(field: Any) -> np.ndarray:
     if isinstance(field, np.ndarray) and field.ndim == 1:
         return field
@@ -112,12 +131,13 @@ class Collector:
             else:
                 self.arrays[buffer] = np.empty((frames, *buffer.axes), buffer.dtype)
 
-    def result(self, backend: str) -> Result:
-        fields: dict[str, Any] = {}
+    def result(self, backend: str, **fields: Any) -> Result:
         for name, buffer in self.graph.results.items():
             if rows := buffer.rows:
                 pieces = self.pieces.pop(buffer)
-                fields[name] = Ragged(np.concatenate([pieces[s] for s in sorted(pieces)]), self.arrays[rows.count])
+                fields[name] = Ragged(
+                    np.concatenate([pieces[s] for s in sorted(pieces)]), self.arrays[rows.count]
+                )
             else:
                 fields[name] = self.arrays[buffer]
         return Result(fields, self.frames, backend)

@@ -11,6 +11,7 @@ from gpuvision.backends.cuda.emulator import open_emulator
 from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.backends.cuda.source import CudaSource
 from gpuvision.backends.frames import Frames
+from gpuvision.backends.history import Past
 from gpuvision.backends.results import Collector
 from gpuvision.backends.settings import Settings
 from gpuvision.errors import BackendUnavailable
@@ -20,17 +21,19 @@ BACKENDS = ("auto", "cuda", "cpu", "emulator", "reference")
 
 
 class Runner(Protocol):
-    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector) -> None: ...
+    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector, past: Past) -> None:
+        """Frames follow on from `past`, which is brought up to date if it `is_kept`."""
 
 
 class ReferenceRunner:
     def __init__(self, plan: Plan) -> None:
         self.graph = plan.graph
 
-    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector) -> None:
+    def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector, past: Past) -> None:
+        past.memory = contents = (past.memory or {}) | settings.contents
         for frame in range(results.frames):
-            images = [recording.read(frame, frame + 1)[0] for recording in recordings]
-            contents = settings.contents | dict(zip(self.graph.frames, images, strict=True))
+            for buffer, recording in zip(self.graph.frames, recordings, strict=True):
+                contents[buffer] = recording.read(frame, frame + 1)[0]
             for node in self.graph.frame_nodes:
                 reference.run_node(node, contents)
             for buffer, array in results.arrays.items():

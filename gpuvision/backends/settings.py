@@ -1,6 +1,6 @@
 """A run's parameter values, and all that follows from them alone, packed for the kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from gpuvision.graph.nodes import Graph
 
 class Settings:
     def __init__(self, graph: Graph, parameters: Mapping[str, Any]) -> None:
-        self.contents = {buffer: np.array(parameters[name], buffer.dtype) for name, buffer in graph.parameters.items()}
+        self.contents = {
+            buffer: np.array(parameters[name], buffer.dtype) for name, buffer in graph.parameters.items()
+        }
         for node in graph.setup_nodes:
             reference.run_node(node, self.contents)
 
@@ -20,3 +22,14 @@ class Settings:
             array = self.contents[buffer] if buffer.values is None else buffer.values
             place = self.packed[offset : offset + buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)
             place[tuple(map(slice, array.shape))] = array
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal only for values that trace alike: 1, 1.0 and True differ, and an array counts by its contents."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, list | tuple):
+        return type(value), *map(fingerprint, value)
+    if isinstance(value, dict):
+        return dict, *map(fingerprint, value.items())
+    return type(value), value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)

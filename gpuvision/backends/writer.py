@@ -183,7 +183,9 @@ class Writer(ABC):
         """Write an inner loop. Returns the variables of its running value and of its result."""
         kind, (body, *indices) = fold.detail, fold.args
         is_search = kind.startswith("arg")
-        total = ex.variable(self.new_name("best" if is_search else kind), body if is_search else fold, indices)
+        total = ex.variable(
+            self.new_name("best" if is_search else kind), body if is_search else fold, indices
+        )
         found = ex.variable(self.new_name("at"), fold, indices) if is_search else total
         name, result = total.detail[0], found.detail[0]
         self.line(self.declaration(name, total, *self.write(initial(kind, body))))
@@ -192,8 +194,12 @@ class Writer(ABC):
         with loops:
             if is_search:
                 beats = is_better(kind, body, total)
-                is_first = ex.apply("and", ex.apply("lt", found, 0), ex.apply("eq", body, body) if body.is_float else ex.TRUE)
-                wins, term, position = self.write(ex.apply("or", beats, is_first), body, ex.fold_position(indices))
+                is_first = ex.apply(
+                    "and", ex.apply("lt", found, 0), ex.apply("eq", body, body) if body.is_float else ex.TRUE
+                )
+                wins, term, position = self.write(
+                    ex.apply("or", beats, is_first), body, ex.fold_position(indices)
+                )
                 with self.block(self.if_header(wins)):
                     self.line(self.assignment(name, term))
                     self.line(self.assignment(result, position))

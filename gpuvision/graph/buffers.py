@@ -59,6 +59,7 @@ class Buffer:
     low: int = 0  # every integer in the buffer lies in [low, high]
     high: int = 0
     values: np.ndarray | None = None  # the contents, where they are known at compile time
+    counts_rows: bool = False  # a table's axis refers to it, so no stage may replace it
 
     def __post_init__(self) -> None:
         self.axes = tuple(axis if isinstance(axis, Rows) else int(axis) for axis in self.axes)
@@ -94,6 +95,10 @@ class Buffer:
 def integer_buffer(name: str, axes: tuple[Axis, ...], low: int, high: int) -> Buffer:
     """A buffer of at least 32 bits, which is what a GPU's atomic operations need."""
     return Buffer(name, np.promote_types(narrowest(low, high), INT32), axes, low, high)
+
+
+def count_buffer(name: str, most: int) -> Buffer:
+    return Buffer(name, INT32, (), 0, most, counts_rows=True)
 
 
 class Layout:

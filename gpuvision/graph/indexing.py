@@ -38,7 +38,9 @@ def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
                 f"Index {part} is ambiguous, because an index outside an array is mirrored. "
                 f"Write {axis + part} to count from the end, or .at(...) for the mirrored element."
             )
-    return _crop(value, key) if any(isinstance(part, slice) for part in key) else element(value, key, "mirror")
+    return (
+        _crop(value, key) if any(isinstance(part, slice) for part in key) else element(value, key, "mirror")
+    )
 
 
 def element(value: values.Value, key: Sequence[Any], border: Any) -> values.Value:

@@ -50,7 +50,9 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
         outputs = tuple(new_buffer(name or "map", expr, shape) for expr in exprs)
         record(Map(own, exprs, outputs))
         exprs = tuple(ex.load(output, own) for output in outputs)
-    results = [replace(element, expr=expr, shape=shape) for element, expr in zip(elements, exprs, strict=True)]
+    results = [
+        replace(element, expr=expr, shape=shape) for element, expr in zip(elements, exprs, strict=True)
+    ]
     return _like(returned, [replace(result, is_weak=False) for result in results])
 
 
@@ -125,7 +127,9 @@ def reduce(kind: str, value: values.Value) -> values.Value:
 
 def _sum_last_axis(value: values.Value) -> values.Value:
     kept = value.shape[:-1]
-    return inner("sum", lambda at: values.Value(value.read([*ex.own_indices(kept), at.expr]), kept), value.shape[-1])
+    return inner(
+        "sum", lambda at: values.Value(value.read([*ex.own_indices(kept), at.expr]), kept), value.shape[-1]
+    )
 
 
 def _element(value: values.Value, indices: Sequence[values.Value]) -> values.Value:
@@ -138,7 +142,9 @@ def reduce_by(
     """For each bin, gather named terms: (sum, min or max; the elements; bounds on an integer result)."""
     shape, (*exprs, bin_expr) = values.broadcast([*(term[1] for term in terms.values()), bin_of])
     outputs = [
-        integer_buffer(name, (bins,), low, high) if term.expr.is_integer else Buffer(name, term.dtype, (bins,))
+        integer_buffer(name, (bins,), low, high)
+        if term.expr.is_integer
+        else Buffer(name, term.dtype, (bins,))
         for name, (_, term, low, high) in terms.items()
     ]
     kinds = tuple(term[0] for term in terms.values())

@@ -96,6 +96,25 @@ class Select(Node):
     """The positions, in raster order, where the one value is true. Its outputs are their count, then them."""
 
 
+@dataclass(frozen=True, eq=False)
+class Delay(Node):
+    """outputs[k][age, indices] is what values[k] was `age` frames ago; age 0 is now.
+
+    Before the first frame it repeats that frame, or if it `starts_empty` reads as 0. A Delay that reads
+    its own output, one frame old and at the same indices, is feedback.
+    """
+
+    starts_empty: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.outputs[0].shape[0] - 1
+
+    @property
+    def is_feedback(self) -> bool:
+        return self.outputs[0] in self.inputs
+
+
 class Threshold(NamedTuple):
     """The mask `(image > level) != invert`, which back ends can turn into bits without storing it."""
 
@@ -162,7 +181,9 @@ def gathered(kind: str, total: Expr, term: Expr) -> Expr:
         return ex.apply("add", total, term)
     if term.is_integer:
         return ex.apply(kind, total, term)
-    return ex.apply("where", ex.apply("or", is_better(kind, term, total), ex.apply("ne", total, total)), term, total)
+    return ex.apply(
+        "where", ex.apply("or", is_better(kind, term, total), ex.apply("ne", total, total)), term, total
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +201,7 @@ class Graph:
         changing = {*self.frames, *self.results.values()}
         found = []
         for node in self.nodes:
-            if not changing.isdisjoint(node.inputs + node.outputs):
+            if isinstance(node, Delay) or not changing.isdisjoint(node.inputs + node.outputs):
                 changing.update(node.outputs)
                 found.append(node)
         return tuple(found)
@@ -197,5 +218,22 @@ class Graph:
         read = dict.fromkeys(buffer for node in self.frame_nodes for buffer in node.inputs)
         return Layout(buffer for buffer in read if buffer not in written)
 
+    @cached_property
+    def lookback(self) -> float:
+        """How many earlier frames a frame's results depend on. With feedback that is all of them."""
+        reach: dict[Buffer, float] = {}
+        for node in self.frame_nodes:
+            own = (math.inf if node.is_feedback else node.depth) if isinstance(node, Delay) else 0
+            earlier = max((reach.get(buffer, 0) for buffer in node.inputs), default=0)
+            reach |= dict.fromkeys(node.outputs, own + earlier)
+        return max(reach.values())
+
     def readers(self, buffer: Buffer) -> list[Node]:
         return [node for node in self.nodes if buffer in node.inputs]
+
+    def private_to(self, nodes: Sequence[Node]) -> list[Buffer]:
+        """The buffers that these nodes write, and that neither other nodes nor later frames read."""
+        read_outside = {buffer for node in self.nodes if node not in nodes for buffer in node.inputs}
+        read_outside.update(self.results.values())
+        written = [output for node in nodes if not isinstance(node, Delay) for output in node.outputs]
+        return [buffer for buffer in written if buffer not in read_outside]

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Graph, Map, Node
+from gpuvision.graph.nodes import Delay, Graph, Map, Node
 
 Target = Literal["cpu", "cuda"]
 
@@ -33,7 +33,7 @@ class Plan:
     vectorized: bool = False  # wide loads and bit masks; borders stay out of inner loops
     on_chip: frozenset[Buffer] = frozenset()  # in shared memory, or on the CPU in strips that stay in cache
     lanes: int = 1  # batches in flight: streams, or on the CPU threads
-    launch: Literal["direct", "graph"] = "direct"
+    launch: Literal["direct", "graph", "persistent"] = "direct"
     batch: int = 1  # frames a launch
     block: int = 256  # threads a block
 
@@ -50,9 +50,16 @@ class Plan:
 
     @cached_property
     def intermediates(self) -> tuple[Buffer, ...]:
-        """The buffers that are written for each frame and are not results."""
+        """The buffers that are written for each frame and are neither results nor history."""
         results = set(self.graph.results.values())
-        return tuple(b for node in self.graph.frame_nodes for b in node.outputs if b not in results)
+        nodes = [node for node in self.graph.frame_nodes if not isinstance(node, Delay)]
+        return tuple(buffer for node in nodes for buffer in node.outputs if buffer not in results)
+
+    @cached_property
+    def crossing(self) -> tuple[Buffer, ...]:
+        """The intermediates that pass between kernels. Every frame of a batch needs its own."""
+        private = {buffer for nodes in self.kernels for buffer in self.graph.private_to(nodes)}
+        return tuple(buffer for buffer in self.intermediates if buffer not in private)
 
     def __repr__(self) -> str:
         return (
@@ -63,4 +70,4 @@ class Plan:
 
 def is_image_map(node: Node) -> bool:
     """Whether a node's elements are independent and their number fixed, so that it can be cut up freely."""
-    return isinstance(node, Map) and node.has_fixed_size and bool(node.indices)
+    return isinstance(node, Map | Delay) and node.has_fixed_size and bool(node.indices)

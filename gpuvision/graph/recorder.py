@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
@@ -17,6 +19,7 @@ class Recorder:
     def __init__(self, tracer: FrameType | None) -> None:
         self.nodes: list[Node] = []
         self.stored: dict[tuple[Expr, tuple[Axis, ...]], Buffer] = {}
+        self.shared: dict[Hashable, Any] = {}  # what ops have made once, for later calls to reuse
         self.tracer = tracer
         self.calls: dict[FrameType, None] = {}  # the user's functions, whose variables name the buffers
 
@@ -61,3 +64,11 @@ def store(expr: Expr, axes: tuple[Axis, ...], name: str) -> Buffer:
         stored[expr, axes] = new_buffer(name, expr, axes)
         record(Map(indices, (expr,), (stored[expr, axes],)))
     return stored[expr, axes]
+
+
+def once(key: Hashable, make: Callable[[], Any]) -> Any:
+    """Call `make` only the first time that a pipeline asks for this key."""
+    shared = recorder().shared
+    if key not in shared:
+        shared[key] = make()
+    return shared[key]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Graph, Map, Node, Reduce, ReduceBy, Regions
+from gpuvision.graph.nodes import Delay, Graph, Map, Node, Reduce, ReduceBy, Regions
 
 
 def without_unused(graph: Graph) -> Graph:
@@ -26,7 +26,7 @@ def _only(node: Node, needed: set[Buffer]) -> Node:
     def some(items: tuple) -> tuple:
         return tuple(items[place] for place in places)
 
-    if isinstance(node, Map):
+    if isinstance(node, Map | Delay):
         return replace(node, values=some(node.values), outputs=some(node.outputs))
     if isinstance(node, ReduceBy):
         values = (*some(node.values), node.values[-1])
@@ -65,7 +65,7 @@ def rewrite(graph: Graph, rule: Callable[[Expr], Expr]) -> Graph:
         if isinstance(node, Map | Reduce):
             values = (node.fold,) if isinstance(node, Reduce) else node.values
             for output, value in zip(node.outputs, values, strict=True):
-                if value.is_integer and output not in graph.results.values():
+                if value.is_integer and not output.counts_rows and output not in graph.results.values():
                     narrowed[output] = replace(output, dtype=value.dtype, low=value.low, high=value.high)
             node = replace(node, outputs=tuple(narrowed.get(output, output) for output in node.outputs))
         nodes.append(node)

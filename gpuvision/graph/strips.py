@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Node
-from gpuvision.graph.plan import is_image_map
+from gpuvision.graph.nodes import Map, Node
 
 STRIP_PIXELS = 10_000  # a few buffers of this size fit in the first-level cache
 ROWS_PER_HALO_ROW = 8  # halo rows are computed twice, so strips are kept well taller than them
@@ -58,7 +57,7 @@ def strips(nodes: Sequence[Node]) -> list[Strips]:
 
 
 def _is_picture(node: Node) -> bool:
-    return is_image_map(node) and len(node.indices) == 2
+    return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
 def _reach(reader: Node, buffers: Sequence[Buffer]) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import loops
-from gpuvision.graph.buffers import BOOL, Buffer, Rows, capacity, integer_buffer
+from gpuvision.graph.buffers import BOOL, Buffer, Rows, capacity, count_buffer, integer_buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Select
 from gpuvision.graph.recorder import record
@@ -60,7 +60,9 @@ class Table:
 
     def __getattr__(self, name: str) -> Value:
         if name not in self.columns:
-            hint = " Pass the image: gv.regions(mask, intensity=frame)." * name.startswith(("intens", "weigh"))
+            hint = " Pass the image: gv.regions(mask, intensity=frame)." * name.startswith(
+                ("intens", "weigh")
+            )
             raise AttributeError(f"No column {name!r}.{hint} The columns are {', '.join(self.columns)}.")
         return self.columns[name]
 
@@ -108,7 +110,7 @@ def select_positions(mask: Value) -> Table:
     if any(isinstance(axis, Rows) for axis in mask.shape[1:]) or not mask.shape:
         raise PipelineError(f"gv.select takes an image, an array or a column, not shape {mask.shape}.")
     most = Buffer("mask", BOOL, mask.shape).size
-    count = integer_buffer("count", (), 0, most)
+    count = count_buffer("count", most)
     position = integer_buffer("position", (Rows(count),), 0, most - 1)
     record(Select(ex.own_indices(mask.shape), (mask.expr,), (count, position)))
     return Table(Rows(count), {"position": Value.of(position)}, (count, position))

@@ -87,7 +87,9 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
             raise PipelineError(f"Result {name!r} is a tuple. Give each part a name, or use gv.stack.")
         value = as_value(given).settled()
         if any(isinstance(axis, Rows) for axis in value.shape[1:]):
-            raise PipelineError(f"Result {name!r} has shape {value.shape}. Only its first axis may be a table.")
+            raise PipelineError(
+                f"Result {name!r} has shape {value.shape}. Only its first axis may be a table."
+            )
         results[name] = buffer = recorder.new_buffer(name, value.expr, value.shape)
         if value.expr.is_integer and (value.ndim < 2 or buffer.rows):
             buffer.dtype = INT64  # NumPy would wrap a narrow type in the user's own arithmetic

@@ -156,7 +156,9 @@ class Value:
 
     def __pow__(self, exponent: Any) -> Value:
         if isinstance(exponent, Value) or not (exponent == 0.5 or exponent == int(exponent)):
-            raise PipelineError("A power is a fixed whole number or 0.5. Write gv.exp(power * gv.log(value)).")
+            raise PipelineError(
+                "A power is a fixed whole number or 0.5. Write gv.exp(power * gv.log(value))."
+            )
         if exponent == 0.5:
             return combine(partial(ex.apply, "sqrt"), self, floats=True)
         return combine(lambda base: arithmetic.power(base, int(exponent)), self)
@@ -237,7 +239,9 @@ def as_value(given: Any) -> Value:
 
 
 def as_array(given: Any) -> np.ndarray:
-    array = np.array(given) if isinstance(given, np.ndarray | np.generic | list | tuple | int | float) else None
+    array = (
+        np.array(given) if isinstance(given, np.ndarray | np.generic | list | tuple | int | float) else None
+    )
     if array is None or array.dtype.kind not in "biuf":
         raise PipelineError(f"Expected a number, an array or a traced value, not {given!r:.60}.")
     if array.ndim > 3 or array.size == 0:
@@ -284,7 +288,11 @@ def combine(function: Callable[..., Expr], *given: Any, **options: bool) -> Valu
 
 
 def promote(
-    operands: Sequence[Value], exprs: list[Expr], floats: bool = False, masks: bool = False, exact: bool = False
+    operands: Sequence[Value],
+    exprs: list[Expr],
+    floats: bool = False,
+    masks: bool = False,
+    exact: bool = False,
 ) -> list[Expr]:
     """`floats` turns integers to floats, `masks` leaves masks be, and `exact` never rounds an integer."""
     if masks and all(expr.dtype == BOOL for expr in exprs):

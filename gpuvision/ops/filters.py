@@ -23,7 +23,9 @@ SMALL_GAUSSIANS = {
 }
 
 
-def gaussian(image: Any, size: int | None = None, sigma: float | None = None, *, border: Any = "mirror") -> Value:
+def gaussian(
+    image: Any, size: int | None = None, sigma: float | None = None, *, border: Any = "mirror"
+) -> Value:
     """Blur with a `size`×`size` Gaussian, as OpenCV's GaussianBlur. Integer images keep their type.
 
     Give `size` (5 if neither is given), `sigma`, or both. A mask gives float32 between 0 and 1.
@@ -58,7 +60,9 @@ def sobel(image: Any, *, border: Any = "mirror") -> tuple[Value, Value]:
     """
     image = basics.as_image(image, "sobel") + 0
     smooth, difference = [1, 2, 1], [-1, 0, 1]
-    return _separable(image, smooth, difference, border, "dx"), _separable(image, difference, smooth, border, "dy")
+    return _separable(image, smooth, difference, border, "dx"), _separable(
+        image, difference, smooth, border, "dy"
+    )
 
 
 def odd_size(size: Any) -> int:
@@ -68,7 +72,12 @@ def odd_size(size: Any) -> int:
 
 
 def _separable(
-    image: Value, down: Sequence[float], along: Sequence[float], border: Any, name: str, divisor: int | None = None
+    image: Value,
+    down: Sequence[float],
+    along: Sequence[float],
+    border: Any,
+    name: str,
+    divisor: int | None = None,
 ) -> Value:
     reach = len(down) // 2
     row_border = border if isinstance(border, str) else border * sum(down)
@@ -80,7 +89,11 @@ def _separable(
         total = _weighted(along, [columns.at(y, x + k - reach, border=row_border) for k in range(len(along))])
         if divisor is None:
             return total
-        return total / divisor if total.expr.is_float else ((total + divisor // 2) // divisor).astype(image.dtype)
+        return (
+            total / divisor
+            if total.expr.is_float
+            else ((total + divisor // 2) // divisor).astype(image.dtype)
+        )
 
     columns = basics.map(column_sum, image.shape, name=f"{name}_columns")
     return basics.map(row_sum, image.shape, name=name)

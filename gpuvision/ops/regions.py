@@ -10,7 +10,7 @@ from typing import Any
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import indexing, loops
-from gpuvision.graph.buffers import BOOL, MAX_ELEMENTS, Buffer, Rows, capacity, integer_buffer
+from gpuvision.graph.buffers import BOOL, MAX_ELEMENTS, Buffer, Rows, capacity, count_buffer, integer_buffer
 from gpuvision.graph.nodes import Regions
 from gpuvision.graph.recorder import record, recorder
 from gpuvision.graph.tables import Labels, Table
@@ -39,7 +39,9 @@ def regions(mask: Any, *, intensity: Any = None, connectivity: int = 8) -> Table
     if intensity is not None:
         intensity = basics.as_image(intensity, "regions") + 0
         if intensity.shape != mask.shape:
-            raise PipelineError(f"The mask is {mask.shape} and intensity is {intensity.shape}. Crop both alike.")
+            raise PipelineError(
+                f"The mask is {mask.shape} and intensity is {intensity.shape}. Crop both alike."
+            )
 
     first_node = len(recorder().nodes)
     runs, rows, labels = _find_runs(mask.stored("mask"), int(connectivity))
@@ -76,10 +78,12 @@ def _find_runs(mask: Value, connectivity: int) -> tuple[Table, Rows, Labels]:
         raise PipelineError(f"gv.regions takes up to {MAX_ELEMENTS:,} pixels. Crop the frame.")
     most = (height + 1) // 2 * runs_in_row if connectivity == 8 else (height * width + 1) // 2
 
-    run_count = integer_buffer("run_count", (), 0, height * runs_in_row)
-    start, stop = (integer_buffer(f"run_{end}", (Rows(run_count),), 0, height * stride - 1) for end in ("start", "stop"))
+    run_count = count_buffer("run_count", height * runs_in_row)
+    start, stop = (
+        integer_buffer(f"run_{end}", (Rows(run_count),), 0, height * stride - 1) for end in ("start", "stop")
+    )
     region = integer_buffer("run_region", (Rows(run_count),), 0, most - 1)
-    count = integer_buffer("count", (), 0, most)
+    count = count_buffer("count", most)
     image = integer_buffer("labels", mask.shape, -1, most - 1)
     outputs = (run_count, start, stop, region, count, image)
     record(Regions(ex.own_indices(mask.shape), (mask.expr,), outputs, connectivity))
@@ -171,7 +175,9 @@ def _shape_columns(sums: dict[str, Value], height: int, width: int) -> dict[str,
 
 def _covariance(area: Value, sum_ab: Value, a: tuple[Value, int], b: tuple[Value, int]) -> Value:
     """Moves the origin to the region's centre in integers first, or floats would lose the small difference."""
-    (sum_a, centre_a), (sum_b, centre_b) = ((total, basics.minimum(total // area, size)) for total, size in (a, b))
+    (sum_a, centre_a), (sum_b, centre_b) = (
+        (total, basics.minimum(total // area, size)) for total, size in (a, b)
+    )
     centred = sum_ab - centre_a * sum_b - centre_b * (sum_a % area)
     rests = basics.float64(sum_a % area) * (sum_b % area)
     return (basics.float64(centred) * area - rests) / basics.float64(area) ** 2

@@ -4,14 +4,25 @@ from collections.abc import Iterable
 
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.plan import NotApplicable, Plan, Target
-from gpuvision.workflow import baseline, batch, cuda_graph, fuse, overlap, prune, specialize, vectorize
+from gpuvision.workflow import (
+    baseline,
+    batch,
+    cuda_graph,
+    fuse,
+    overlap,
+    persist,
+    prune,
+    specialize,
+    vectorize,
+)
 from gpuvision.workflow.choices import Choices
 
-_MODULES = (baseline, prune, specialize, vectorize, fuse, overlap, cuda_graph, batch)
+_MODULES = (baseline, prune, specialize, vectorize, fuse, overlap, cuda_graph, batch, persist)
 STAGES = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 # Good on almost any pipeline, with no search. Parameters stay free to change.
 DEFAULT = ("baseline", "prune", "vectorize", "fuse", "overlap", "cuda_graph", "batch")
+DEFAULT_LIVE = (*DEFAULT[:-1], "persist")
 
 
 def up_to(stage: str) -> tuple[str, ...]:

@@ -3,18 +3,21 @@
 Many frames share one launch, so its fixed cost all but vanishes, and on a GPU every multiprocessor gets a
 frame. The price is latency: a batch's first frame waits for its last to arrive.
 
-CUDA: many frames a launch and a copy. CPU: many frames a call, with no Python between them.
+CUDA: many frames a launch and a copy; a kernel is cut where it reads earlier frames' values.
+CPU: many frames a call, with no Python between them.
 It gains nothing on frames so large that one already outweighs the call.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Node
+from gpuvision.graph.nodes import Delay, Node
 from gpuvision.graph.plan import SCRATCH_BYTES, NotApplicable, Plan
 from gpuvision.workflow.choices import Choices
+from gpuvision.workflow.fuse import with_shared_memory
 
 NEEDS = ()
 
@@ -27,11 +30,35 @@ USUAL_ROWS = 32  # stands in for the length of a loop that depends on the frame
 
 def batch(plan: Plan, choices: Choices) -> Plan:
     frames = choices.batch or worthwhile_frames(plan)
-    if len(plan.kernels) > 1:  # then each frame needs its own buffers between kernels
-        frames = min(frames, SCRATCH_BYTES // (sum(buffer.nbytes for buffer in plan.intermediates) + 1))
+    if plan.target == "cuda" and plan.graph.lookback:
+        kernels = [piece for nodes in plan.kernels for piece in _cut_at_history(nodes)]
+        plan = with_shared_memory(plan, kernels) if len(kernels) > len(plan.kernels) else plan
+    if len(plan.kernels) > 1:
+        frames = min(frames, SCRATCH_BYTES // _bytes_between_kernels(plan))
     if frames <= 1:
-        raise NotApplicable("a batch of one was asked for" if choices.batch == 1 else "one frame fills a call")
+        raise NotApplicable(
+            "a batch of one frame is all that fits" if choices.batch else "one frame fills a call"
+        )
     return replace(plan, batch=frames)
+
+
+def _cut_at_history(nodes: Sequence[Node]) -> list[tuple[Node, ...]]:
+    """Blocks take frames in no order, so only a later kernel can read what another frame's block wrote."""
+    kernels: list[tuple[Node, ...]] = [()]
+    for node in nodes:
+        delays = [earlier for earlier in kernels[-1] if isinstance(earlier, Delay)]
+        must_wait = any(delay.is_feedback or set(delay.outputs) & set(node.inputs) for delay in delays)
+        if kernels[-1] and (must_wait or (isinstance(node, Delay) and node.is_feedback)):
+            kernels.append(())
+        kernels[-1] += (node,)
+    return kernels
+
+
+def _bytes_between_kernels(plan: Plan) -> int:
+    history = [
+        output for node in plan.graph.frame_nodes if isinstance(node, Delay) for output in node.outputs
+    ]
+    return 1 + sum(b.nbytes for b in plan.crossing) + sum(b.nbytes // b.shape[0] for b in history)
 
 
 def worthwhile_frames(plan: Plan) -> int:

@@ -19,4 +19,6 @@ class Choices:
     def __post_init__(self) -> None:
         for name, number in (("threads", self.threads), ("batch", self.batch)):
             if number is not None and not (hasattr(number, "__index__") and number >= 1):
-                raise ValueError(f"{name} is a whole number from 1 up, or None for the default, not {number!r}.")
+                raise ValueError(
+                    f"{name} is a whole number from 1 up, or None for the default, not {number!r}."
+                )

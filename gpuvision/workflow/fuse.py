@@ -31,17 +31,26 @@ def fuse(plan: Plan, choices: Choices) -> Plan:
         graph = inline(graph, pointwise)
 
     if plan.target == "cpu":
-        kernels: tuple[tuple[Node, ...], ...] = (graph.frame_nodes,)
         groups = [group.nodes for group in strips(graph.frame_nodes) if group.is_cut]
-        on_chip = [buffer for nodes in groups for buffer in _private(nodes, graph)]
+        in_strips = frozenset(buffer for nodes in groups for buffer in graph.private_to(nodes))
+        fused = replace(plan, graph=graph, kernels=(graph.frame_nodes,), on_chip=in_strips)
     else:
-        by_kernel = groupby(graph.frame_nodes, lambda node: node if _is_large(node) else None)
-        kernels = tuple(tuple(nodes) for _, nodes in by_kernel)
-        on_chip = [buffer for nodes in kernels for buffer in _that_fit(nodes, _private(nodes, graph))]
+        by_kernel = groupby(graph.frame_nodes, lambda node: node if is_too_large_for_a_block(node) else None)
+        fused = with_shared_memory(replace(plan, graph=graph), [tuple(nodes) for _, nodes in by_kernel])
 
-    if len(kernels) == len(plan.kernels):
+    if len(fused.kernels) == len(plan.kernels):
         raise NotApplicable("no two kernels can be joined")
-    return replace(plan, graph=graph, kernels=kernels, on_chip=frozenset(on_chip))
+    return fused
+
+
+def with_shared_memory(plan: Plan, kernels: Sequence[tuple[Node, ...]]) -> Plan:
+    """These kernels, each with as many of its own buffers on chip as fit."""
+    on_chip = [buffer for nodes in kernels for buffer in _that_fit(nodes, plan.graph.private_to(nodes))]
+    return replace(plan, kernels=tuple(kernels), on_chip=frozenset(on_chip))
+
+
+def is_too_large_for_a_block(node: Node) -> bool:
+    return is_image_map(node) and node.size > BLOCK_ELEMENTS
 
 
 def _feeds_one_element(node: Node, graph: Graph) -> bool:
@@ -49,22 +58,16 @@ def _feeds_one_element(node: Node, graph: Graph) -> bool:
     readers = {reader for output in node.outputs for reader in graph.readers(output)}
     if not isinstance(node, Map) or len(readers) != 1 or not isinstance(reader := readers.pop(), Map):
         return False
+    if node.outputs[0].counts_rows:
+        return False
     places = {load.args[1:] for load in reader.loads if load.detail in node.outputs}
     if len(places) != 1 or len(node.indices) != len(reader.indices):
         return False
     if not node.has_fixed_size:
         return places.pop() == node.indices == reader.indices
-    return all(ex.distance(at, index) is not None for at, index in zip(places.pop(), reader.indices, strict=True))
-
-
-def _is_large(node: Node) -> bool:
-    return is_image_map(node) and node.size > BLOCK_ELEMENTS
-
-
-def _private(nodes: Sequence[Node], graph: Graph) -> list[Buffer]:
-    """The buffers that these nodes write and no others read."""
-    outputs = [output for node in nodes for output in node.outputs if output not in graph.results.values()]
-    return [output for output in outputs if set(graph.readers(output)) <= set(nodes)]
+    return all(
+        ex.distance(at, index) is not None for at, index in zip(places.pop(), reader.indices, strict=True)
+    )
 
 
 def _that_fit(nodes: Sequence[Node], buffers: list[Buffer]) -> list[Buffer]:

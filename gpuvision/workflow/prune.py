@@ -10,7 +10,7 @@ It costs nothing, and gains nothing where every field and pixel is used.
 from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.nodes import Graph, Node, Regions
+from gpuvision.graph.nodes import Graph, Map, Node, Regions
 from gpuvision.graph.plan import NotApplicable, Plan, is_image_map
 from gpuvision.graph.rewriting import without_unused
 from gpuvision.workflow.choices import Choices
@@ -31,7 +31,7 @@ def _without_unread_pixels(graph: Graph) -> Graph:
     later: list[Node] = []
     for node in reversed(graph.nodes):
         reads = [load.args[1:] for reader in later for load in reader.loads if load.detail in node.outputs]
-        if is_image_map(node) and reads:
+        if isinstance(node, Map) and is_image_map(node) and reads:
             box = tuple(
                 ex.index(min(at.low for at in read), max(at.high for at in read) + 1, index.detail)
                 for index, read in zip(node.indices, zip(*reads, strict=True), strict=True)

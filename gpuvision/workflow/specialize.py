@@ -26,7 +26,9 @@ NEEDS = ("prune",)
 
 def specialize(plan: Plan, choices: Choices) -> Plan:
     graph = plan.graph
-    frozen = {name: np.array(choices.parameters[name]) for name, b in graph.parameters.items() if graph.readers(b)}
+    frozen = {
+        name: np.array(choices.parameters[name]) for name, b in graph.parameters.items() if graph.readers(b)
+    }
     if not frozen:
         raise NotApplicable("the pipeline has no parameter to freeze")
 
@@ -39,12 +41,18 @@ def specialize(plan: Plan, choices: Choices) -> Plan:
     }
 
     def freeze(expr: Expr) -> Expr:
-        return ex.load(known[expr.detail], expr.args[1:]) if expr.op == "load" and expr.detail in known else expr
+        return (
+            ex.load(known[expr.detail], expr.args[1:]) if expr.op == "load" and expr.detail in known else expr
+        )
 
     return replace(plan.with_graph(without_unused(rewrite(graph, freeze))), frozen=frozen)
 
 
 def _known(buffer: Buffer, contents: np.ndarray) -> Buffer:
     if contents.shape != buffer.shape:  # pruning left some of it unwritten, and nothing reads that
-        contents = np.pad(contents, [(0, n - have) for n, have in zip(buffer.shape, contents.shape, strict=True)])
-    return known_buffer(buffer.name, contents.clip(buffer.low, buffer.high) if buffer.dtype.kind in "iu" else contents)
+        contents = np.pad(
+            contents, [(0, n - have) for n, have in zip(buffer.shape, contents.shape, strict=True)]
+        )
+    return known_buffer(
+        buffer.name, contents.clip(buffer.low, buffer.high) if buffer.dtype.kind in "iu" else contents
+    )

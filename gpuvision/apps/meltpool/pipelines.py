@@ -1,5 +1,6 @@
 """What is measured in each frame of a melt pool."""
 
+import math
 from typing import Any
 
 import gpuvision as gv
@@ -7,6 +8,9 @@ import gpuvision as gv
 LEVEL = gv.ByType(uint8=80)
 SPATTER_LEVEL = gv.ByType(uint8=30)  # spatter is dim, so the pool's level would miss most of it
 SMALLEST_SPATTER = 3  # pixels; anything smaller is as likely to be noise
+FASTEST_SPATTER = 6.0  # pixels a frame; a nearest neighbour further off than this is another particle
+WINDOW = 100  # frames: 5 ms at 20,000 a second
+WATCHED = ("area", "length", "width", "ratio", "intensity_mean", "spatter_count", "spatter_speed")
 
 
 def pool_and_spatter(frame: gv.Value, level: Any, spatter_level: Any) -> tuple[gv.Row, gv.Table]:
@@ -34,3 +38,42 @@ def features(frame: gv.Value, level: Any = LEVEL, spatter_level: Any = SPATTER_L
     Example: `meltpool.features.run(meltpool.simulate())["area"]`
     """
     return describe(*pool_and_spatter(frame, level, spatter_level))
+
+
+def spatter_speed(spatter: gv.Table) -> gv.Value:
+    """The mean distance from each particle to its nearest in the frame before. NaN if none has one."""
+    before = gv.delay(spatter)
+
+    def nearest(i: gv.Value) -> gv.Value:
+        here = spatter[i]
+        return gv.sqrt(gv.min(lambda j: (here.x - before.x[j]) ** 2 + (here.y - before.y[j]) ** 2, before))
+
+    moved = gv.map(nearest, spatter)
+    is_matched = moved <= FASTEST_SPATTER
+    return gv.where(is_matched, moved, 0).sum() / is_matched.sum()
+
+
+@gv.pipeline
+def monitor(
+    frame: gv.Value, level: Any = LEVEL, spatter_level: Any = SPATTER_LEVEL, window: gv.Const = WINDOW
+) -> dict[str, gv.Value]:
+    """The `features`, with `ratio` (length over width) and `spatter_speed` (pixels a frame).
+
+    `area length width ratio intensity_mean spatter_count spatter_speed` each have a `_mean` and a
+    `_variance` over the last `window` frames, such as `area_variance`. Frames with no pool are left out of
+    those, so that switching the laser off does not look like an unstable pool.
+
+    Example: `meltpool.monitor.run(meltpool.simulate())["area_variance"]`
+    """
+    pool, spatter = pool_and_spatter(frame, level, spatter_level)
+    results = describe(pool, spatter)
+    results["ratio"] = gv.where(pool.width > 0, pool.length / pool.width, math.nan)
+    results["spatter_speed"] = spatter_speed(spatter)
+
+    watched = gv.stack(
+        [gv.where(pool.area > 0, results[name], math.nan) for name in WATCHED], dtype="float64"
+    )
+    means, variances = gv.rolling_mean(watched, window), gv.rolling_variance(watched, window)
+    for place, name in enumerate(WATCHED):
+        results |= {f"{name}_mean": means[place], f"{name}_variance": variances[place]}
+    return results

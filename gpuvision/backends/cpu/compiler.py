@@ -1,42 +1,78 @@
-"""Compiles generated Numba source. It is kept as a file, because only then can Numba cache the machine code."""
+"""Compiles Numba source. It is kept as a file in the user's cache, where Numba then keeps the machine code."""
 
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
+from numba import float64, int64, types
 
 from gpuvision.backends import cache as disk
 
+HERE = Path(__file__).parent
 # Numba's cache does not notice a change in an imported helper, so the helpers' text goes into the name.
-HELPERS = [(Path(__file__).parent / name).read_text(encoding="utf-8") for name in ("machine.py", "regions.py")]
+HELPERS = {
+    name: (HERE / name).read_text("utf-8") for name in ("machine.py", "regions.py", "ring.py", "../ring.py")
+}
+OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+_modules: dict[str, SimpleNamespace] = {}
+_lock = threading.Lock()
 
 
-def array_type(dtype: np.dtype, ndim: int, readonly: bool = False) -> Any:
-    return types.Array(numba.from_dtype(dtype), ndim, "C", readonly=readonly)
+def array_type(dtype: Any, ndim: int, readonly: bool = False) -> Any:
+    return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C", readonly=readonly)
+
+
+BYTES, WORDS = array_type("uint8", 1), array_type("int64", 1)
+
+
+def compile_functions(source: str, signatures: Mapping[str, tuple[Any, ...]]) -> SimpleNamespace:
+    name = f"gpuvision_{disk.digest(source, str(signatures), *HELPERS.values())}"
+    with _lock:
+        if name not in _modules:
+            module = _import(name, source)
+            compiled = {
+                f: numba.njit(types, **OPTIONS)(getattr(module, f)) for f, types in signatures.items()
+            }
+            _modules[name] = SimpleNamespace(**compiled)
+        return _modules[name]
 
 
 @cache
-def compile_kernels(source: str, arrays: tuple[tuple[Any, ...], ...]) -> Sequence[Callable[..., None]]:
-    """`arrays` holds the types of each kernel's array arguments."""
-    name = f"gpuvision_{disk.digest(source, str(arrays), *HELPERS)}"
+def ring_functions() -> SimpleNamespace:
+    signatures = {
+        "publish": (WORDS, int64, int64, int64, int64),
+        "finish": (WORDS, int64),
+        "finished": (WORDS,),
+        "wait_for_batch": (WORDS, int64, int64),
+        "watch_gpu": (WORDS, int64),
+        "play": (
+            WORDS,
+            BYTES,
+            array_type("int64", 2),
+            array_type("uint8", 2, readonly=True),
+            int64,
+            int64,
+            int64,
+            float64,
+        ),
+    }
+    return compile_functions(HELPERS["ring.py"], signatures)
+
+
+def _import(name: str, source: str) -> Any:
     path = disk.folder("cpu") / f"{name}.py"
     if not path.exists() or path.read_bytes() != source.encode():
         disk.write(path, source.encode())
-
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-
-    memory = array_type(np.dtype(np.uint8), 1)
-    options = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    return [
-        numba.njit((memory, memory, types.int64, types.int64, *own), **options)(getattr(module, f"kernel{number}"))
-        for number, own in enumerate(arrays)
-    ]
+    return module

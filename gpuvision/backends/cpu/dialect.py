@@ -77,7 +77,9 @@ def _cast(expr: Expr, code: Code) -> Code:
     if value.is_integer and expr.is_integer:
         return code
     # Vector units convert between floats and int32, and few between floats and int64.
-    if (value.is_integer and value.dtype != INT64) or (value.is_float and expr.is_integer and expr.dtype != INT64):
+    if (value.is_integer and value.dtype != INT64) or (
+        value.is_float and expr.is_integer and expr.dtype != INT64
+    ):
         code = call("int32", code)
     return call(expr.dtype.name if expr.is_float else "int64", code)
 

@@ -3,10 +3,12 @@
 Numba's own versions are slow to compile, or hide from LLVM what it needs to see before it vectorises.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -120,3 +122,63 @@ def lowest_bit(_: Any, word: Any) -> Any:
 @intrinsic
 def count_bits(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def highest_bit(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(_I64(WORD - 1), builder.ctlz(args[0], cgutils.false_bit))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def acquire(_: Any, words: Any, place: Any) -> Any:
+    """Read a word that another thread writes. A plain read would be hoisted out of the polling loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[0]).data
+        return builder.load_atomic(builder.gep(data, [args[1]]), "acquire", 8)
+
+    return types.int64(words, types.int64), generate
+
+
+@intrinsic
+def release(_: Any, words: Any, place: Any, value: Any) -> Any:
+    """Write a word so that whoever reads it also sees everything that was written before."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[0]).data
+        builder.store_atomic(args[2], builder.gep(data, [args[1]]), "release", 8)
+
+    return types.void(words, types.int64, types.int64), generate
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        to, of = (
+            context.make_array(kind)(context, builder, arg)
+            for kind, arg in zip(signature.args, args, strict=True)
+        )
+        cgutils.raw_memcpy(builder, to.data, of.data, to.nitems, 1)
+
+    return types.void(target, source), generate
+
+
+# The C function behind time.perf_counter_ns. From Python 3.13 it fills in its argument and returns 0.
+_CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
+binding.add_symbol("gpuvision_clock", ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value)
+
+
+@intrinsic
+def now_ns(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_I64, [_I64.as_pointer()])
+        time = cgutils.alloca_once_value(builder, _I64(0))
+        returned = builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "gpuvision_clock"), [time]
+        )
+        return builder.add(returned, builder.load(time))
+
+    return types.int64(), generate

@@ -33,7 +33,9 @@ def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | N
         inner_y, pixel, flat_values = flat
         _write_flat(writer, node, (_within(inner_y, strip), middle), pixel, flat_values)
         if inner_y is not outer[0]:
-            is_edge = ex.apply("or", ex.apply("lt", outer[0], inner_y.low), ex.apply("gt", outer[0], inner_y.high))
+            is_edge = ex.apply(
+                "or", ex.apply("lt", outer[0], inner_y.low), ex.apply("gt", outer[0], inner_y.high)
+            )
             with _loops(writer, outer, strip, ["y"]), writer.block(writer.if_header(*writer.write(is_edge))):
                 with writer.loops([middle], ["x"]):
                     _store(writer, node, [*outer, middle], values)
@@ -44,7 +46,9 @@ def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | N
         _write_edge_columns(writer, node, middle, strip)
 
 
-def _write_flat(writer: NumbaWriter, node: Node, box: tuple[Rows, Expr], pixel: Expr, values: Sequence[Expr]) -> None:
+def _write_flat(
+    writer: NumbaWriter, node: Node, box: tuple[Rows, Expr], pixel: Expr, values: Sequence[Expr]
+) -> None:
     """This loop also crosses the edge columns. It gets those wrong, and they are patched next."""
     (top, bottom), middle = box
     width = node.outputs[0].shape[1]
@@ -70,7 +74,9 @@ def _without_margins(index: Expr, values: Sequence[Expr]) -> Expr:
         if expr.op in ("mirror", "min", "max") and expr.loops == {index.detail} and not ex.loads([expr]):
             at, limit = expr.args
             before = max(before, 0 if expr.op == "min" else -at.low)
-            after = max(after, {"mirror": at.high + 1 - limit.low, "min": at.high - limit.low, "max": 0}[expr.op])
+            after = max(
+                after, {"mirror": at.high + 1 - limit.low, "min": at.high - limit.low, "max": 0}[expr.op]
+            )
     if index.low + before > index.high - after:
         return index
     return ex.index(index.low + before, index.high + 1 - after, index.detail)

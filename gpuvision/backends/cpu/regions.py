@@ -15,11 +15,15 @@ from gpuvision.backends.cpu.machine import WORD, count_bits, lowest_bit, word_ab
 Pointer = Any
 
 # Inlining lets LLVM see the frame's size as a constant.
-helper = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper = njit(
+    forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 
 @helper
-def scan_for_runs(mask: Pointer, height: int, width: int, skips_empty: bool, start: Pointer, stop: Pointer) -> int:
+def scan_for_runs(
+    mask: Pointer, height: int, width: int, skips_empty: bool, start: Pointer, stop: Pointer
+) -> int:
     """One pixel at a time. Returns the number of runs."""
     runs = 0
     for y in range(height):
@@ -42,7 +46,9 @@ def scan_for_runs(mask: Pointer, height: int, width: int, skips_empty: bool, sta
 
 
 @helper
-def find_changes(image: Pointer, level: Any, invert: bool, pixels: int, changes: Pointer, firsts: Pointer) -> int:
+def find_changes(
+    image: Pointer, level: Any, invert: bool, pixels: int, changes: Pointer, firsts: Pointer
+) -> int:
     """Threshold 64 pixels at a time, and keep only the words in which the mask changes. Returns how many."""
     flip = ~uint64(0) if invert else uint64(0)
     kept, before = 0, uint64(0)

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 from gpuvision.backends.cpu.dialect import NumbaWriter, stored_type
 from gpuvision.backends.cpu.maps import write_map
+from gpuvision.backends.history import History
 from gpuvision.backends.writer import Scope
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT64, INT32, Buffer, Layout
+from gpuvision.graph.buffers import INT32, INT64, Buffer, Layout
 from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Select
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.strips import Strips, strips
@@ -19,32 +20,34 @@ from numba import float32, float64, int8, int16, int32, int64, uint8, uint16, ui
 
 from gpuvision.backends.cpu.machine import *
 from gpuvision.backends.cpu.regions import *
+from gpuvision.backends.cpu.ring import SETTINGS, SLOTS, finish_frame, next_frame, slot_word
 """
 
 
 class CpuSource:
-    """`text` is the module. Kernel k is `kernel<k>(settings, scratch, first, count, *arrays)`.
+    """`text` is the module. Kernel k is `kernel<k>(settings, scratch, history, start, first, count, *arrays)`.
 
-    `arguments[k]` names its arrays: a batch of frames; all frames' room for a result, of which this batch
-    starts at `first`; or for a table, all frames' row counts and this batch's room for each column.
+    `start` is the clock at the batch's first frame. `arguments[k]` names the arrays: a batch of frames; room
+    for a result, where this batch begins at `first`; or for a table, room for its counts and its columns.
+    A kernel returns how many frames it did, which is too few if a table ran out of room.
+
+    A persistent kernel takes a ring's words in place of the three numbers, and its arrays have a place for
+    each slot. It returns 0 when it is stopped or idle, and otherwise the rows that a table needs.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.history = plan, History(plan)
+        self.is_persistent = plan.launch == "persistent"
         self.results = set(plan.graph.results.values())
-        self.groups = [self._grouped(nodes) for nodes in plan.kernels]
-        self.scratch = Layout()
-        for group in (group for groups in self.groups for group in groups):
-            for node, halo in group.halos.items():
-                for buffer in (output for output in node.outputs if output not in self.results):
-                    strip_bytes = (group.rows + 2 * halo) * buffer.row_size * buffer.dtype.itemsize
-                    self.scratch.add(buffer, strip_bytes if buffer in plan.on_chip else buffer.nbytes)
-        # Between kernels, every frame of the batch needs buffers of its own.
-        self.slots = plan.batch if len(plan.kernels) > 1 else 1
-        self._add_labelling_scratch()
+        self.groups = [self._grouped(nodes) for nodes in self.history.kernels]
+        self._lay_out_scratch()
         self.arguments = [self._arguments(nodes) for nodes in plan.kernels]
         kernels = ["\n".join(self._kernel(number)) for number in range(len(plan.kernels))]
         self.text = "\n\n".join([HEADER, *(kernel + "\n" for kernel in kernels)])
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.scratch.stride + self.plan.batch * self.crossing.stride
 
     def _grouped(self, nodes: Sequence[Node]) -> list[Strips]:
         groups = []
@@ -53,14 +56,26 @@ class CpuSource:
             groups += [group] if is_striped else [Strips([node]) for node in group.nodes]
         return groups
 
-    def _add_labelling_scratch(self) -> None:
+    def _lay_out_scratch(self) -> None:
+        """First what the thread keeps for one frame at a time, then each frame's buffers between kernels."""
         sizes = [node.size for node in self.plan.graph.frame_nodes if isinstance(node, Regions)]
         pixels = max(sizes, default=0) if self.plan.vectorized else 0
-        self.changes = Buffer("changes", FLOAT64, (pixels // 64 + 1,))
+        self.changes = Buffer("changes", INT64, (pixels // 64 + 1,))
         self.firsts = Buffer("firsts", INT32, (pixels // 64 + 1,))
         self.edges = Buffer("edges", INT32, (pixels + 4,))
-        for buffer in (self.changes, self.firsts, self.edges):
-            self.scratch.add(buffer, buffer.nbytes)
+        self.crossing = Layout(self.plan.crossing)
+        whole = [
+            b
+            for b in self.plan.intermediates
+            if b not in self.plan.on_chip and b not in self.crossing.offsets
+        ]
+        self.scratch = Layout([self.history.clock, *whole, self.changes, self.firsts, self.edges])
+        for group in (group for groups in self.groups for group in groups):
+            for node, halo in group.halos.items():
+                for buffer in (output for output in node.outputs if output in self.plan.on_chip):
+                    self.scratch.add(
+                        buffer, (group.rows + 2 * halo) * buffer.row_size * buffer.dtype.itemsize
+                    )
 
     def _arguments(self, nodes: Sequence[Node]) -> list[Buffer]:
         frames = [buffer for buffer in self.plan.graph.frames if any(buffer in node.inputs for node in nodes)]
@@ -68,33 +83,62 @@ class CpuSource:
         return frames + list(dict.fromkeys(result.rows.count for result in results if result.rows)) + results
 
     def _kernel(self, number: int) -> list[str]:
-        nodes = self.plan.kernels[number]
-        columns = [node for node in nodes if node.outputs[0] in self.results and node.outputs[0].rows]
-        arrays = "".join(f", all_{buffer.name}" for buffer in self.arguments[number])
+        nodes = self.history.kernels[number]
+        buffers = dict.fromkeys(buffer for node in nodes for buffer in node.inputs + node.outputs)
         writer = NumbaWriter()
-        with writer.block(f"def kernel{number}(settings, scratch, first, count{arrays}):"):
-            for node in columns:
-                writer.line(f"used_{node.name} = 0")
-            with writer.block("for frame in range(count):"):
-                for buffer in dict.fromkeys(b for node in nodes for b in node.inputs + node.outputs):
-                    if buffer not in self.plan.on_chip and not (buffer in self.results and buffer.rows):
-                        writer.line(f"{buffer.name} = {self._pointer(buffer)}")
-                for group in self.groups[number]:
-                    writer.line("")
-                    self._write_group(writer, group)
+        with self._each_frame(writer, number) as clock:
+            if self.history.rings:
+                writer.line(f"frame_number = {self._pointer(self.history.clock)}")
+                writer.line(f"frame_number[0] = {clock}")
+            for buffer in buffers:
+                is_column = buffer in self.results and buffer.rows
+                if not is_column and buffer not in self.plan.on_chip and buffer is not self.history.clock:
+                    writer.line(f"{buffer.name} = {self._pointer(buffer)}")
+            for group in self.groups[number]:
+                writer.line("")
+                self._write_group(writer, group)
         return writer.lines
 
+    @contextmanager
+    def _each_frame(self, writer: NumbaWriter, number: int) -> Iterator[str]:
+        arrays = "".join(f", all_{buffer.name}" for buffer in self.arguments[number])
+        if self.is_persistent:
+            with writer.block(f"def kernel{number}(all_settings, scratch, history, ring{arrays}):"):
+                with writer.block("while True:"):
+                    writer.line("arrived = next_frame(ring)")
+                    with writer.block("if arrived < 0:"):
+                        writer.line("return 0")
+                    writer.line("first, frame = 0, arrived % ring[SLOTS]")
+                    writer.line(
+                        "settings = all_settings[ring[slot_word(ring, arrived, SETTINGS)] % len(all_settings)]"
+                    )
+                    yield "arrived"
+                    writer.line("finish_frame(ring)")
+            return
+        with writer.block(f"def kernel{number}(settings, scratch, history, start, first, count{arrays}):"):
+            for node in self.history.kernels[number]:
+                if node.outputs[0] in self.results and node.outputs[0].rows:
+                    writer.line(f"used_{node.name} = 0")
+            with writer.block("for frame in range(count):"):
+                yield "start + frame"
+            writer.line("return count")
+
     def _pointer(self, buffer: Buffer, element: str | None = None, shift: str = "") -> str:
-        settings = self.plan.graph.settings.offsets
+        settings, rings = self.plan.graph.settings.offsets, self.history.layout.offsets
         if buffer in self.plan.graph.frames:
             place = f"all_{buffer.name}, frame * {buffer.nbytes}"
         elif buffer in self.results:
             place = f"all_{buffer.name}, (first + frame) * {buffer.nbytes}"
         elif buffer in settings:
             place = f"settings, {settings[buffer]}"
+        elif buffer in rings:
+            place = f"history, {rings[buffer]}"
+        elif ring := self.history.slots.get(buffer):
+            place = f"history, {rings[ring]} + frame_number[0] % {ring.shape[0]} * {buffer.nbytes}"
+        elif buffer in self.crossing.offsets:
+            place = f"scratch, {self.scratch.stride + self.crossing.offsets[buffer]} + frame * {self.crossing.stride}"
         else:
-            slot = f"frame * {self.scratch.stride} + " if self.slots > 1 else ""
-            place = f"scratch, {slot}{self.scratch.offsets[buffer]}"
+            place = f"scratch, {self.scratch.offsets[buffer]}"
         return f"view({place}{shift}, {element or stored_type(buffer.dtype)})"
 
     def _write_group(self, writer: NumbaWriter, group: Strips) -> None:
@@ -102,22 +146,25 @@ class CpuSource:
             with _node_scope(writer, group.nodes[0]):
                 self._write_node(writer, group.nodes[0])
             return
-        top = ex.variable("top", ex.index(0, group.height))
+        top = ex.variable("top", ex.index(0, group.height + 1))
         with writer.block(f"for top in range(0, {group.height}, {group.rows}):"):
             for node, halo in reversed(group.halos.items()):
                 with _node_scope(writer, node):
                     strip = ex.apply("sub", top, halo), ex.apply("add", top, group.rows + halo)
                     for buffer in (output for output in node.outputs if output in self.plan.on_chip):
-                        row_bytes = buffer.row_size * buffer.dtype.itemsize
-                        shift = f" - {writer.write(ex.apply('mul', strip[0], row_bytes))[0]}"
-                        writer.line(f"{buffer.name} = {self._pointer(buffer, shift=shift)}  # this strip's rows")
+                        (above,) = writer.write(
+                            ex.apply("mul", strip[0], buffer.row_size * buffer.dtype.itemsize)
+                        )
+                        writer.line(
+                            f"{buffer.name} = {self._pointer(buffer, shift=f' - {above}')}  # this strip only"
+                        )
                     write_map(writer, node, self.plan.vectorized, strip)
 
     def _write_node(self, writer: NumbaWriter, node: Node) -> None:
         match node:
-            case Map() if node.outputs[0] in self.results and node.outputs[0].rows:
-                _write_columns(writer, node)
             case Map():
+                if node.outputs[0] in self.results and node.outputs[0].rows:
+                    self._find_room(writer, node)
                 write_map(writer, node, self.plan.vectorized)
             case Reduce():
                 writer.store(node.outputs, ex.const(0), [node.fold])
@@ -127,6 +174,25 @@ class CpuSource:
                 _write_select(writer, node)
             case Regions():
                 self._write_regions(writer, node)
+
+    def _find_room(self, writer: NumbaWriter, node: Node) -> None:
+        """A batch's rows are packed end to end. In a ring, each slot has an equal share."""
+        assert node.outputs[0].rows is not None
+        count, used = node.outputs[0].rows.count.name, f"used_{node.name}"
+        writer.line(f"all_{count}[first + frame] = {count}[0]")
+        if self.is_persistent:
+            writer.line(f"room = len(all_{node.name}) // ring[SLOTS]")
+            writer.line(f"{used} = frame * room")
+        else:
+            writer.line(f"room = len(all_{node.name}) - {used}")
+        with writer.block(f"if {count}[0] > room:"):
+            writer.line(f"return int64({count}[0])" if self.is_persistent else "return frame")
+        for column in node.outputs:
+            row_bytes = column.row_size * column.dtype.itemsize
+            writer.line(
+                f"{column.name} = view(all_{column.name}, {used} * {row_bytes}, {stored_type(column.dtype)})"
+            )
+        writer.line(f"{used} += {count}[0]")
 
     def _write_regions(self, writer: NumbaWriter, node: Regions) -> None:
         run_count, start, stop, region, count, *labels = (output.name for output in node.outputs)
@@ -142,7 +208,9 @@ class CpuSource:
             writer.line(f"runs = edges_to_runs(edges, edge_count, {width}, {start}, {stop})")
         else:
             size = f"{height}, {width}"
-            writer.line(f"runs = scan_for_runs({image.name}, {size}, {self.plan.skips_empty}, {start}, {stop})")
+            writer.line(
+                f"runs = scan_for_runs({image.name}, {size}, {self.plan.skips_empty}, {start}, {stop})"
+            )
         diagonal = int(node.connectivity == 8)
         writer.line(f"{run_count}[0] = runs")
         writer.line(f"{count}[0] = label_runs({start}, {stop}, runs, {width}, {diagonal}, {region})")
@@ -157,19 +225,6 @@ def _node_scope(writer: NumbaWriter, node: Node) -> Iterator[None]:
     yield
     lines, writer.scopes = writer.lines, outer
     writer.lines.extend([f"# {type(node).__name__}: {node.name}", *lines])
-
-
-def _write_columns(writer: NumbaWriter, node: Node) -> None:
-    """Rows are packed end to end. If they do not fit, the counts tell the host how much room to make."""
-    rows, used = node.outputs[0].rows, f"used_{node.name}"
-    assert rows is not None
-    writer.line(f"all_{rows.count.name}[first + frame] = {rows.count.name}[0]")
-    with writer.block(f"if {used} + {rows.count.name}[0] <= len(all_{node.name}):"):
-        for column in node.outputs:
-            row_bytes = column.row_size * column.dtype.itemsize
-            writer.line(f"{column.name} = view(all_{column.name}, {used} * {row_bytes}, {stored_type(column.dtype)})")
-        write_map(writer, node, vectorized=False)
-    writer.line(f"{used} += {rows.count.name}[0]")
 
 
 def _write_reduce_by(writer: NumbaWriter, node: ReduceBy) -> None:

@@ -73,6 +73,7 @@ class Gpu:
         self.name: str = self.runtime.getDeviceProperties(self.device.id)["name"].decode()
         self.architecture = int(self.device.compute_capability)
         self.multiprocessors: int = self.device.attributes["MultiProcessorCount"]
+        self.resident_blocks = min(self.multiprocessors, 16)  # more would only crowd the bus with polling
         self.has_watchdog = bool(self.device.attributes["KernelExecTimeout"])
 
     def allocate(self, nbytes: int) -> Memory:

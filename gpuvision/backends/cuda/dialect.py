@@ -56,7 +56,9 @@ class CudaWriter(Writer):
     def elements(self, indices: Sequence[Expr], header: str | None = None) -> Iterator[None]:
         """One loop over all of a node's elements, which its threads share. `header` must declare `n`."""
         lengths = [ex.apply("sub", at.args[1], at.args[0]) for at in indices]
-        header = header or f"for (int n = first_element(); n < {self.size(indices)}; n += element_stride()) {{"
+        header = (
+            header or f"for (int n = first_element(); n < {self.size(indices)}; n += element_stride()) {{"
+        )
         names, sizes = index_names(indices), self.codes(*lengths)
         with self.block(header, {at.detail: name for at, name in zip(indices, names, strict=True)}):
             rest, declarations = Code("n"), []
@@ -88,7 +90,9 @@ class CudaWriter(Writer):
         if all(working_type(value) != "i64" for value in (expr, *expr.args)):
             return _operation(expr, operands)
         pairs = zip(expr.args, operands, strict=True)
-        wide = _operation(expr, [call("i64", code) if working_type(arg) == "int" else code for arg, code in pairs])
+        wide = _operation(
+            expr, [call("i64", code) if working_type(arg) == "int" else code for arg, code in pairs]
+        )
         return call("int", wide) if working_type(expr) == "int" else wide
 
 
@@ -109,7 +113,10 @@ def _operation(expr: Expr, operands: list[Code]) -> Code:
 
 
 def _choice(condition: Code, a: Code, b: Code) -> Code:
-    return Code(" ".join([condition.within(LOOSEST - 1), "?", a.within(LOOSEST - 1), ":", b.within(LOOSEST - 1)]), LOOSEST)
+    return Code(
+        " ".join([condition.within(LOOSEST - 1), "?", a.within(LOOSEST - 1), ":", b.within(LOOSEST - 1)]),
+        LOOSEST,
+    )
 
 
 def _literal(expr: Expr) -> Code:
@@ -117,7 +124,11 @@ def _literal(expr: Expr) -> Code:
     if isinstance(number, bool):
         text = str(number).lower()
     elif expr.is_integer:
-        text = f"({number + 1}LL - 1)" if number == -(2**63) else f"{number}{'LL' * (working_type(expr) == 'i64')}"
+        text = (
+            f"({number + 1}LL - 1)"
+            if number == -(2**63)
+            else f"{number}{'LL' * (working_type(expr) == 'i64')}"
+        )
     elif math.isfinite(number):
         text = f"{np.float32(number)!s}f" if expr.dtype == FLOAT32 else repr(number)
     else:

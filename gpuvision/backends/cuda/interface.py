@@ -49,6 +49,7 @@ class Stream(Protocol):
 class Device(Protocol):
     name: str
     multiprocessors: int
+    resident_blocks: int  # how many blocks a persistent kernel may count on to run at once
     has_watchdog: bool  # a display's driver kills kernels that run for seconds
 
     def allocate(self, nbytes: int) -> Memory: ...

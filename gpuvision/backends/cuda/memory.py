@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpuvision.graph.buffers import INT32, INT64, Buffer, Layout
+from gpuvision.graph.buffers import CACHE_LINE, INT32, INT64, UINT8, Buffer, Layout
 from gpuvision.graph.nodes import Node, Regions
 from gpuvision.graph.plan import Plan
 
+HEAP_HEADER = 16  # bytes: how many the batch asked for, then the clock at its first frame
 SHARED_BYTES = 46 * 1024  # every GPU gives a block 48 KiB, and the reductions need a little of it
 ROWS_ON_CHIP = 256  # a table's further rows spill to global memory
 LARGEST_MASK_ON_CHIP = 32 * 1024  # 512×512 pixels at one bit each
@@ -33,16 +34,27 @@ def shared_layout(nodes: Sequence[Node], on_chip: Iterable[Buffer]) -> tuple[Lay
 
 
 class Memory:
-    """`shared` is each kernel's; `scratch` is a block's, in global memory; `record` is a frame's results.
+    """`shared` is each kernel's. In global memory, `scratch` is a block's, `crossing` holds what a frame
+    passes between kernels, and `record` holds its results.
 
     A returned column's rows go to a heap. The record holds their count, and their offset in the heap.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.shared, self.bits = zip(*(shared_layout(nodes, plan.on_chip) for nodes in plan.kernels), strict=True)
-        spilling = [b for b in plan.intermediates if b not in plan.on_chip or elements_on_chip(b) < b.size]
-        masks = [bits for bits, shared in zip(self.bits, self.shared, strict=True) if bits not in shared.offsets]
+        self.shared, self.bits = zip(
+            *(shared_layout(nodes, plan.on_chip) for nodes in plan.kernels), strict=True
+        )
+        self.crossing = Layout(plan.crossing)
+        private = [buffer for buffer in plan.intermediates if buffer not in self.crossing.offsets]
+        spilling = [b for b in private if b not in plan.on_chip or elements_on_chip(b) < b.size]
+        masks = [
+            bits for bits, shared in zip(self.bits, self.shared, strict=True) if bits not in shared.offsets
+        ]
         self.scratch = Layout([*spilling, *masks])
+        if plan.launch == "persistent":  # the block's own copies of what is in the ring
+            self.settings_copy = Buffer("settings", UINT8, (plan.graph.settings.stride,))
+            for buffer in (*plan.graph.frames, self.settings_copy):
+                self.scratch.add(buffer, max(buffer.nbytes, CACHE_LINE))
 
         results = plan.graph.results.values()
         self.counts = {b.rows.count: Buffer(f"{b.rows.count.name}_out", INT64) for b in results if b.rows}

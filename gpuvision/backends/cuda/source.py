@@ -4,44 +4,54 @@ A node's function reads the same whether its pointers lead to global or to share
 changes only the list.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from gpuvision.backends import ring
 from gpuvision.backends.cuda.dialect import CudaWriter, stored_type
-from gpuvision.backends.cuda.memory import Memory, elements_on_chip
+from gpuvision.backends.cuda.memory import HEAP_HEADER, Memory, elements_on_chip
+from gpuvision.backends.history import History
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Select
 from gpuvision.graph.plan import Plan, is_image_map
 
-HEADERS = ("basics.cuh", "reduce.cuh", "runs.cuh", "label.cuh")
-LIBRARY = "\n".join((Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8") for name in HEADERS)
+KERNELS = Path(__file__).parent / "kernels"
+LIBRARY = "\n".join(
+    (KERNELS / f"{name}.cuh").read_text("utf-8") for name in ("basics", "reduce", "runs", "label")
+)
+RING_WORDS = ("LINE", "PUBLISHED", "LEAVE", "LEFT", "PER_SLOT", "SETTINGS", "DONE", "SETTINGS_COPIES")
+RING_LIBRARY = "".join(f"constexpr int {name} = {getattr(ring, name)};\n" for name in RING_WORDS)
+RING_LIBRARY += (KERNELS / "ring.cuh").read_text("utf-8")
 
 MOST_BLOCKS_A_FRAME = 1024  # enough to fill any GPU; past that each thread takes several elements
 
 
 class CudaSource:
-    """`text` is the generated part, and `whole` has the hand-written library before it.
-
-    Kernel k is `kernel<k>(frames..., settings, scratch, records, heap, heap_bytes, count)`.
-    """
+    """`text` is the generated part, and `whole` has the hand-written library before it."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.memory = plan, Memory(plan)
+        self.plan, self.memory, self.history = plan, Memory(plan), History(plan)
+        self.is_persistent = plan.launch == "persistent"
         self.names = [f"kernel{number}" for number in range(len(plan.kernels))]
-        parts = [self._function(node) for nodes in plan.kernels for node in nodes]
-        parts += [self._kernel(number) for number in range(len(plan.kernels))]
+        parts = [self._function(node) for nodes in self.history.kernels for node in nodes]
+        parts += (
+            [self._resident_kernel()] if self.is_persistent else map(self._kernel, range(len(self.names)))
+        )
         self.text = "\n\n".join("\n".join(lines) for lines in parts) + "\n"
-        self.whole = f"{LIBRARY}\n{self.text}"
+        self.whole = f"{LIBRARY}\n{RING_LIBRARY * self.is_persistent}\n{self.text}"
 
     def blocks_a_frame(self, nodes: Sequence[Node]) -> int:
         """A barrier reaches only one block, so only a lone Map can be spread over several."""
-        if len(nodes) > 1 or not is_image_map(nodes[0]):
+        if len(nodes) > 1 or not is_image_map(nodes[0]) or self.is_persistent:
             return 1
         return min(-(-nodes[0].size // self.plan.block), MOST_BLOCKS_A_FRAME)
 
     def _function(self, node: Node) -> list[str]:
-        parameters = [f"{self._type(buffer, buffer in node.inputs)} {buffer.name}" for buffer in _buffers(node)]
+        parameters = [
+            f"{self._type(buffer, buffer in node.inputs)} {buffer.name}" for buffer in _buffers(node)
+        ]
         parameters += ["unsigned* bits"] * isinstance(node, Regions)
         writer = CudaWriter()
         match node:
@@ -75,24 +85,82 @@ class CudaSource:
         else:
             writer.line(label)
         if labels:
-            writer.line(f"paint_labels({start}, {stop}, {region}, *{run_count}, {height}, {width}, {labels[0]});")
+            writer.line(
+                f"paint_labels({start}, {stop}, {region}, *{run_count}, {height}, {width}, {labels[0]});"
+            )
 
     def _kernel(self, number: int) -> list[str]:
-        frames = [f"const {stored_type(buffer.dtype)}* all_{buffer.name}" for buffer in self.plan.graph.frames]
-        parameters = [*frames, "u8* settings", "u8* all_scratch", "u8* records", "u8* heap", "i64 heap_bytes"]
+        memory, writer = self.memory, CudaWriter()
+        frames = [
+            f"const {stored_type(buffer.dtype)}* all_{buffer.name}" for buffer in self.plan.graph.frames
+        ]
+        pointers = [
+            f"u8* {name}"
+            for name in ("settings", "all_scratch", "all_crossing", "history", "records", "heap")
+        ]
+        with self._entry(writer, number, [*frames, *pointers, "i64 heap_bytes", "int count"]):
+            with writer.block("for (i64 frame = blockIdx.x; frame < count; frame += gridDim.x) {"):
+                writer.line(f"u8* record = records + frame * {memory.record.stride};")
+                if memory.crossing.offsets:
+                    writer.line(f"u8* crossing = all_crossing + frame * {memory.crossing.stride};")
+                if self.history.rings:
+                    writer.line("const i64 now = ((i64*)heap)[1] + frame;")
+                self._write_frame(writer, number)
+        return writer.lines
+
+    def _resident_kernel(self) -> list[str]:
+        """Each block has a record and then a heap in `outboxes`, and copies them to its frame's slot."""
+        memory, writer, graph = self.memory, CudaWriter(), self.plan.graph
+        frames = [f"u8* ring_{buffer.name}" for buffer in graph.frames]
+        pointers = [
+            f"u8* {name}" for name in ("ring_settings", "ring_results", "all_scratch", "history", "outboxes")
+        ]
+        numbers = [f"i64 {name}" for name in ("slots", "heap_bytes", "first", "idle_ns", "lifetime_ns")]
+        with self._entry(writer, 0, [*frames, *pointers, "i64* words", *numbers]):
+            writer.line("const Ring ring{words, slots, u64(idle_ns), now_ns() + lifetime_ns};")
+            writer.line(f"const i64 results_bytes = {memory.record.stride} + heap_bytes;")
+            writer.line("u8* record = outboxes + blockIdx.x * results_bytes;")
+            writer.line(f"u8* heap = record + {memory.record.stride};")
+            writer.line(f"u8* settings = {self._address(memory.settings_copy, 0)};")
+            writer.line("i64 version = -1;")
+            with writer.block("for (i64 now = first + blockIdx.x; ring.wait_for(now); now += gridDim.x) {"):
+                writer.line(
+                    "if (*ring.flag_of(now, DONE) == Ring::mark(now)) continue;  // before a relaunch"
+                )
+                for buffer in graph.frames:
+                    slot = f"ring_{buffer.name} + now % slots * {buffer.nbytes}"
+                    writer.line(f"block_copy({self._address(buffer, 0)}, {slot}, {buffer.nbytes});")
+                with writer.block("if (version != *ring.flag_of(now, SETTINGS)) {"):
+                    size = graph.settings.stride
+                    writer.line("version = *ring.flag_of(now, SETTINGS);")
+                    writer.line(
+                        f"block_copy(settings, ring_settings + version % SETTINGS_COPIES * {size}, {size});"
+                    )
+                writer.line("if (threadIdx.x == 0) *(i64*)heap = 0;")
+                writer.line("__syncthreads();  // wait for the copies")
+                self._write_frame(writer, 0)
+                writer.line("")
+                writer.line(f"const i64 used = {HEAP_HEADER} + *(i64*)heap;")
+                slot = "ring_results + now % slots * results_bytes"
+                writer.line(f"block_copy({slot}, record, {memory.record.stride} + min(used, heap_bytes));")
+                with writer.block("if (used > heap_bytes) {  // the host makes room, and launches again"):
+                    writer.line("if (threadIdx.x == 0) store_release(ring.flag(LEFT), 1);")
+                    writer.line("return;")
+                writer.line("ring.finish(now);")
+        return writer.lines
+
+    @contextmanager
+    def _entry(self, writer: CudaWriter, number: int, parameters: Sequence[str]) -> Iterator[None]:
         start = f'extern "C" __global__ void __launch_bounds__({self.plan.block}) {self.names[number]}('
-        *header, last = _wrapped(start, [*parameters, "int count"], ") {")
-        writer = CudaWriter()
+        *header, last = _wrapped(start, parameters, ") {")
+        writer.lines.extend(header)
         with writer.block(last):
             writer.line(f"u8* scratch = all_scratch + blockIdx.x * {self.memory.scratch.stride}LL;")
-            with writer.block("for (i64 frame = blockIdx.x; frame < count; frame += gridDim.x) {"):
-                writer.line(f"u8* record = records + frame * {self.memory.record.stride};")
-                self.write_frame(writer, number)
-        return header + writer.lines
+            yield
 
-    def write_frame(self, writer: CudaWriter, number: int) -> None:
+    def _write_frame(self, writer: CudaWriter, number: int) -> None:
         """The pointers and the list of calls for one frame."""
-        nodes, memory = self.plan.kernels[number], self.memory
+        nodes, memory = self.history.kernels[number], self.memory
         for buffer in dict.fromkeys(buffer for node in nodes for buffer in _buffers(node)):
             if buffer not in memory.offsets:
                 writer.line(f"auto {buffer.name} = {self._pointer(buffer, number)};")
@@ -126,19 +194,31 @@ class CudaSource:
         return f"{'const ' * is_read_only}{stored_type(buffer.dtype)}*"
 
     def _pointer(self, buffer: Buffer, number: int) -> str:
-        if buffer in self.plan.graph.frames:
-            return f"all_{buffer.name} + frame * {buffer.size}"
         cast = f"({stored_type(buffer.dtype)}*)"
+        if buffer in self.plan.graph.frames and not self.is_persistent:
+            return f"all_{buffer.name} + frame * {buffer.size}"
+        if buffer is self.history.clock:
+            return "&now"
+        if whole := self.history.slots.get(buffer):
+            return f"{cast}{self._address(whole, number)} + now % {whole.shape[0]} * {buffer.size}"
         pointer = cast + self._address(buffer, number)
         if self._spills(buffer):
-            return f"{self._type(buffer)}{{{pointer}, {cast}(scratch + {self.memory.scratch.offsets[buffer]})}}"
+            return (
+                f"{self._type(buffer)}{{{pointer}, {cast}(scratch + {self.memory.scratch.offsets[buffer]})}}"
+            )
         return pointer
 
     def _address(self, buffer: Buffer, number: int) -> str:
         memory = self.memory
         places = {"on_chip": memory.shared[number], "scratch": memory.scratch, "record": memory.record}
-        places["settings"] = self.plan.graph.settings
-        return next(f"({name} + {place.offsets[buffer]})" for name, place in places.items() if buffer in place.offsets)
+        places |= {
+            "crossing": memory.crossing,
+            "settings": self.plan.graph.settings,
+            "history": self.history.layout,
+        }
+        return next(
+            f"({name} + {place.offsets[buffer]})" for name, place in places.items() if buffer in place.offsets
+        )
 
 
 def _write_map(writer: CudaWriter, node: Node) -> None:
@@ -168,7 +248,9 @@ def _write_reduce_by(writer: CudaWriter, node: ReduceBy) -> None:
     integers = [place for place in range(len(node.outputs)) if place not in floats]
     if integers:
         with writer.elements(node.indices):
-            is_binned, bin_code, *terms = writer.write(node.is_binned, *(node.values[p] for p in [-1, *integers]))
+            is_binned, bin_code, *terms = writer.write(
+                node.is_binned, *(node.values[p] for p in [-1, *integers])
+            )
             with writer.block(writer.if_header(is_binned)):
                 for place, term in zip(integers, terms, strict=True):
                     output = node.outputs[place]
@@ -184,7 +266,9 @@ def _write_select(writer: CudaWriter, node: Node) -> None:
     with writer.elements(node.indices, header="auto is_true = [&](int n) -> bool {"):
         writer.line(f"return {writer.write(*node.values)[0]};")
     writer.lines[-1] += ";"
-    writer.line(f"select_true({writer.size(node.indices)}, is_true, {', '.join(b.name for b in node.outputs)});")
+    writer.line(
+        f"select_true({writer.size(node.indices)}, is_true, {', '.join(b.name for b in node.outputs)});"
+    )
 
 
 def _buffers(node: Node) -> tuple[Buffer, ...]:

@@ -24,6 +24,7 @@ class Emulator:
     patience_s: float
     name: str = "emulator"
     multiprocessors: int = 2
+    resident_blocks: int = 1  # its blocks run one after another
     has_watchdog: bool = False
 
     def allocate(self, nbytes: int) -> Memory:

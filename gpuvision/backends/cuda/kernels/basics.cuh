@@ -33,12 +33,12 @@ struct Column {
   __device__ __forceinline__ T& operator[](int i) const { return i < ON_CHIP ? near[i] : far[i]; }
 };
 
-// Room for this frame's rows of a returned column, or null if the heap is full. The heap's first word counts
-// the bytes asked for, so the host knows how much room to make before it runs the batch again.
+// Room for this frame's rows of a returned column, or null if the heap is full. The heap starts with a
+// 16-byte header, whose first word counts the bytes asked for, so that the host knows how much room to make.
 template <class T>
 __device__ T* claim(u8* heap, i64 heap_bytes, i64 elements, i64* offset) {
   const i64 bytes = (elements * sizeof(T) + 7) / 8 * 8;
-  if (threadIdx.x == 0) *offset = 8 + atomicAdd((u64*)heap, (u64)bytes);  // every frame of the batch competes
+  if (threadIdx.x == 0) *offset = 16 + atomicAdd((u64*)heap, (u64)bytes);  // every frame of the batch competes
   __syncthreads();  // wait for thread 0's offset
   return *offset + bytes <= heap_bytes ? (T*)(heap + *offset) : nullptr;
 }

@@ -1,0 +1,59 @@
+"""What the workflow gains over its own baseline, and what it costs in start-up and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+
+import numpy as np
+
+import gpuvision as gv
+from benchmarks.harness import ONE_THREAD, compare, melt_pools, race, report
+from gpuvision.apps import meltpool
+
+FIRST_RUN = "from gpuvision.apps import meltpool; meltpool.features.run(meltpool.simulate(10), backend='cpu')"
+
+
+def seconds_in_new_process(cache, *arguments):
+    start = time.perf_counter()
+    environment = os.environ | {"GPUVISION_CACHE": cache}
+    subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def working_memory(frames):
+    """Peak bytes beyond the input and the results. Reversed frames must be copied, a batch at a time."""
+    tracemalloc.start()
+    result = meltpool.features.run(frames[::-1], **ONE_THREAD)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(field.nbytes for field in result.values())
+
+
+def run():
+    frames = melt_pools()
+    ladder = gv.optimize(meltpool.features, frames, progress=False, **ONE_THREAD)
+    rivals = {
+        "gpuvision": lambda: ladder.best.run(frames),
+        "our baseline": lambda: ladder["baseline"].program.run(frames),
+    }
+    compare("meltpool.features, best stage", race(rivals), len(frames), "our baseline", 5)
+
+    meltpool.features.run(frames, **ONE_THREAD)
+    few, many = working_memory(frames), working_memory(np.broadcast_to(frames[0], (220_000, 100, 100)))
+    figures = f"{many / 2**20:.1f} against {few / 2**20:.1f} MiB"
+    report("working memory, 2.2 billion pixels beside 0.2", figures, many / few, 1.1, at_most=True)
+
+    with tempfile.TemporaryDirectory() as cache:
+        report(
+            "a new process's first run, cold cache",
+            "",
+            seconds_in_new_process(cache, "-c", FIRST_RUN),
+            unit=" s",
+        )
+        report("the same, warm cache", "", seconds_in_new_process(cache, "-c", FIRST_RUN), unit=" s")
+    with tempfile.TemporaryDirectory() as cache:
+        demo = seconds_in_new_process(cache, "-m", "gpuvision", "demo")
+        report("gpuvision demo, cold cache", "", demo, 60, at_most=True, unit=" s")

@@ -1,0 +1,3 @@
+from gpuvision.cli import app
+
+app(prog_name="gpuvision")

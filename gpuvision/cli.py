@@ -1,0 +1,52 @@
+"""The `gpuvision` command."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import typer
+
+import gpuvision as gv
+from gpuvision.apps import meltpool
+from gpuvision.backends import cache
+from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.device import open_gpu
+from gpuvision.backends.cuda.emulator import open_emulator
+from gpuvision.measure.hardware import processor
+
+app = typer.Typer(help=gv.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def demo(backend: str = "auto", fps: float = 20_000, deadline_us: float | None = None) -> None:
+    """Take the melt-pool monitor through every stage, on simulated frames."""
+    frames = meltpool.simulate(1000)
+    try:
+        ladder = gv.optimize(meltpool.features, frames, fps=fps, deadline_us=deadline_us, backend=backend)
+    except (ValueError, gv.BackendUnavailable) as error:
+        raise typer.BadParameter(str(error)) from None
+    typer.echo(f"The frames are simulated.\n{ladder}")
+
+
+@app.command()
+def info() -> None:
+    """Say which back ends work here, and how to get the others."""
+
+    def show(name: str, describe: Callable[[], Any]) -> None:
+        try:
+            typer.echo(f"{name:<11}yes  {describe()}")
+        except gv.BackendUnavailable as cause:
+            typer.echo(f"{name:<11}no   {cause}")
+
+    typer.echo(f"gpuvision {gv.__version__}\n")
+    show("reference", lambda: f"NumPy {version('numpy')} and SciPy {version('scipy')}")
+    show("cpu", lambda: f"Numba {version('numba')} on {processor()}")
+    show("cuda", lambda: open_gpu().name)
+    show(
+        "emulator", lambda: open_emulator() and "runs the CUDA kernels under g++, with race and bounds checks"
+    )
+    show(
+        "registers",
+        lambda: f"NVRTC compiles for sm_{min(nvrtc.architectures())} to sm_{max(nvrtc.architectures())}",
+    )
+    typer.echo(f"\nCompiled code is kept in {cache.root()}. GPUVISION_CACHE moves it.")

@@ -1,0 +1,6 @@
+"""`gv.optimize`: take a pipeline through the stages, checking and timing each."""
+
+from gpuvision.ladder.climbing import optimize
+from gpuvision.ladder.rungs import Goal, Ladder, Rung
+
+__all__ = ["Goal", "Ladder", "Rung", "optimize"]

@@ -1,0 +1,217 @@
+"""The workflow itself: apply a stage, check it, time it, and keep it if it wins."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from gpuvision import workflow
+from gpuvision.backends import runners
+from gpuvision.backends.frames import Frames
+from gpuvision.backends.results import Result
+from gpuvision.graph.tracing import Slot
+from gpuvision.ladder.rungs import Goal, Ladder, Rung
+from gpuvision.live.replay import replay
+from gpuvision.live.stream import positive
+from gpuvision.measure import timing
+from gpuvision.measure.agreement import compare_with_function, first_difference
+from gpuvision.measure.costs import count_costs
+from gpuvision.measure.hardware import hardware
+from gpuvision.pipeline import Pipeline
+from gpuvision.program import Program
+from gpuvision.recipes import Recipe
+from gpuvision.workflow.batch import worthwhile_frames
+
+# How much of a recording each stage is checked on. The reference is slow, and the emulator slower.
+SAMPLE_FRAMES, SAMPLE_PIXELS, EMULATED_PIXELS = 2000, 2**25, 2**18
+REPLAY_S, REPLAY_FRAMES = 0.25, 8
+
+Say = Callable[[str], None]
+
+
+def optimize(
+    pipeline: Pipeline,
+    /,
+    *recordings: Any,
+    fps: float | None = None,
+    deadline_us: float | None = None,
+    check: Callable[..., Any] | None = None,
+    tolerance: float = 1e-5,
+    backend: str = "auto",
+    threads: int | None = None,
+    sample: int | None = None,
+    progress: bool = True,
+    **parameters: Any,
+) -> Ladder:
+    """Take a pipeline through every stage. Each is checked against the reference, timed, and kept if it wins.
+
+    `fps` is the camera's rate, and `deadline_us` how soon each frame's answer is needed. Stages are checked
+    on the first `sample` frames, by default up to 2,000. `check` is your existing per-frame function: it
+    is compared with the best program on every frame, and floats may differ by `tolerance` of their size.
+
+    Example: `ladder = gv.optimize(sparks, frames, fps=20_000, deadline_us=200)`
+    """
+    if not isinstance(pipeline, Pipeline):
+        raise TypeError("optimize takes a pipeline first. Put @gv.pipeline above the function.")
+    for name, number in (("fps", fps), ("deadline_us", deadline_us), ("sample", sample)):
+        positive(name, number)
+    if (backend := runners.resolve(backend)) == "reference":
+        raise ValueError('The reference has no stages. Choose backend="cpu", "cuda" or "emulator".')
+    frames = pipeline.check_recordings(recordings)
+    for recording in frames:
+        recording.refuse_colour()
+    if len({recording.count for recording in frames}) > 1 or not frames[0].count:
+        raise ValueError("optimize needs at least one frame, and the same number in each recording.")
+
+    pixels = EMULATED_PIXELS if backend == "emulator" else SAMPLE_PIXELS
+    count = sample or min(SAMPLE_FRAMES, max(pixels // (frames[0].shape[0] * frames[0].shape[1]), 2))
+    some = [recording.read(0, min(int(count), recording.count)) for recording in frames]
+    slots = tuple(Slot.for_frame(recording.shape, recording.dtype) for recording in frames)
+    recipe = Recipe(slots, backend, ("baseline",), threads, deadline_us=deadline_us and float(deadline_us))
+
+    with _progress(progress) as say:
+        say("running the reference")
+        reference = Program(pipeline, replace(recipe, backend="reference"), parameters)
+        climb = _Climb(pipeline, parameters, Goal(fps, deadline_us), some, reference.run(*some), say)
+        ladder = climb.ladder(recipe, frames[0].count)
+        if backend == "cuda":
+            ladder.cpu = climb.ladder(replace(recipe, backend="cpu"), frames[0].count)
+        if check is not None:
+            _compare_with_function(ladder, check, frames, tolerance, say)
+    return ladder
+
+
+class _Climb:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        parameters: Mapping[str, Any],
+        goal: Goal,
+        sample: Sequence[np.ndarray],
+        expected: Result,
+        say: Say,
+    ) -> None:
+        self.pipeline, self.parameters, self.goal = pipeline, parameters, goal
+        self.sample, self.expected, self.say = sample, expected, say
+        self.many = timing.repeated(sample)
+        self.replay_fps = goal.fps or (goal.deadline_us and 1e6 / goal.deadline_us)
+
+    def ladder(self, recipe: Recipe, frames: int) -> Ladder:
+        backend = recipe.backend
+        ladder = Ladder(backend, hardware(backend), self.goal, frames, self.expected.frames, self.replay_fps)
+        for stage in workflow.STAGES:
+            recipe = self._try(ladder, stage, stage, recipe)
+            if stage == "batch" and ladder.backend != "emulator":
+                recipe = self._retry(ladder, recipe)
+        return ladder
+
+    def _retry(self, ladder: Ladder, recipe: Recipe) -> Recipe:
+        """While each frame pays for its own calls, other gains can hide. So the losers get a second try."""
+        for rung in list(takewhile(lambda rung: rung is not ladder.top, ladder)):
+            if rung.same and rung.name not in ladder.top.plan.stages:
+                recipe = self._try(ladder, again := f"{rung.name} again", rung.name, recipe)
+                if not ladder[again].kept and ladder[again].same:
+                    del ladder.rungs[again]
+        return recipe
+
+    def _try(self, ladder: Ladder, name: str, stage: str, kept: Recipe) -> Recipe:
+        """Add a stage to the recipe so far. Returns the recipe to carry on from."""
+        self.say(f"{name} on {ladder.backend}: compiling")
+        recipe = replace(kept, stages=tuple(dict.fromkeys((*kept.stages, stage))))
+        if stage == "batch":
+            recipe = replace(recipe, batch=self._batch_size(Program(self.pipeline, kept, self.parameters)))
+        program = Program(self.pipeline, recipe, self.parameters)
+        cuda_plan = program.plan if program.plan.target == "cuda" else self._cuda_plan(name, recipe)
+        rung = ladder.rungs[name] = Rung(name, program, cuda_plan, reason=program.plan.skipped.get(stage))
+        if name == stage and stage not in cuda_plan.skipped:
+            rung.costs = count_costs(cuda_plan)
+        if rung.reason:
+            return kept
+
+        rung.difference = first_difference(program.run(*self.sample), self.expected)
+        if rung.difference is None and ladder.backend != "emulator":
+            self.say(f"{name} on {ladder.backend}: timing")
+            self._time(rung)
+            assert rung.fps is not None
+            rung.speedup = rung.fps / (ladder["baseline"].fps or rung.fps)
+        has_rival = rung.fps is not None and any(other.kept for other in ladder)
+        if rung.difference is None and ladder.backend == "emulator":
+            rung.kept = stage != "persist" or self.goal.deadline_us is not None
+        elif rung.difference is None:
+            rung.kept = not has_rival or self.goal.prefers(rung, ladder.top)
+        return recipe if rung.kept else kept
+
+    def _time(self, rung: Rung) -> None:
+        plan = rung.plan
+        in_flight = 2 * plan.batch * plan.lanes
+        many = self.many if len(self.many[0]) >= in_flight else timing.repeated(self.sample, in_flight)
+        rung.fps = timing.frames_per_second(rung.program.run, many, in_flight)
+        fps = self.replay_fps or rung.fps / 2
+        frames = tuple(self.sample)
+        rung.replay = replay(
+            rung.program, frames, fps=fps, seconds=max(REPLAY_S, min(REPLAY_FRAMES / fps, 2))
+        )
+
+    def _batch_size(self, program: Program) -> int:
+        """As many frames as pay, but with a deadline no more than arrive in half of it."""
+        frames = worthwhile_frames(program.plan)
+        if self.goal.deadline_us and self.replay_fps:
+            frames = min(frames, int(self.replay_fps * self.goal.deadline_us / 2e6))
+        return max(frames, 1)
+
+    def _cuda_plan(self, name: str, recipe: Recipe) -> Any:
+        """What a GPU would run by this point, had it kept every stage."""
+        stages = workflow.up_to(name if name in workflow.STAGES else "batch")
+        batch = recipe.batch if self.goal.deadline_us else None
+        cuda = replace(recipe, backend="emulator", stages=stages, batch=batch)
+        return Program(self.pipeline, cuda, self.parameters).plan
+
+
+def _compare_with_function(
+    ladder: Ladder, function: Callable[..., Any], frames: Sequence[Frames], tolerance: float, say: Say
+) -> None:
+    """Through a stream, so that memory stays flat and the pipeline's history carries across chunks."""
+    count = ladder.checked if ladder.backend == "emulator" else frames[0].count
+    fields: set[str] = set()
+    with ladder.best.stream() as live:
+        for start in range(0, count, ladder.checked):
+            say(f"comparing with your function: frame {start:,} of {count:,}")
+            chunks = tuple(recording.read(start, min(start + ladder.checked, count)) for recording in frames)
+            live.push(chunks if len(chunks) > 1 else chunks[0])
+            live.flush()
+            rows = live.poll()
+            result = Result(
+                {name: rows[name] for name in rows if name != "frame_id"}, rows.frames, rows.backend
+            )
+            difference, compared = compare_with_function(result, function, chunks, tolerance)
+            fields |= compared
+            if difference:
+                ladder.check = replace(difference, frame=start + difference.frame)
+                break
+    ladder.check_fields = tuple(name for name in ladder.best.plan.graph.results if name in fields)
+
+
+@contextmanager
+def _progress(is_wanted: bool) -> Iterator[Say]:
+    """One line that says what is happening, and is gone afterwards. It never redraws during a timing."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if is_wanted and console.is_jupyter:
+        from IPython.display import display
+
+        line = display({"text/plain": ""}, raw=True, display_id=True)
+        try:
+            yield lambda text: line.update({"text/plain": f"{text} …"}, raw=True)
+        finally:
+            line.update({"text/plain": ""}, raw=True)
+    elif is_wanted and console.is_terminal:
+        from rich.live import Live
+
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            yield lambda text: live.update(f"{text} …", refresh=True)
+    else:
+        yield (lambda text: console.print(text, highlight=False)) if is_wanted else lambda text: None

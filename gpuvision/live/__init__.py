@@ -1,0 +1,1 @@
+"""Live frames: streams, a replayed camera, and the report on their deadline."""

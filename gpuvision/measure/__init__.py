@@ -1,0 +1,1 @@
+"""Measured times and counted costs."""

@@ -1,0 +1,79 @@
+"""What a CUDA plan costs, counted from the plan and the compiler. It needs no GPU, and is not a time."""
+
+from dataclasses import dataclass
+
+from gpuvision.backends import cache, runners
+from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.device import open_gpu
+from gpuvision.backends.cuda.source import CudaSource
+from gpuvision.errors import BackendUnavailable
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.nodes import Delay, Node
+from gpuvision.graph.plan import Plan
+
+USUAL_ARCHITECTURE = 90  # an H100, where there is no GPU to ask
+
+
+@dataclass(frozen=True)
+class Costs:
+    """For one frame, where it says so."""
+
+    kernels: int
+    launches: float  # a frame; replaying a CUDA graph is one
+    copies: float  # a frame, between host and GPU
+    bytes: int  # a frame, read from and written to global memory; tables vary, and are left out
+    shared_bytes: int  # a block, in the kernel that needs most
+    registers: int | None  # a thread, in the kernel that needs most; None without NVRTC
+    spill_bytes: int | None
+    kernel_hash: str
+
+
+def count_costs(plan: Plan) -> Costs:
+    source = CudaSource(plan)
+    has_tables = any(buffer.rows for buffer in plan.graph.results.values())
+    copies = len(plan.graph.frames) + 1 + has_tables + (has_tables or bool(source.history.rings))
+    calls = {"direct": (len(plan.kernels), copies), "graph": (1, copies), "persistent": (0, 0)}[plan.launch]
+
+    moved = 0
+    for nodes in plan.kernels:
+        touched: dict[Buffer, int] = {}  # what one kernel reads twice, it finds in cache the second time
+        for node in nodes:
+            for buffer, elements in _elements_touched(node).items():
+                touched[buffer] = max(touched.get(buffer, 0), elements)
+        moved += sum(
+            count * buffer.dtype.itemsize for buffer, count in touched.items() if buffer not in plan.on_chip
+        )
+
+    try:
+        architecture = getattr(open_gpu(), "architecture") if runners.has_gpu() else USUAL_ARCHITECTURE  # noqa: B009
+        resources = nvrtc.compile_cubin(source.whole, architecture).resources.values()
+        registers, spills = max(r.registers for r in resources), sum(r.spill_bytes for r in resources)
+    except BackendUnavailable:
+        registers = spills = None
+    shared = max(layout.nbytes for layout in source.memory.shared)
+    launches, copies_a_frame = (number / plan.batch for number in calls)
+    return Costs(
+        len(plan.kernels), launches, copies_a_frame, moved, shared, registers, spills, kernel_hash(plan)
+    )
+
+
+def kernel_hash(plan: Plan) -> str:
+    return cache.digest(CudaSource(plan).whole)
+
+
+def _elements_touched(node: Node) -> dict[Buffer, int]:
+    if not node.has_fixed_size:
+        return {}
+    touched = {output: min(output.size, node.size) for output in node.outputs if not output.rows}
+    if isinstance(node, Delay):
+        touched = dict.fromkeys(touched, node.size)
+    for buffer in (buffer for buffer in node.inputs if not buffer.rows):
+        reads = [load.args[1:] for load in node.loads if load.detail is buffer]
+        box = 1
+        for along in zip(*reads, strict=True):
+            varies = any(at.loops for at in along)
+            box *= (
+                max(at.high for at in along) + 1 - min(at.low for at in along) if varies else len(set(along))
+            )
+        touched[buffer] = min(box, buffer.size)
+    return touched

@@ -1,0 +1,25 @@
+"""Never launch again.
+
+The code is started once and stays resident, watching a ring of frames in host memory. A frame's answer
+then waits for no launch, no batch and no Python, so this has the lowest latency of all the stages.
+
+CUDA: one kernel polls memory that the host maps for it. CPU: one thread polls the same ring.
+The price is a core, or part of the GPU, kept busy even between frames. For a file, `batch` is faster.
+"""
+
+from dataclasses import replace
+
+from gpuvision.graph.plan import NotApplicable, Plan
+from gpuvision.workflow.choices import Choices
+from gpuvision.workflow.fuse import is_too_large_for_a_block, with_shared_memory
+
+NEEDS = ("fuse",)
+
+
+def persist(plan: Plan, choices: Choices) -> Plan:
+    nodes = plan.graph.frame_nodes
+    if plan.target == "cuda":
+        if any(map(is_too_large_for_a_block, nodes)):
+            raise NotApplicable("these images are too large for one resident block")
+        plan = with_shared_memory(plan, [nodes])  # frames now come in order, so no cut for history is needed
+    return replace(plan, launch="persistent", batch=1, lanes=1)

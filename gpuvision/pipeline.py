@@ -20,6 +20,8 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.tracing import Slot, trace
 from gpuvision.graph.values import Value
+from gpuvision.graph.variables import with_variables
+from gpuvision.ops.basics import crop
 from gpuvision.parameters import Arguments
 from gpuvision.program import Program, execute
 from gpuvision.recipes import Recipe, frame_slot, load_recipe
@@ -91,9 +93,43 @@ class Pipeline:
     def using(self, /, **parameters: Any) -> Pipeline:
         """The same pipeline with other defaults. Example: `gv.optimize(sparks.using(level=90), frames)`"""
         self.arguments.check_names(parameters)
-        other = copy.copy(self)
-        other.arguments = copy.copy(self.arguments)
+        other = self._variant(self.function, self.name)
         other.arguments.defaults = {**self.arguments.defaults, **parameters}
+        return other
+
+    def cropped(self, *, left: int, top: int, right: int, bottom: int) -> Pipeline:
+        """The same pipeline, seeing only this box of each frame. That changes answers near its edge.
+
+        Example: `sparks.cropped(left=20, top=20, right=80, bottom=80).run(frames)`
+        """
+
+        def on_crop(*frames: Value, **parameters: Any) -> Any:
+            boxes = [crop(frame, left=left, top=top, right=right, bottom=bottom) for frame in frames]
+            return self.function(*boxes, **parameters)
+
+        return self._variant(on_crop, f"{self.name} cropped to x {left}:{right}, y {top}:{bottom}")
+
+    def with_variables(self) -> Pipeline:
+        """The same pipeline, also returning its variables: `mask`, or for a table `blobs.area`, `blobs.labels`.
+
+        Example: `sparks.with_variables().run(frames[7:8], backend="reference")["blobs.labels"]`
+        """
+        return self._variant(functools.partial(with_variables, self.function), self.name)
+
+    def _variant(self, function: Callable[..., Any], name: str) -> Pipeline:
+        other = copy.copy(self)
+        other.name, other.arguments = name, copy.copy(self.arguments)
+        if function is not self.function:
+            other.function, other._captured = function, None
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code stays behind when a pipeline is sent to another process."""
+        return {**self.__dict__, "_captured": None, "_graphs": {}, "_executables": {}}
+
+    def __copy__(self) -> Pipeline:
+        other = object.__new__(Pipeline)
+        other.__dict__.update(self.__dict__)
         return other
 
     def __call__(self, /, *frames: Any, **parameters: Any) -> Any:
@@ -115,7 +151,7 @@ class Pipeline:
     def executable(self, recipe: Recipe, values: Mapping[str, Any]) -> Executable:
         if self._captured is None or self._captured.has_changed():
             self._graphs, self._executables = {}, {}
-            self._captured = Captured(self.function)
+            self._captured = Captured(getattr(self, "__wrapped__", self.function))
         slots, plain = self.arguments.split(values)
         signature = (recipe.frames, *slots.items(), fingerprint(plain) if plain else None)
         key = (signature, recipe, fingerprint(dict(values)) if "specialize" in recipe.stages else None)

@@ -7,6 +7,7 @@ from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, UINT8, limits
 from gpuvision.graph.expressions import Expr, apply, cast, const
 
 EXACT_IN_FLOAT32 = 2**24
+LAST_FLOAT_IN_INT64 = 2**63 - 1024
 
 
 def as_number(value: Expr) -> Expr:
@@ -32,7 +33,7 @@ def convert(value: Expr, dtype: np.dtype) -> Expr:
     if value.is_integer:
         return cast(apply("min", apply("max", value, low), high), dtype)
     if high > EXACT_IN_FLOAT32:
-        value, high = cast(value, FLOAT64), min(high, 2**63 - 1024)  # the last float64 inside int64
+        value, low, high = cast(value, FLOAT64), max(low, -LAST_FLOAT_IN_INT64), min(high, LAST_FLOAT_IN_INT64)
     lowest, highest, zero = (const(bound, value.dtype) for bound in (low, high, 0))
     below = lowest if low == 0 else apply("where", apply("le", value, lowest), lowest, zero)
     value = apply("where", apply("gt", value, lowest), value, below)

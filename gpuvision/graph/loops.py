@@ -85,7 +85,7 @@ def _fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Valu
     if not result.expr.loops and (body.is_integer or kind.startswith("arg")):
         output = new_buffer(kind, result.expr, ())
         record(Reduce(tuple(indices), (body,), (output,), kind))
-        result = values.Value.of(output)
+        result = values.Value(ex.load(output), term.shape)
     result = result.stored(kind)
     if kind in ("min", "max") and body.is_integer:
         for index in indices:

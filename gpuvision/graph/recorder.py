@@ -46,9 +46,15 @@ def record(node: Node) -> None:
     current.nodes.append(node)
     call = inspect.currentframe()
     while call and call is not current.tracer:
-        if not call.f_globals.get("__name__", "").startswith(("gpuvision.graph", "gpuvision.ops")):
+        if is_users(call):
             current.calls.setdefault(call)
         call = call.f_back
+
+
+def is_users(call: FrameType) -> bool:
+    """Whether a running function is a pipeline or one of its helpers, and not part of the machinery."""
+    module = call.f_globals.get("__name__", "")
+    return module.startswith("gpuvision.apps") or not module.startswith(("gpuvision.", "numpy."))
 
 
 def new_buffer(name: str, expr: Expr, axes: tuple[Axis, ...]) -> Buffer:

@@ -12,12 +12,13 @@ from gpuvision import workflow
 from gpuvision.backends import runners
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.results import Result
+from gpuvision.graph.plan import Plan
 from gpuvision.graph.tracing import Slot
 from gpuvision.ladder.rungs import Goal, Ladder, Rung
 from gpuvision.live.replay import replay
 from gpuvision.live.stream import positive
 from gpuvision.measure import timing
-from gpuvision.measure.agreement import compare_with_function, first_difference
+from gpuvision.measure.agreement import compare_with_function, first_difference, measure_errors
 from gpuvision.measure.costs import count_costs
 from gpuvision.measure.hardware import hardware
 from gpuvision.pipeline import Pipeline
@@ -40,6 +41,8 @@ def optimize(
     deadline_us: float | None = None,
     check: Callable[..., Any] | None = None,
     tolerance: float = 1e-5,
+    crop: Mapping[str, int] | None = None,
+    every: int | None = None,
     backend: str = "auto",
     threads: int | None = None,
     sample: int | None = None,
@@ -52,11 +55,14 @@ def optimize(
     on the first `sample` frames, by default up to 2,000. `check` is your existing per-frame function: it
     is compared with the best program on every frame, and floats may differ by `tolerance` of their size.
 
+    Two lossy shortcuts are tried on request, and shown with their measured error. Neither becomes `best`:
+    `crop=dict(left=20, top=20, right=80, bottom=80)`, and `every=2` for every second frame.
+
     Example: `ladder = gv.optimize(sparks, frames, fps=20_000, deadline_us=200)`
     """
     if not isinstance(pipeline, Pipeline):
         raise TypeError("optimize takes a pipeline first. Put @gv.pipeline above the function.")
-    for name, number in (("fps", fps), ("deadline_us", deadline_us), ("sample", sample)):
+    for name, number in (("fps", fps), ("deadline_us", deadline_us), ("sample", sample), ("every", every)):
         positive(name, number)
     if (backend := runners.resolve(backend)) == "reference":
         raise ValueError('The reference has no stages. Choose backend="cpu", "cuda" or "emulator".')
@@ -76,7 +82,12 @@ def optimize(
         say("running the reference")
         reference = Program(pipeline, replace(recipe, backend="reference"), parameters)
         climb = _Climb(pipeline, parameters, Goal(fps, deadline_us), some, reference.run(*some), say)
+        cropped = crop and Program(pipeline.cropped(**crop), reference.recipe, parameters)
         ladder = climb.ladder(recipe, frames[0].count)
+        if cropped:
+            climb.try_shortcut(ladder, "crop", cropped.pipeline, 1)
+        if every:
+            climb.try_shortcut(ladder, "every", pipeline, int(every))
         if backend == "cuda":
             ladder.cpu = climb.ladder(replace(recipe, backend="cpu"), frames[0].count)
         if check is not None:
@@ -124,9 +135,10 @@ class _Climb:
         if stage == "batch":
             recipe = replace(recipe, batch=self._batch_size(Program(self.pipeline, kept, self.parameters)))
         program = Program(self.pipeline, recipe, self.parameters)
-        cuda_plan = program.plan if program.plan.target == "cuda" else self._cuda_plan(name, recipe)
+        stages = workflow.up_to(stage if name == stage else "batch")
+        cuda_plan = program.plan if program.plan.target == "cuda" else self._cuda_plan(program, stages)
         rung = ladder.rungs[name] = Rung(name, program, cuda_plan, reason=program.plan.skipped.get(stage))
-        if name == stage and stage not in cuda_plan.skipped:
+        if name != stage or stage not in cuda_plan.skipped:
             rung.costs = count_costs(cuda_plan)
         if rung.reason:
             return kept
@@ -134,9 +146,7 @@ class _Climb:
         rung.difference = first_difference(program.run(*self.sample), self.expected)
         if rung.difference is None and ladder.backend != "emulator":
             self.say(f"{name} on {ladder.backend}: timing")
-            self._time(rung)
-            assert rung.fps is not None
-            rung.speedup = rung.fps / (ladder["baseline"].fps or rung.fps)
+            self._time(ladder, rung)
         has_rival = rung.fps is not None and any(other.kept for other in ladder)
         if rung.difference is None and ladder.backend == "emulator":
             rung.kept = stage != "persist" or self.goal.deadline_us is not None
@@ -144,12 +154,33 @@ class _Climb:
             rung.kept = not has_rival or self.goal.prefers(rung, ladder.top)
         return recipe if rung.kept else kept
 
-    def _time(self, rung: Rung) -> None:
+    def try_shortcut(self, ladder: Ladder, name: str, pipeline: Pipeline, every: int) -> None:
+        """A frame that is left out gets the answer of the last one that was run."""
+        self.say(f"{name}: measuring its error")
+        program = Program(pipeline, ladder.top.program.recipe, self.parameters)
+        cuda_plan = (
+            self._cuda_plan(program, workflow.DEFAULT) if program.plan.target == "cpu" else program.plan
+        )
+        rung = ladder.rungs[name] = Rung(
+            name, program, cuda_plan, count_costs(cuda_plan) if every == 1 else None
+        )
+        result = program.run(*(recording[::every] for recording in self.sample))
+        held = np.arange(self.expected.frames) // every
+        result = Result({field: result[field][held] for field in result}, len(held), result.backend)
+        rung.difference, rung.errors = (
+            first_difference(result, self.expected),
+            measure_errors(result, self.expected),
+        )
+        if ladder.backend != "emulator":
+            self._time(ladder, rung, every)
+
+    def _time(self, ladder: Ladder, rung: Rung, every: int = 1) -> None:
         plan = rung.plan
         in_flight = 2 * plan.batch * plan.lanes
         many = self.many if len(self.many[0]) >= in_flight else timing.repeated(self.sample, in_flight)
-        rung.fps = timing.frames_per_second(rung.program.run, many, in_flight)
-        fps = self.replay_fps or rung.fps / 2
+        rung.fps = every * timing.frames_per_second(rung.program.run, many, in_flight)
+        rung.speedup = rung.fps / (ladder["baseline"].fps or rung.fps)
+        fps = (self.replay_fps or rung.fps / 2) / every
         frames = tuple(self.sample)
         rung.replay = replay(
             rung.program, frames, fps=fps, seconds=max(REPLAY_S, min(REPLAY_FRAMES / fps, 2))
@@ -162,12 +193,11 @@ class _Climb:
             frames = min(frames, int(self.replay_fps * self.goal.deadline_us / 2e6))
         return max(frames, 1)
 
-    def _cuda_plan(self, name: str, recipe: Recipe) -> Any:
-        """What a GPU would run by this point, had it kept every stage."""
-        stages = workflow.up_to(name if name in workflow.STAGES else "batch")
-        batch = recipe.batch if self.goal.deadline_us else None
-        cuda = replace(recipe, backend="emulator", stages=stages, batch=batch)
-        return Program(self.pipeline, cuda, self.parameters).plan
+    def _cuda_plan(self, program: Program, stages: tuple[str, ...]) -> Plan:
+        """What a GPU would run after these stages."""
+        batch = program.recipe.batch if self.goal.deadline_us else None
+        recipe = replace(program.recipe, backend="emulator", stages=stages, batch=batch)
+        return Program(program.pipeline, recipe, self.parameters).plan
 
 
 def _compare_with_function(

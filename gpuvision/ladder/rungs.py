@@ -10,7 +10,7 @@ from gpuvision.backends import runners
 from gpuvision.graph.plan import Plan
 from gpuvision.ladder import table
 from gpuvision.live.report import Report
-from gpuvision.measure.agreement import Difference
+from gpuvision.measure.agreement import Difference, Error
 from gpuvision.measure.costs import Costs
 from gpuvision.program import Program
 
@@ -56,6 +56,7 @@ class Rung:
     costs: Costs | None = None  # of the CUDA plan
     reason: str | None = None  # why the stage does not apply
     difference: Difference | None = None  # from the reference
+    errors: dict[str, Error] | None = None  # by field, for a lossy shortcut
     fps: float | None = None
     speedup: float | None = None  # over the baseline
     replay: Report | None = None

@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from gpuvision.measure.agreement import Error
 from gpuvision.measure.costs import USUAL_ARCHITECTURE
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ WIDTH = 110
 
 
 def outcome(rung: Rung) -> str:
+    if rung.errors is not None:
+        return "lossy"
     return "does not apply" if rung.reason else "kept" if rung.kept else "not kept"
 
 
@@ -67,12 +70,22 @@ def notes(ladder: Ladder) -> list[str]:
         lines.append('Counting registers needs NVRTC: pip install "gpuvision[cuda13]".')
     elif ladder.backend != "cuda":
         lines.append(f"Registers are the compiler's count for sm_{USUAL_ARCHITECTURE}.")
-    reasons = [f"{rung.name}: {rung.reason}." for rung in ladder if rung.reason]
-    return [
-        " ".join(lines),
-        *reasons,
-        *(f"{r.name} DIFFERS at {r.difference}." for r in ladder if r.difference),
-    ]
+    remarks = [" ".join(lines)]
+    for rung in ladder:
+        if rung.reason:
+            remarks.append(f"{rung.name}: {rung.reason}.")
+        elif rung.errors is not None:
+            changes = [_error(field, error) for field, error in rung.errors.items() if error.changed]
+            remarks.append(f"{rung.name} changed {'; '.join(changes) or 'nothing in these frames'}.")
+        elif rung.difference:
+            remarks.append(f"{rung.name} DIFFERS at {rung.difference}.")
+    return remarks
+
+
+def _error(field: str, error: Error) -> str:
+    return f"{field} in {error.changed:.1%} of frames" + f", by up to {error.largest:.3g}" * (
+        error.largest > 0
+    )
 
 
 def verdict(ladder: Ladder) -> list[str]:
@@ -155,6 +168,11 @@ def as_data(ladder: Ladder) -> dict[str, Any]:
             "stages": rung.plan.stages,
             "batch": rung.plan.batch,
             "replay": rung.replay and {name: getattr(rung.replay, name) for name in names},
+            "errors": rung.errors
+            and {
+                field: {"changed": e.changed, "largest": e.largest if e.largest >= 0 else None}
+                for field, e in rung.errors.items()
+            },
             "costs": rung.costs and asdict(rung.costs),
         }
 

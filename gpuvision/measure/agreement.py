@@ -26,6 +26,29 @@ def first_difference(result: Result, expected: Result) -> Difference | None:
     return _first(result, rows, 0.0, "the reference") if unequal else None
 
 
+@dataclass(frozen=True)
+class Error:
+    """What a lossy shortcut did to one field."""
+
+    changed: float  # the share of frames
+    largest: float  # NaN if it changed only a field's shape, or whether it is NaN
+
+
+def measure_errors(result: Mapping[str, Any], expected: Result) -> dict[str, Error]:
+    errors = {}
+    for name in expected:
+        pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(result[name], expected[name], strict=True)]
+        changed = [(a, b) for a, b in pairs if not _identical(a, b)]
+        with np.errstate(invalid="ignore"):
+            gaps = [
+                np.fmax.reduce(np.abs(a.astype(float) - b), None) for a, b in changed if a.shape == b.shape
+            ]
+        errors[name] = Error(
+            len(changed) / len(pairs), float(np.fmax.reduce([np.nan, *gaps])) if changed else 0.0
+        )
+    return errors
+
+
 def compare_with_function(
     result: Result, function: Callable[..., Any], recordings: Sequence[np.ndarray], tolerance: float
 ) -> tuple[Difference | None, set[str]]:

@@ -86,7 +86,10 @@ def _cast(expr: Expr, code: Code) -> Code:
 
 def _narrowed(expr: Expr, operands: list[Code]) -> list[Code]:
     exprs = (*expr.args, expr)
-    dtype = narrowest(min(e.low for e in exprs), max(e.high for e in exprs))
+    low, high = min(e.low for e in exprs), max(e.high for e in exprs)
+    if expr.op == "remainder":
+        high = max(high, min(-low, 2**63 - 1))  # the processor traps if the quotient does not fit
+    dtype = narrowest(low, high)
     if dtype == INT64 or not expr.loops:
         return operands
     pairs = zip(expr.args, operands, strict=True)

@@ -1,0 +1,72 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.device import open_gpu
+from gpuvision.backends.cuda.emulator import open_emulator
+from gpuvision.errors import BackendUnavailable
+
+ROOT = Path(__file__).parents[1]
+RECORDINGS = Path(os.environ.get("GPUVISION_RECORDINGS", ROOT.parent / "shared" / "recordings"))
+
+
+def pytest_configure(config):
+    if "GPUVISION_CACHE" not in os.environ:  # test kernels do not belong in the user's cache
+        folder = tempfile.TemporaryDirectory(prefix="gpuvision-tests-")
+        os.environ["GPUVISION_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every tool, so there a test that skips for want of one has failed."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and report.longrepr[2].startswith("Skipped: needs "):
+        report.outcome, report.longrepr = "failed", f"CI allows no such skip: {report.longrepr[2]}"
+    return report
+
+
+def skip_without(backend):
+    checks = {
+        "cuda": (open_gpu, "no GPU"),
+        "emulator": (open_emulator, "needs g++"),
+        "nvrtc": (nvrtc.require, "needs NVRTC"),
+    }
+    if backend in checks:
+        check, reason = checks[backend]
+        try:
+            check()
+        except BackendUnavailable as cause:
+            pytest.skip(reason if backend == "cuda" else f"{reason}: {cause}")
+    return backend
+
+
+@pytest.fixture(params=["reference", "cpu", "emulator", "cuda"])
+def backend(request):
+    return skip_without(request.param)
+
+
+@pytest.fixture(params=["cpu", "emulator", "cuda"])
+def compiled_backend(request):
+    return skip_without(request.param)
+
+
+@pytest.fixture
+def emulator():
+    return skip_without("emulator")
+
+
+@pytest.fixture
+def compiler():
+    skip_without("nvrtc")
+    return nvrtc
+
+
+@pytest.fixture
+def recordings():
+    if not RECORDINGS.is_dir():
+        pytest.skip("no recordings: set GPUVISION_RECORDINGS")
+    return RECORDINGS

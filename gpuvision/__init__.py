@@ -1,5 +1,7 @@
 """Write a per-frame vision pipeline once, and take it through a GPU optimization workflow stage by stage."""
 
+import importlib
+
 from gpuvision.backends.results import Ragged, Result
 from gpuvision.errors import BackendUnavailable, KernelFault, PipelineError
 from gpuvision.graph.plan import Plan
@@ -48,3 +50,9 @@ from gpuvision.pipeline import Pipeline, pipeline
 from gpuvision.program import Program
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name == "lab":  # on demand, because it needs matplotlib and ipywidgets
+        return importlib.import_module("gpuvision.lab")
+    raise AttributeError(f"module 'gpuvision' has no attribute {name!r}")

@@ -22,7 +22,7 @@ else:
         """
 
 
-RESERVED = ("backend", "threads")  # `run` takes these beside the parameters
+RESERVED = ("backend", "threads", "client")  # `run` takes these beside the parameters
 REQUIRED = inspect.Parameter.empty
 
 

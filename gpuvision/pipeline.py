@@ -42,13 +42,25 @@ class Pipeline:
         self._executables: dict[Hashable, Executable] = {}
 
     def run(
-        self, /, *recordings: Any, backend: str = "auto", threads: int | None = None, **parameters: Any
+        self,
+        /,
+        *recordings: Any,
+        backend: str = "auto",
+        threads: int | None = None,
+        client: Any = None,
+        **parameters: Any,
     ) -> Result:
         """Run on every frame of an (n, h, w) array or recording, with a good default plan.
 
         `backend` is "auto", "cuda", "cpu", "emulator" or "reference". `threads` is for the CPU, and
-        defaults to all cores. Example: `sparks.run(frames, level=80)["area"]`
+        defaults to all cores. A Dask array, or a `distributed` client, splits the frames among workers.
+
+        Example: `sparks.run(frames, level=80)["area"]`
         """
+        if client is not None or any(hasattr(recording, "__dask_graph__") for recording in recordings):
+            from gpuvision.cluster import run_split
+
+            return run_split(self, recordings, client, backend, threads, parameters)
         frames = self.check_recordings(recordings)
         for recording in frames:
             recording.refuse_colour()

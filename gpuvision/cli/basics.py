@@ -1,4 +1,4 @@
-"""The `gpuvision` command."""
+"""`gpuvision demo` and `gpuvision info`."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -14,10 +14,7 @@ from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.emulator import open_emulator
 from gpuvision.measure.hardware import processor
 
-app = typer.Typer(help=gv.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-
-@app.command()
 def demo(backend: str = "auto", fps: float = 20_000, deadline_us: float | None = None) -> None:
     """Take the melt-pool monitor through every stage, on simulated frames."""
     frames = meltpool.simulate(1000)
@@ -28,7 +25,6 @@ def demo(backend: str = "auto", fps: float = 20_000, deadline_us: float | None =
     typer.echo(f"The frames are simulated.\n{ladder}")
 
 
-@app.command()
 def info() -> None:
     """Say which back ends work here, and how to get the others."""
 

@@ -1,0 +1,10 @@
+"""The `gpuvision` command."""
+
+import typer
+
+import gpuvision as gv
+from gpuvision.cli import basics
+
+app = typer.Typer(help=gv.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(basics.demo)
+app.command()(basics.info)

@@ -5,8 +5,22 @@ import numpy as np
 import gpuvision as gv
 from gpuvision.measure.agreement import first_difference
 
-SHAPE_FIELDS = "area x y length width angle left top right bottom touches_border first_x first_y".split()
-FIELDS = [*SHAPE_FIELDS, *"intensity_sum intensity_mean intensity_max weighted_x weighted_y".split()]
+SHAPE_FIELDS = [
+    "area",
+    "x",
+    "y",
+    "length",
+    "width",
+    "angle",
+    "left",
+    "top",
+    "right",
+    "bottom",
+    "touches_border",
+    "first_x",
+    "first_y",
+]
+FIELDS = [*SHAPE_FIELDS, *["intensity_sum", "intensity_mean", "intensity_max", "weighted_x", "weighted_y"]]
 
 
 @gv.pipeline

@@ -5,11 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 
 def root() -> Path:
-    return Path(os.environ.get("GPUVISION_CACHE") or platformdirs.user_cache_dir("gpuvision")).absolute()
+    if chosen := os.environ.get("GPUVISION_CACHE"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("gpuvision")
 
 
 def folder(name: str) -> Path:

@@ -1,6 +1,7 @@
 """What a user passes as frames, checked once and then read a batch at a time."""
 
 import threading
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Frames:
         return np.require(batch.reshape(stop - start, *self.shape), self.dtype, "CA")
 
 
+@cache
 def frame_type(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype).newbyteorder("=")
     if dtype not in FRAME_TYPES:
@@ -90,4 +92,4 @@ def _checked(shape: tuple[int, ...], dtype: Any) -> tuple[int, tuple[int, int], 
     if len(shape) != 3 or 0 in shape[1:]:
         advice = {2: " For one image, write image[None].", 4: " For colour, take a channel: frames[..., 0]."}
         raise ValueError(f"Frames have shape (n, height, width), not {shape}.{advice.get(len(shape), '')}")
-    return shape[0], (shape[1], shape[2]), dtype if dtype in FRAME_TYPES else frame_type(dtype)
+    return shape[0], (shape[1], shape[2]), frame_type(dtype)

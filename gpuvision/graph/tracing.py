@@ -13,7 +13,7 @@ from gpuvision.graph import recorder
 from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, Rows, limits, narrowest
 from gpuvision.graph.nodes import Graph, Map, reads_whole
 from gpuvision.graph.tables import Row, Table
-from gpuvision.graph.values import Value, as_array, as_value
+from gpuvision.graph.values import Value, as_array, as_value, not_for_traced_values
 
 # A whole-number parameter may take any value within one of these without a recompile. The first holds any
 # pixel level, yet leaves room in int64 to square it and sum over a large frame.
@@ -66,6 +66,10 @@ def trace(
         returned = function(*images, **traced, **constants)
         _name_after_variables(current)
         results = _record_results(returned)
+    except Exception as error:
+        if type(error).__module__ == "cv2":  # OpenCV asks a value nothing, so the value cannot object itself
+            raise not_for_traced_values("OpenCV") from error
+        raise
     finally:
         recorder.active.reset(token)
 

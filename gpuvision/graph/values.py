@@ -197,16 +197,16 @@ class Value:
         raise PipelineError("A value never changes. For image[mask] = 0, write gv.where(mask, 0, image).")
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise _numpy_refused("NumPy, SciPy and OpenCV functions")
+        raise not_for_traced_values("NumPy and SciPy")
 
     def __array_function__(self, function: Any, *args: Any) -> NoReturn:
-        raise _numpy_refused(f"np.{function.__name__}")
+        raise not_for_traced_values(f"np.{function.__name__}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Value:
         # NumPy comes here for `array + value`, too.
         is_operator = ufunc.__name__ in _OPERATORS and method == "__call__" and not options
         if not is_operator or isinstance(operands[0], Value):
-            raise _numpy_refused(f"np.{ufunc.__name__}")
+            raise not_for_traced_values(f"np.{ufunc.__name__}")
         return getattr(as_value(operands[0]), f"__{_OPERATORS[ufunc.__name__]}__")(operands[1])
 
     def __repr__(self) -> str:
@@ -220,7 +220,7 @@ _OPERATORS = {
 }
 
 
-def _numpy_refused(what: str) -> PipelineError:
+def not_for_traced_values(what: str) -> PipelineError:
     return PipelineError(
         f"{what} cannot take a traced value, which holds no pixels yet. Use gpuvision's own: gv.where, "
         "gv.sqrt, gv.clip, gv.gaussian, image.sum(), image.mean(), or gv.map for anything else. "

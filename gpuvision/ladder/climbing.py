@@ -227,10 +227,13 @@ def _compare_with_function(
 @contextmanager
 def _progress(is_wanted: bool) -> Iterator[Say]:
     """One line that says what is happening, and is gone afterwards. It never redraws during a timing."""
+    if not is_wanted:
+        yield lambda text: None
+        return
     from rich.console import Console
 
     console = Console(stderr=True)
-    if is_wanted and console.is_jupyter:
+    if console.is_jupyter:
         from IPython.display import display
 
         line = display({"text/plain": ""}, raw=True, display_id=True)
@@ -238,10 +241,10 @@ def _progress(is_wanted: bool) -> Iterator[Say]:
             yield lambda text: line.update({"text/plain": f"{text} …"}, raw=True)
         finally:
             line.update({"text/plain": ""}, raw=True)
-    elif is_wanted and console.is_terminal:
+    elif console.is_terminal:
         from rich.live import Live
 
         with Live(console=console, auto_refresh=False, transient=True) as live:
             yield lambda text: live.update(f"{text} …", refresh=True)
     else:
-        yield (lambda text: console.print(text, highlight=False)) if is_wanted else lambda text: None
+        yield lambda text: console.print(text, highlight=False)

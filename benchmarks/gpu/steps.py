@@ -1,0 +1,158 @@
+"""The steps of `make gpu`. On the emulator each does the same on far fewer frames, and takes no time."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import gpuvision as gv
+from gpuvision import workflow
+from gpuvision.apps import meltpool
+from gpuvision.backends.cuda.device import open_gpu
+from gpuvision.measure import timing
+from tests.random_pipelines import random_case
+from tests.support import assert_same, every_field, hard_masks
+
+STEPS = {}
+
+
+@dataclass
+class Run:
+    backend: str
+    ladders: dict = field(default_factory=dict)
+    figures: dict = field(default_factory=dict)
+
+    @property
+    def is_real(self):
+        return self.backend == "cuda"
+
+    def note(self, name, value):
+        print(f"{name}: {value:,.2f}", flush=True)
+        self.figures[name] = float(value)
+
+
+def step(limit_s):
+    def register(function):
+        function.limit_s = limit_s
+        STEPS[function.__name__] = function
+        return function
+
+    return register
+
+
+def check(pipeline, frames, backend, stages, **parameters):
+    expected = pipeline.run(frames, backend="reference", **parameters)
+    for stage in stages:
+        program = pipeline.compile(frames.shape[1:], frames.dtype, backend=backend, stage=stage, **parameters)
+        assert_same(program.run(frames), expected)
+        assert program.run(frames[:0]).frames == 0
+
+
+@step(limit_s=110)
+def answers(run):
+    """Every stage on the hard masks, on history, and on random pipelines, which include denormals."""
+    side = 100 if run.is_real else 12
+    check(every_field, hard_masks((side, side + 1)).astype(np.uint8), run.backend, workflow.STAGES)
+    check(
+        meltpool.monitor,
+        meltpool.simulate(3000 if run.is_real else 4).frames,
+        run.backend,
+        ["batch", "persist"],
+    )
+    for seed in range(12 if run.is_real else 1):
+        pipeline, frames, parameters = random_case(seed)
+        check(pipeline, frames, run.backend, ["baseline", "batch", "persist"], **parameters)
+
+
+@step(limit_s=80)
+def ladder(run):
+    found = gv.optimize(
+        meltpool.features,
+        meltpool.simulate(2000 if run.is_real else 3),
+        fps=1e6,
+        backend=run.backend,
+        progress=False,
+    )
+    print(found)
+    assert not any(rung.difference for rung in found)
+    run.ladders["features"] = found.to_dict()
+
+
+@step(limit_s=40)
+def beside_cupy(run):
+    """The largest region's area and centre, host to host. The peer labels a whole batch in one call."""
+    if run.is_real:
+        cupy = open_gpu().cupy
+        from cupyx.scipy import ndimage
+    else:
+        from scipy import ndimage
+
+        cupy = np
+    within_a_frame = np.zeros((3, 3, 3), bool)
+    within_a_frame[1] = True
+
+    def peer(frames):
+        labels, count = ndimage.label(cupy.asarray(frames) > 80, within_a_frame)
+        frame, y, x = cupy.nonzero(labels)
+        region = labels[frame, y, x]
+        area = cupy.bincount(region, minlength=count + 1)
+        frame_of, sum_x, sum_y = (cupy.bincount(region, w, count + 1) for w in (frame, x, y))
+        frame_of = (frame_of / cupy.maximum(area, 1)).astype(int)
+        order = cupy.lexsort(cupy.stack([-cupy.arange(count + 1), area, frame_of]))
+        best = order[cupy.searchsorted(frame_of[order], cupy.arange(len(frames)), side="right") - 1]
+        rows = cupy.stack([area[best], sum_x[best] / area[best], sum_y[best] / area[best]])
+        return rows.get() if run.is_real else rows
+
+    @gv.pipeline
+    def largest(frame, level=80):
+        pool = gv.regions(frame > level).largest()
+        return {"area": pool.area, "x": pool.x, "y": pool.y}
+
+    simulation = meltpool.simulate(2000 if run.is_real else 4)
+    frames = simulation.frames[simulation.truth["laser_on"]]
+    program = largest.compile(frames.shape[1:], frames.dtype, backend=run.backend)
+    np.testing.assert_allclose(list(program.run(frames).values()), peer(frames))
+    if run.is_real:
+        many = [np.resize(frames, (20_000, *frames.shape[1:]))]
+        run.note("largest region, gpuvision, fps", timing.frames_per_second(program.run, many, 20_000))
+        run.note("largest region, cupyx.scipy.ndimage, fps", timing.frames_per_second(peer, many, 20_000))
+        features = meltpool.features.compile(frames.shape[1:], frames.dtype, backend="cuda")
+        run.note("features, target 1,000,000, fps", timing.frames_per_second(features.run, many, 20_000))
+        on_device = cupy.asarray(many[0])[::-1]
+        assert_same(features.run(on_device), features.run(many[0][::-1]))
+
+
+@step(limit_s=50)
+def persistent(run):
+    """Distinct frames through the ring, with an idle exit in the middle, and then the latency."""
+    frames = meltpool.simulate(2000 if run.is_real else 3).frames
+    program = meltpool.features.compile(frames.shape[1:], frames.dtype, backend=run.backend)
+    expected = meltpool.features.run(frames, backend="reference")
+    with program.stream(idle_s=0.05) as live:
+        for lap in range(100 if run.is_real else 2):
+            live.push(frames)
+            live.flush()
+            assert_same(live.poll(), expected)
+            live.poll(timeout_s=0.2 if lap == 0 else 0)
+    if run.is_real:
+        report = gv.replay(program, frames, fps=20_000, seconds=3)
+        print(report)
+        run.note("features, persistent, median, µs", report.p50_us)
+        run.note("features, persistent, p99, target 20, µs", report.p99_us)
+        run.note("features, persistent, dropped, frames", report.dropped)
+
+
+@step(limit_s=40)
+def sanitizer(run):
+    """A few frames for compute-sanitizer to watch. It would stall a resident kernel, so that is left out."""
+    check(every_field, hard_masks((40, 41)).astype(np.uint8), run.backend, ["baseline", "batch"])
+    check(meltpool.monitor, meltpool.simulate(4).frames, run.backend, ["batch"])
+
+
+if __name__ == "__main__":
+    name, backend, path = sys.argv[1:]
+    run = Run(backend)
+    STEPS[name](run)
+    Path(path).write_text(json.dumps({"ladders": run.ladders, "figures": run.figures}), encoding="utf-8")

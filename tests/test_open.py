@@ -249,7 +249,7 @@ def test_what_is_not_a_recording_is_named(tmp_path):
     (tmp_path / "cut.png").write_bytes(cv2.imencode(".png", FRAMES[0])[1][:80].tobytes())
     for name, error, cause in [
         ("missing.tif", FileNotFoundError, "does not exist"),
-        ("folder", IsADirectoryError, "is a folder"),
+        ("folder", RecordingError, "is a folder with no images"),
         ("empty.tif", RecordingError, "is empty"),
         ("notes.tif", RecordingError, "is not in a format"),
         ("objects.npy", RecordingError, "holds object values"),

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "PNG, JPEG, BMP"
 
@@ -32,7 +32,7 @@ def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(SIGNATURES)
 
 
-def read(path: Path) -> Recording:
+def read(path: Path, options: Options) -> Recording:
     """Open the image as one frame. An animated PNG gives all of its frames."""
     import imageio.v3 as iio
 

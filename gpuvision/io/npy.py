@@ -6,7 +6,7 @@ from tokenize import TokenError
 import numpy as np
 
 from gpuvision.io.mapped import MappedRecording
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = ".npy"
 
@@ -16,7 +16,7 @@ def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(np.lib.format.MAGIC_PREFIX)
 
 
-def read(path: Path) -> Recording:
+def read(path: Path, options: Options) -> Recording:
     """Open an (n, h, w) array, or an (h, w) array as one frame."""
     with path.open("rb") as file:
         try:

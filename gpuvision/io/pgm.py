@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuvision.io.mapped import MappedRecording
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "binary PGM"
 
@@ -20,7 +20,7 @@ def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(b"P5") and head[2:3].isspace()
 
 
-def read(path: Path) -> Recording:
+def read(path: Path, options: Options) -> Recording:
     """Open the image as one frame."""
     with path.open("rb") as file:
         header = HEADER.match(file.read(LONGEST_HEADER))
@@ -28,4 +28,4 @@ def read(path: Path) -> Recording:
         raise RecordingError(f"{path} has a cut-off or damaged header. Copy or export it again.")
     width, height, largest = map(int, header.groups())
     stored = np.dtype("u1" if largest < 256 else ">u2")
-    return MappedRecording(path, (1, height, width), stored, header.end())
+    return MappedRecording(path, (1, height, width), stored, header.end(), bit_depth=largest.bit_length())

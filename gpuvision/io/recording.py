@@ -1,7 +1,9 @@
 """What every reader shares: NumPy's indexing, over frames that are read only when asked for."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,17 +12,44 @@ from numpy.typing import DTypeLike
 
 # Frames are read this many bytes at a time: enough to hide a read's fixed cost, too few to matter in memory.
 PIECE_BYTES = 8 * 2**20
+# No camera comes near these, so a header that claims more is damaged.
+MOST_PIXELS = 2**30
+MOST_FRAMES = 2**40
 
 
 class RecordingError(ValueError):
     """A file cannot be read as grey frames. The message names the file, the cause and the way out."""
 
 
+@dataclass(frozen=True)
+class Options:
+    """What was passed to `gv.open` beside the path."""
+
+    partial: bool = False
+    raw: bool = False
+    fps: float | None = None
+    dataset: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: Any = None
+    offset: int = 0
+
+
+def check_shape(path: Path, shape: tuple[int, int, int]) -> None:
+    """Refuse an absurd size, before anything is allocated for it."""
+    count, height, width = shape
+    if not (0 <= count <= MOST_FRAMES and height > 0 and width > 0 and height * width <= MOST_PIXELS):
+        raise RecordingError(
+            f"{path} claims the impossible shape {shape}: a frame has 1 to {MOST_PIXELS:,} pixels, and a "
+            f"recording up to {MOST_FRAMES:,} frames. Copy or export it again."
+        )
+
+
 class Recording(ABC):
     """The frames in a file, indexed like an (n, h, w) NumPy array, from any number of threads.
 
-    It has `shape`, `dtype` (in native byte order), `fps` (None unless the file states it), `path`, and
-    `complete` (False for a cut-off file). Every index returns a new array, which outlives the recording.
+    It has `shape`, `dtype` (in native byte order), `bit_depth` (pixels are below 2**bit_depth), `fps` (the
+    camera's rate, or None), `timestamps`, `path`, and `complete` (False for a cut-off file). Every index
+    returns a new array, which outlives the recording. Pickling keeps the path, not the pixels.
 
     Example::
 
@@ -38,18 +67,52 @@ class Recording(ABC):
         dtype: DTypeLike,
         *,
         fps: float | None = None,
+        bit_depth: int | None = None,
         complete: bool = True,
     ) -> None:
+        check_shape(path, shape)
         self.path = path
         self.shape = shape
         self.dtype = np.dtype(dtype).newbyteorder("=")
-        self.fps = fps
+        self.fps = fps if fps is not None and 0 < fps < math.inf else None
+        stored_bits = 8 * self.dtype.itemsize
+        self.bit_depth = bit_depth if bit_depth and 0 < bit_depth < stored_bits else stored_bits
         self.complete = complete
+        # From frame numbers to seconds. A reader sets it if its file has times.
+        self.clock: Callable[[np.ndarray], np.ndarray] | None = None
+        self.reopen: Callable[[], Recording] | None = None  # set by `gv.open`
         self._closed = False
 
     @abstractmethod
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         """Fill `out[i]` with frame `numbers[i]`. The numbers are in range, and there is at least one."""
+
+    @property
+    def timestamps(self) -> np.ndarray | None:
+        """Each frame's time in seconds, as the file records it, or None if it records none.
+
+        Zero is the trigger, or in a format with no trigger the first frame.
+        Example: `np.diff(frames.timestamps).max()`
+        """
+        return None if self.clock is None else self.times()
+
+    def times(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Seconds for a range of frames: their timestamps, or else number / fps, or else NaN.
+
+        Example: `frames.times(100, 200)`
+        """
+        numbers = np.arange(*slice(start, stop).indices(len(self)))
+        if self.clock is None:
+            return numbers / (self.fps or math.nan)
+        seconds = np.empty(len(numbers))
+        for piece in self._pieces(len(numbers)):
+            seconds[piece] = self.clock(numbers[piece])
+        return seconds
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.reopen is None:
+            raise TypeError("Only a recording from gv.open can be sent to another process.")
+        return self.reopen, ()
 
     def close(self) -> None:
         """Let go of the file. A `with` block does this at its end."""

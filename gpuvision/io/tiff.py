@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import json
 import math
-import struct
-from array import array
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuvision.io.mapped import MappedRecording
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.tiff_chain import find_headers
 from gpuvision.io.tiff_pages import PagedRecording, Pages, is_plain_grey
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(SIGNATURES)
 
 
-def read(path: Path) -> Recording:
+def read(path: Path, options: Options) -> Recording:
     """Open the stack: through a memory map if its pixels lie back to back, otherwise page by page."""
     pages = Pages(path)
     try:
@@ -59,7 +58,7 @@ def read(path: Path) -> Recording:
 
 def _open_stack(pages: Pages) -> Recording:
     first = pages.first
-    headers, next_header = _follow_chain(pages.file)
+    headers, next_header = find_headers(pages.file)
     description = _description(pages.file)
     fps = _fps(description)
     promised = _promised_frames(pages, description)
@@ -75,40 +74,15 @@ def _open_stack(pages: Pages) -> Recording:
                 )
             return _mapped(pages, promised, fps, complete)
 
-    while headers and not pages.is_whole(headers[-1]):
-        headers.pop()
-        complete = False
-    complete = complete and len(headers) >= promised
-    numbers = np.linspace(0, len(headers) - 1, min(len(headers), PAGES_CHECKED_ON_OPENING)).round()
+    count = len(headers)
+    while count and not pages.is_whole(headers[count - 1]):
+        count -= 1
+    complete = complete and count == len(headers) >= promised
+    numbers = np.linspace(0, count - 1, min(count, PAGES_CHECKED_ON_OPENING)).round()
     checked = {number: pages.checked(number, headers[number]) for number in map(int, numbers)}
     if checked and all(_lies_in_line(page, number, first) for number, page in checked.items()):
-        return _mapped(pages, len(headers), fps, complete)
-    return PagedRecording(pages, headers, fps=fps, complete=complete)
-
-
-def _follow_chain(file: TiffFile) -> tuple[array[int], int]:
-    """Return where each whole header starts, and where the chain broke: 0 if it ended properly.
-
-    tifffile's own walk only logs a break, and then presents the pages before it as the whole file.
-    """
-    layout = file.tiff
-    handle = file.filehandle
-    headers = array("Q")
-    header = file.pages.first.offset
-    while 0 < header < handle.size:
-        # A chain that loops sooner or later meets the header that is half as far along.
-        if headers and header == headers[len(headers) // 2]:
-            return array("Q", dict.fromkeys(headers)), header
-        handle.seek(header)
-        try:
-            (tag_count,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
-            handle.seek(min(header + layout.tagnosize + tag_count * layout.tagsize, handle.size))
-            (following,) = struct.unpack(layout.offsetformat, handle.read(layout.offsetsize))
-        except struct.error:
-            break
-        headers.append(header)
-        header = following
-    return headers, header
+        return _mapped(pages, count, fps, complete)
+    return PagedRecording(pages, headers, count, fps=fps, complete=complete)
 
 
 def _description(file: TiffFile) -> dict[str, Any]:

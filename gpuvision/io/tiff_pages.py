@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.tiff_chain import Headers
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -139,14 +139,16 @@ def _palette(colormap: np.ndarray) -> np.ndarray:
 class PagedRecording(Recording):
     """A TIFF whose pages are compressed, stored as colour, or set apart by their headers."""
 
-    def __init__(self, pages: Pages, headers: Sequence[int], *, fps: float | None, complete: bool) -> None:
+    def __init__(
+        self, pages: Pages, headers: Headers, count: int, *, fps: float | None, complete: bool
+    ) -> None:
         first = pages.first
-        shape = (len(headers), first.imagelength, first.imagewidth)
+        shape = (count, first.imagelength, first.imagewidth)
         super().__init__(pages.path, shape, np.dtype(first.dtype), fps=fps, complete=complete)
         self._pages = pages
         self._headers = headers
         self._lock = threading.Lock()  # the threads share one position in the file
-        if headers and not is_plain_grey(first):
+        if count and not is_plain_grey(first):
             pages.grey(0, headers[0])  # refuses colour now, rather than in the middle of a run
 
     def close(self) -> None:

@@ -1,0 +1,114 @@
+"""The headers of a Phantom `.cine` file. Names in comments are those of the maker's format description.
+
+    file header | bitmap header | setup | tagged blocks | a table of where each frame is | frames
+
+The setup has grown with each version of the camera's software, and states its own length.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuvision.io.mapped import MappedFile
+from gpuvision.io.recording import RecordingError, check_shape
+
+# Type, Headersize, Compression, Version, (three frame numbers), ImageCount, three offsets, TriggerTime
+FILE_HEADER = "2sHHH12xIIIIQ"
+BITMAP_HEADER = "4xii2xHII"  # biWidth, biHeight, biBitCount, biCompression, biSizeImage
+UNCOMPRESSED, JPEG, BAYER = 0, 1, 2  # values of Compression
+PACKED_BITS = {256: 10, 1024: 12}  # by biCompression
+
+# Places in the setup
+FRAME_RATE_16, MARK, FLIP_H, FLIP_V, FRAME_RATE, REAL_BPP = 0, 140, 756, 760, 768, 896
+
+TIME_BLOCK = 1002  # one time for each saved frame: seconds in the high 32 bits, and a fraction in the low
+MOST_BLOCKS = 64  # the format defines about a dozen kinds
+
+
+@dataclass(frozen=True)
+class CineHeader:
+    count: int
+    height: int
+    width: int
+    stored_bits: int  # 8 or 16; 10 or 12 if packed; 24 or 48 for three channels
+    frame_bytes: int
+    is_bayer: bool
+    real_bits: int
+    flips_columns: bool
+    flips_rows: bool
+    fps: float
+    table_at: int
+    table_entry: np.dtype
+    trigger_time: int
+    times_at: int | None
+
+
+def read_header(file: MappedFile) -> CineHeader:
+    """Parse and check everything before the table. It takes the same time however long the file is."""
+    _, _, compression, version, count, bitmap_at, setup_at, table_at, trigger = _unpack(file, FILE_HEADER, 0)
+    width, height, bit_count, packing, frame_bytes = _unpack(file, BITMAP_HEADER, bitmap_at)
+    check_shape(file.path, (count, height, width))
+    if compression == JPEG:
+        raise RecordingError(f"{file.path} is a JPEG-compressed cine. Save it from PCC as Cine Raw.")
+    mark, setup_length = _unpack(file, "2sH", setup_at + MARK)
+    if mark != b"ST" or compression not in (UNCOMPRESSED, BAYER) or version > 1:
+        raise damaged(file, "its header is not a cine's")
+    if packing not in (0, *PACKED_BITS) or bit_count not in (8, 16, 24, 48):
+        raise damaged(file, f"it claims {bit_count}-bit pixels with packing {packing}")
+    stored_bits = PACKED_BITS.get(packing, bit_count)
+
+    def setting(place: int) -> int:
+        """Zero, for a field that this camera's setup is too old to have."""
+        return _unpack(file, "I", setup_at + place)[0] if place + 4 <= setup_length else 0
+
+    return CineHeader(
+        count=count,
+        height=height,
+        width=width,
+        stored_bits=stored_bits,
+        frame_bytes=_frame_bytes(file, height, width, stored_bits, frame_bytes),
+        is_bayer=compression == BAYER,
+        real_bits=setting(REAL_BPP),
+        flips_columns=bool(setting(FLIP_H)),
+        flips_rows=bool(setting(FLIP_V)),
+        fps=float(setting(FRAME_RATE) or _unpack(file, "H", setup_at + FRAME_RATE_16)[0]),
+        table_at=table_at,
+        table_entry=np.dtype("<i8" if version else "<u4"),
+        trigger_time=trigger,
+        times_at=_find_times(file, setup_at + setup_length, min(table_at, file.size), count),
+    )
+
+
+def damaged(file: MappedFile, cause: str) -> RecordingError:
+    return RecordingError(f"{file.path} is cut off or damaged: {cause}. Copy or export it again.")
+
+
+def _unpack(file: MappedFile, layout: str, place: int) -> tuple[Any, ...]:
+    try:
+        return struct.unpack_from(f"<{layout}", file.map().data, place)
+    except struct.error:
+        raise damaged(file, "its header runs past its end") from None
+
+
+def _frame_bytes(file: MappedFile, height: int, width: int, bits: int, claimed: int) -> int:
+    """Unpacked rows may be padded to four bytes, as in any Windows bitmap."""
+    tight, spare_bits = divmod(height * width * bits, 8)
+    padded = tight if bits in PACKED_BITS.values() else height * ((width * bits + 31) // 32 * 4)
+    if spare_bits:
+        raise damaged(file, f"{height}×{width} pixels of {bits} bits do not fill whole bytes")
+    return padded if claimed == padded else tight
+
+
+def _find_times(file: MappedFile, place: int, stop: int, count: int) -> int | None:
+    for _ in range(MOST_BLOCKS):
+        if place + 8 > stop:
+            break
+        length, kind = _unpack(file, "IH", place)
+        if length < 8 or place + length > stop:
+            break
+        if kind == TIME_BLOCK and length - 8 == 8 * count:
+            return place + 8
+        place += length
+    return None

@@ -1,0 +1,67 @@
+"""Norpix StreamPix `.seq` files: a header, then a block for each frame, with its pixels and then its time."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from gpuvision.io.grey import only_grey
+from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.recording import Options, Recording, RecordingError
+
+NAME = "Norpix .seq"
+
+# version, width, height, bits stored, bits used, image bytes, format, frames, block bytes, rate, compression
+HEADER = struct.Struct("<28xi516x7I4xId28xI")
+CHANNELS = {100: 1, 200: 3}  # by format: monochrome, and BGR
+TIME = np.dtype([("seconds", "<u4"), ("milliseconds", "<u2"), ("microseconds", "<u2")])
+STREAMPIX_6 = 5  # from this version on, the header is longer and times have microseconds
+
+
+class ThreeChannelRecording(MappedRecording):
+    """Grey that was saved as BGR."""
+
+    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        stored = self.file.records(self.starts(numbers), 3 * out[0].nbytes).view(self._stored)
+        out[:] = only_grey(stored.reshape(*out.shape, 3), str(self.path), "Export it as monochrome.")
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    """Whether the file starts with Norpix's number, 0xFEED."""
+    return head.startswith(b"\xed\xfe\0\0")
+
+
+def read(path: Path, options: Options) -> Recording:
+    """Open an uncompressed sequence."""
+    with path.open("rb") as file:
+        header = file.read(HEADER.size)
+    if len(header) < HEADER.size:
+        raise RecordingError(f"{path} is cut off in its header. Copy or export it again.")
+    fields = HEADER.unpack(header)
+    version, width, height, bits, real_bits, image_bytes, kind, count, block_bytes, fps, compression = fields
+    if compression or kind not in CHANNELS or bits not in (8 * CHANNELS[kind], 16 * CHANNELS[kind]):
+        raise RecordingError(
+            f"{path} is compressed, packed or a colour mosaic (format {kind}, {bits} bits). "
+            "Export it from StreamPix as uncompressed 8- or 16-bit monochrome."
+        )
+    if not 0 < height * width * bits // 8 == image_bytes <= block_bytes:
+        raise RecordingError(f"{path} has a damaged header: its sizes disagree. Copy or export it again.")
+
+    offset = 8192 if version >= STREAMPIX_6 else 1024
+    # A recording that was interrupted has its frames, but no count of them.
+    count = count or -(-max(path.stat().st_size - offset, 1) // block_bytes)
+    reader = MappedRecording if CHANNELS[kind] == 1 else ThreeChannelRecording
+    stored = np.dtype(f"<u{bits // CHANNELS[kind] // 8}")
+    recording = reader(
+        path, (count, height, width), stored, offset, stride=block_bytes, fps=fps, bit_depth=real_bits
+    )
+    pixels = recording.file
+
+    def microseconds(numbers: np.ndarray) -> np.ndarray:
+        times = pixels.records(offset + numbers * block_bytes + image_bytes, TIME.itemsize).view(TIME)[:, 0]
+        milliseconds = times["seconds"].astype(np.int64) * 1000 + times["milliseconds"]
+        return milliseconds * 1000 + times["microseconds"] * (version >= STREAMPIX_6)
+
+    if block_bytes >= image_bytes + TIME.itemsize:
+        recording.clock = lambda numbers: (microseconds(numbers) - microseconds(np.arange(1))) / 1e6
+    return recording

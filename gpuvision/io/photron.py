@@ -1,0 +1,64 @@
+"""Photron recordings: bare pixels in a `.mraw` file, beside a `.cih` or `.cihx` header of the same name."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.photron_header import read_header
+from gpuvision.io.recording import Options, Recording, RecordingError
+
+NAME = "Photron .mraw"
+
+PIXELS = (".mraw",)
+HEADERS = (".cihx", ".cih")  # the newer kind first
+
+
+class PackedRecording(MappedRecording):
+    """Two 12-bit pixels in every three bytes."""
+
+    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        from gpuvision.io.packed import unpack_12
+
+        unpack_12(self.file.map(), self.starts(numbers), out.reshape(len(out), -1))
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    """By name, since a `.mraw` file starts with pixels, which may look like anything."""
+    return path.suffix.lower() in PIXELS + HEADERS
+
+
+def read(path: Path, options: Options) -> Recording:
+    """Open the recording, given either of its files."""
+    header_path = _companion(path, HEADERS)
+    header = read_header(header_path)
+    pixels = header.height * header.width
+    if header.stored_bits not in (8, 12, 16) or pixels * header.stored_bits % 8:
+        raise RecordingError(
+            f"{header_path} describes {header.height}×{header.width} pixels of {header.stored_bits} bits. "
+            "Save it from PFV as monochrome, with 8, 12 or 16 bits."
+        )
+    kind = PackedRecording if header.stored_bits == 12 else MappedRecording
+    recording = kind(
+        _companion(path, PIXELS),
+        (header.count, header.height, header.width),
+        np.dtype("u1" if header.stored_bits == 8 else "<u2"),
+        offset=0,
+        stride=pixels * header.stored_bits // 8,
+        fps=header.fps,
+        bit_depth=header.bit_depth,
+    )
+    if fps := recording.fps:
+        recording.clock = lambda numbers: (header.first_frame + numbers * float(header.step)) / fps
+    return recording
+
+
+def _companion(path: Path, suffixes: tuple[str, ...]) -> Path:
+    if path.suffix.lower() in suffixes:
+        return path
+    for suffix in suffixes:
+        for spelling in (suffix, suffix.upper(), suffix.title()):
+            if path.with_suffix(spelling).is_file():
+                return path.with_suffix(spelling)
+    names = " or ".join(path.with_suffix(suffix).name for suffix in suffixes)
+    raise FileNotFoundError(f"{path} needs its companion, {names}. Put the two in one folder.")

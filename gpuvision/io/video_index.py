@@ -1,0 +1,112 @@
+"""How many frames a video has, and the time stamp by which each is found."""
+
+import math
+from array import array
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuvision.io.recording import RecordingError
+
+# FFmpeg goes by a file's contents, and a playlist named like a video could send it to other files or hosts.
+ONLY_PLAIN_FILES = {"protocol_whitelist": "file", "format_whitelist": "mov,avi,matroska,mpeg,mpegts,asf"}
+
+
+def open_container(path: Path) -> Any:
+    import av
+
+    return av.open(f"file:{path}", container_options=ONLY_PLAIN_FILES, metadata_errors="replace")
+
+
+class VideoIndex:
+    """MP4 and AVI files list their frames. Any other is skimmed on opening, with no decoding."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        with open_container(self.path) as container:
+            if not container.streams.video or container.streams.video[0].format is None:
+                raise RecordingError(f"{path} has no video that FFmpeg can decode. Copy or export it again.")
+            stream = container.streams.video[0]
+            self.height, self.width = stream.height, stream.width
+            self.bits: int = stream.format.components[0].bits
+            self.is_rgb: bool = stream.format.is_rgb
+            self.fps = float(stream.average_rate or stream.guessed_rate or 0)
+            self._tick = float(stream.time_base)
+            self._is_avi = container.format.name == "avi"
+            self._is_reordered = bool(stream.codec_context.has_b_frames)
+            self.count: int = stream.frames
+            self.complete = True
+            if not self._lists_every_frame(stream):
+                stamps, self.complete = self._skim(container)
+                self.count = len(stamps)
+                self.stamps = self._usable(stamps)
+
+    @cached_property
+    def stamps(self) -> np.ndarray | None:
+        """Each frame's stamp, in the order shown. None if frames cannot be told apart by them."""
+        with open_container(self.path) as container:
+            stream = container.streams.video[0]
+            first = next(container.demux(stream))
+            if not self._is_reordered and first.pts == stream.index_entries[0].timestamp:
+                return self._usable(np.array([entry.timestamp for entry in stream.index_entries]))
+        with open_container(self.path) as container:
+            stamps, _ = self._skim(container)
+        if len(stamps) != self.count:
+            raise RecordingError(
+                f"{self.path} lists {self.count} frames but has {len(stamps)}. Export it again."
+            )
+        return self._usable(stamps)
+
+    def seconds(self, numbers: np.ndarray) -> np.ndarray:
+        if self.stamps is None:
+            return numbers / (self.fps or math.nan)
+        return (self.stamps[numbers] - self.stamps[0]) * self._tick
+
+    def _usable(self, stamps: np.ndarray) -> np.ndarray | None:
+        is_guessed = self._is_avi and self._is_reordered  # AVI records only the order of decoding
+        return None if is_guessed or (np.diff(stamps) <= 0).any() else stamps
+
+    def _lists_every_frame(self, stream: Any) -> bool:
+        """A video that was trimmed without being encoded again lists frames that are not to be shown."""
+        entries = stream.index_entries
+        if not 0 < stream.frames == len(entries):
+            return False
+        ends = [entries[0], entries[len(entries) - 1]]
+        return not any(
+            entry.is_discard or entry.pos + entry.size > self.path.stat().st_size for entry in ends
+        )
+
+    def _skim(self, container: Any) -> tuple[np.ndarray, bool]:
+        """The whole frames' stamps, sorted, and whether the file has all that it promises."""
+        stream = container.streams.video[0]
+        stamps = array("q")
+        last_decoded = 0
+        is_whole = True
+        for packet in container.demux(stream):
+            if packet.is_corrupt:
+                is_whole = False
+                break
+            if packet.size and not packet.is_discard:
+                last_decoded = packet.dts or 0
+                stamps.append(last_decoded if packet.pts is None or self._is_avi else packet.pts)
+        shown = np.sort(stamps)
+        if is_whole and len(shown) and self._reaches_promised_end(container, shown):
+            return shown, True
+        # Frames are stored out of order, so the last few may have gaps between them.
+        if self._is_reordered:
+            shown = shown[:-2] if self._is_avi else shown[shown <= last_decoded]
+        return shown, False
+
+    def _reaches_promised_end(self, container: Any, shown: np.ndarray) -> bool:
+        stream = container.streams.video[0]
+        if self._is_avi:  # a stamp is a frame's number, dropped frames included
+            return shown[-1] + 1 >= stream.frames
+        if stream.frames and len(stream.index_entries):
+            last = stream.index_entries[len(stream.index_entries) - 1]
+            return last.pos + last.size <= self.path.stat().st_size
+        if container.duration is None or len(container.streams) > 1 or len(shown) < 2:
+            return True  # there is no promise, or it may be the sound's
+        longest_frame = np.diff(shown).max()
+        return (shown[-1] + 1.5 * longest_frame) * self._tick >= container.duration / 1e6

@@ -1,0 +1,38 @@
+"""A range of a recording's frames that stays on disk, unlike a slice."""
+
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import numpy as np
+
+
+class Window:
+    """Frames `start` to `stop` of anything sliceable, numbered from 0, for a pipeline to run on.
+
+    Given a `reader`, it fetches the next frames on that while the last are being worked on.
+
+    Example: `sparks.run(Window(gv.open("run7.cine"), 1_000_000, 2_000_000))`
+    """
+
+    def __init__(self, frames: Any, start: int, stop: int, reader: Executor | None = None) -> None:
+        self._frames = frames
+        self._numbers = range(len(frames))[start:stop]
+        self._reader = reader
+        self._ahead: dict[range, Future[np.ndarray]] = {}
+        self.shape = (len(self._numbers), *frames.shape[1:])
+        self.dtype = frames.dtype
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, key: slice) -> np.ndarray:
+        wanted = self._numbers[key]
+        fetched = self._ahead.pop(wanted, None)
+        frames = self._read(wanted) if fetched is None else fetched.result()
+        following = range(wanted.stop, min(wanted.stop + len(wanted), self._numbers.stop))
+        if self._reader is not None and following:
+            self._ahead = {following: self._reader.submit(self._read, following)}
+        return frames
+
+    def _read(self, numbers: range) -> np.ndarray:
+        return self._frames[numbers.start : numbers.stop : numbers.step]

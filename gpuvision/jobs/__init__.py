@@ -1,0 +1,5 @@
+"""Long runs that write to files as they go, and carry on after an interruption."""
+
+from gpuvision.jobs.running import run_to_file
+
+__all__ = ["run_to_file"]

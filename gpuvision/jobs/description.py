@@ -1,0 +1,94 @@
+"""What a run is, as plain data. Two runs with the same description write the same rows."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import gpuvision
+from gpuvision.backends.settings import Settings
+from gpuvision.io.columns import Output
+from gpuvision.io.recording import Recording
+from gpuvision.program import Program
+
+FORMAT, VERSION = "gpuvision run", 1
+FRAMES_HASHED = 16  # hashing a whole recording would take as long as the run
+LONGEST_LISTED = 64  # a larger array parameter is recorded by its hash alone
+
+
+def describe(
+    program: Program, recordings: Sequence[Recording], frames: range, outputs: Sequence[Output]
+) -> dict[str, Any]:
+    """The back end and the plan are left out, since they never change an answer."""
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "gpuvision": gpuvision.__version__,
+        "pipeline": program.pipeline.name,
+        "parameters": {name: _plain(value) for name, value in program.parameters.items()},
+        "frames": [frames.start, frames.stop],
+        "recordings": [_describe_recording(recording, frames) for recording in recordings],
+        "code": _code_hash(program),
+        "files": [{"name": o.name, "rows_of": o.rows_of, "results": o.results} for o in outputs],
+    }
+
+
+def difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """The first thing that differs, in words."""
+    for key, value in now.items():
+        before = earlier.get(key)
+        if before == value:
+            continue
+        if key == "parameters" and isinstance(before, dict):
+            name = next(name for name in (*value, *before) if before.get(name, ...) != value.get(name, ...))
+            return f"{name}={before.get(name)!r:.60}, not {value.get(name)!r:.60}"
+        if key == "recordings":
+            return "another recording, or other options for opening it"
+        if key in ("code", "files"):
+            return "another version of the pipeline's code or model"
+        return f"{key} {before}, not {value}"
+    return None
+
+
+def _describe_recording(recording: Recording, frames: range) -> dict[str, Any]:
+    sample = frames[:: math.ceil(len(frames) / FRAMES_HASHED)]
+    contents = (
+        part for n in sample for part in (recording[n].tobytes(), recording.times(n, n + 1).tobytes())
+    )
+    return {
+        "name": recording.path.absolute().name,
+        "shape": list(recording.shape),
+        "dtype": recording.dtype.name,
+        "fps": recording.fps,
+        "sample": _hash(contents),
+    }
+
+
+def _code_hash(program: Program) -> str:
+    """Of the plainest generated code and its constants: a new comment changes nothing, but a new sum does."""
+    recipe = replace(program.recipe, backend="cpu", stages=("baseline",), threads=None, batch=None)
+    plain = Program(program.pipeline, recipe, program.parameters)
+    return _hash([plain.source.encode(), Settings(plain.plan.graph, plain.parameters).packed.tobytes()])
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:20]
+
+
+def _plain(value: Any) -> Any:
+    """As JSON will give it back. An object is named by its type: the code's hash covers its effect."""
+    if isinstance(value, np.ndarray) and value.size > LONGEST_LISTED:
+        return {"dtype": value.dtype.name, "shape": list(value.shape), "hash": _hash([value.tobytes()])}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    return value if value is None or isinstance(value, int | float | str) else type(value).__name__

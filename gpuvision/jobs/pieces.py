@@ -1,0 +1,106 @@
+"""Run a program over a long range a piece at a time, with exactly the results of running it all at once."""
+
+import math
+import time
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpuvision.backends.results import Ragged, Result
+from gpuvision.io.window import Window
+from gpuvision.program import Program
+
+PIECE_S = 0.5  # about as much work as an interruption loses
+RESULT_BYTES = 2**25  # of one piece
+FIRST_PIECE = 16  # frames
+PUSH_BYTES = 2**22
+# A piece first runs the frames that its history needs, for nothing. This keeps that a small share.
+PIECE_PER_LOOKBACK = 16
+
+Pieces = Generator[Result, None, None]
+
+
+def without_first(result: Result, count: int) -> Result:
+    """The result with its first `count` frames dropped."""
+    fields: dict[str, Any] = {}
+    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
+    for name, field in result.items():
+        if isinstance(field, Ragged):
+            kept = counts.setdefault(id(field.counts), field.counts[count:])
+            fields[name] = Ragged(field.values[field.counts[:count].sum() :], kept)
+        else:
+            fields[name] = field[count:]
+    return Result(fields, result.frames - count, result.backend)
+
+
+def pieces(program: Program, recordings: Sequence[Any], frames: range, done: int = 0) -> Pieces:
+    """The results for `frames`, in order, less the first `done`. History begins at `frames.start`."""
+    plan = program.plan
+    shortest = PIECE_PER_LOOKBACK * plan.graph.lookback * plan.lanes
+    pace = _Pace(program)
+    if shortest > pace.most:
+        return _through_stream(program, recordings, frames, done, pace)
+    pace.least = max(int(shortest), 1)
+    return _by_overlap(program, recordings, frames, done, pace)
+
+
+class _Pace:
+    """Sizes each piece by the last, so that it is neither too slow nor too large."""
+
+    def __init__(self, program: Program) -> None:
+        fixed_bytes = sum(buffer.nbytes for buffer in program.plan.graph.results.values() if not buffer.rows)
+        self.most = max(RESULT_BYTES // (fixed_bytes + 16), 1)  # each row gets a number and a time too
+        self.least = 1
+        self._wanted = FIRST_PIECE
+        self._began = time.perf_counter()
+
+    def begin(self) -> int:
+        self._began = time.perf_counter()
+        return max(min(self._wanted, self.most), self.least)
+
+    def end(self, result: Result) -> None:
+        table_bytes = sum(field.values.nbytes for field in result.values() if isinstance(field, Ragged))
+        seconds = time.perf_counter() - self._began
+        growth = min(PIECE_S / max(seconds, 1e-6), RESULT_BYTES / max(table_bytes, 1), 4)
+        self._wanted = math.ceil(result.frames * growth)
+
+
+def _by_overlap(program: Program, recordings: Sequence[Any], frames: range, done: int, pace: _Pace) -> Pieces:
+    lookback = int(program.plan.graph.lookback)
+    # Several CPU threads read beside each other's computing. Anything else needs a thread to read ahead.
+    has_threads = program.backend == "cpu" and program.plan.lanes > 1
+    start = frames.start + done
+    with ThreadPoolExecutor(1, "gpuvision-reader") as reader:
+        while start < frames.stop:
+            first = max(start - lookback, frames.start)
+            stop = min(start + pace.begin(), frames.stop)
+            windows = [Window(given, first, stop, None if has_threads else reader) for given in recordings]
+            result = without_first(program.run(*windows), start - first)
+            pace.end(result)
+            yield result
+            start = stop
+
+
+def _through_stream(
+    program: Program, recordings: Sequence[Any], frames: range, done: int, pace: _Pace
+) -> Pieces:
+    """A stream carries history from piece to piece. This thread reads while the stream's own computes."""
+    graph = program.plan.graph
+    step = max(PUSH_BYTES // sum(buffer.nbytes for buffer in graph.frames), 1)
+    wanted = frames.start + done
+    start = int(max(wanted - graph.lookback, frames.start))
+    with program.stream() as live:
+        while start < frames.stop:
+            stop = min(start + pace.begin(), frames.stop)
+            for first in range(start, stop, step):
+                chunks = tuple(given[first : min(first + step, stop)] for given in recordings)
+                live.push(chunks if len(chunks) > 1 else chunks[0])
+            live.flush()
+            rows = live.poll()
+            result = Result({name: rows[name] for name in graph.results}, rows.frames, rows.backend)
+            pace.end(result)
+            if stop > wanted:
+                yield without_first(result, max(wanted - start, 0))
+            start = stop

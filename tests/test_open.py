@@ -17,7 +17,7 @@ from PIL import Image
 
 from gpuvision import io
 from gpuvision.io import RecordingError
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 
 ROOT = Path(__file__).parents[1]
 RECORDINGS = Path(os.environ.get("GPUVISION_RECORDINGS", ROOT.parent / "shared" / "recordings"))
@@ -88,10 +88,10 @@ def test_every_kind_of_stack_gives_its_frames(tmp_path, name, frames):
 
 
 @pytest.mark.parametrize("name", ["plain.tif", "no metadata.tif", "imagej.tif", "big-endian.tif"])
-def test_contiguous_stacks_are_mapped(tmp_path, name):
+def test_contiguous_stacks_need_no_decoding(tmp_path, name):
     frames = FRAMES.astype(np.float32)
     recording = io.open(written(tmp_path, name, frames))
-    assert isinstance(recording, MappedRecording)
+    assert isinstance(recording, PlainRecording)
     assert_array_equal(recording[:], frames, strict=True)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError, check_shape
 
 
@@ -24,7 +24,7 @@ def read(path: Path, options: Options) -> Recording:
         raise RecordingError(
             f"{path} holds {held} frames of {height}×{width} {stored}, not {count}. Check shape and dtype."
         )
-    return MappedRecording(path, (count, height, width), stored, int(options.offset))
+    return PlainRecording(path, (count, height, width), stored, int(options.offset))
 
 
 def _pixel_type(dtype: str | None) -> np.dtype:

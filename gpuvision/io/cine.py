@@ -1,20 +1,22 @@
 """Phantom `.cine` files. A table says where each frame is, and it is read only as frames are asked for."""
 
+import struct
 from bisect import bisect_left
 from pathlib import Path
 
 import numpy as np
 
+from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.cine_header import PACKED_BITS, CineHeader, damaged, read_header
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from gpuvision.io.grey import only_grey
-from gpuvision.io.mapped import MappedFile
 from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "Phantom .cine"
 
 # Before each frame's pixels is a note that starts with its own length and ends with theirs.
 SHORTEST_NOTE = 8
+LONGEST_NOTE = 2**20
 COLOUR_WAY_OUT = "Export it from PCC as monochrome."
 
 
@@ -25,7 +27,7 @@ def recognises(path: Path, head: bytes) -> bool:
 
 def read(path: Path, options: Options) -> Recording:
     """Open the file. With `options.raw`, flip flags and the 10-bit table are not applied."""
-    file = MappedFile(path)
+    file = ByteFile(path)
     header = read_header(file)
     if header.is_bayer and not options.raw:
         raise RecordingError(
@@ -36,7 +38,7 @@ def read(path: Path, options: Options) -> Recording:
 
 
 class CineRecording(Recording):
-    def __init__(self, file: MappedFile, header: CineHeader, raw: bool) -> None:
+    def __init__(self, file: ByteFile, header: CineHeader, raw: bool) -> None:
         self._file = file
         self._header = header
         self._is_packed = header.stored_bits in PACKED_BITS.values()
@@ -75,60 +77,75 @@ class CineRecording(Recording):
             # A camera that stops while saving leaves zeros in the rest of the table.
             if not 0 < note <= self._file.size - SHORTEST_NOTE:
                 return True
-            return note + int(self._words(np.array([note]))[0]) + header.frame_bytes > self._file.size
+            return note + self._note_length(note) + header.frame_bytes > self._file.size
 
         if header.count and not is_missing(header.count - 1):
             return header.count
         return bisect_left(range(header.count), True, key=is_missing)
 
     def _notes(self, numbers: np.ndarray) -> np.ndarray:
+        """Where each frame's note begins."""
         entry = self._header.table_entry
-        places = self._header.table_at + numbers * entry.itemsize
-        return self._file.records(places, entry.itemsize).view(entry)[:, 0].astype(np.int64)
+        return self._file.values(self._header.table_at + numbers * entry.itemsize, entry).astype(np.int64)
 
-    def _words(self, places: np.ndarray) -> np.ndarray:
-        return self._file.records(places, 4).view("<u4")[:, 0].astype(np.int64)
-
-    def _starts(self, numbers: np.ndarray) -> np.ndarray:
-        """Where these frames' pixels begin. Each step is checked before the next follows it."""
-
-        def check(is_right: np.ndarray, fault: str) -> None:
-            if not is_right.all():
-                raise damaged(self._file, f"frame {numbers[is_right.argmin()]} {fault}")
-
-        frame_bytes = self._header.frame_bytes
-        last_start = self._file.size - frame_bytes
-        notes = self._notes(numbers)
-        check((notes > 0) & (notes <= last_start - SHORTEST_NOTE), "lies outside it")
-        starts = notes + self._words(notes)
-        check((starts >= notes + SHORTEST_NOTE) & (starts <= last_start), "lies outside it")
-        check(self._words(starts - 4) == frame_bytes, "is not of the size that the header gives")
-        return starts
+    def _note_length(self, note: int) -> int:
+        return self._file.unpack("<I", note)[0]
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        starts = self._starts(numbers)
-        stored = self._unpack(starts, out) if self._is_packed else self._plain(starts)
-        if stored is not out or -1 in (self._row_step, self._column_step):
-            out[:] = stored[:, :: self._row_step, :: self._column_step]
+        # Notes are nearly always of one length, and then many frames are read in one call.
+        notes = self._notes(numbers)
+        if self._read_alike(out, notes):
+            return
+        for place, number in enumerate(numbers):
+            if not self._read_alike(out[place : place + 1], notes[place : place + 1]):
+                raise damaged(
+                    self._file, f"frame {number} is not where, or of the size, that the header says"
+                )
 
-    def _plain(self, starts: np.ndarray) -> np.ndarray:
+    def _read_alike(self, out: np.ndarray, notes: np.ndarray) -> bool:
+        """Read frames as if every note were as long as the first, and say whether that was right."""
+        frame_bytes = self._header.frame_bytes
+        room = self._file.size - frame_bytes - int(notes.max())
+        if notes.min() <= 0 or room < SHORTEST_NOTE:
+            return False
+        skip = self._note_length(int(notes[0]))
+        if not SHORTEST_NOTE <= skip <= min(room, LONGEST_NOTE):
+            return False
+        both_ends = np.array([*range(4), *range(skip - 4, skip)])
+        lengths = struct.pack("<II", skip, frame_bytes)
+        for which, rows in self._file.blocks(notes, skip + frame_bytes):
+            if rows.take(both_ends, axis=1).tobytes() != lengths * len(rows):
+                return False
+            self._decode(out[which], rows, skip)
+        return True
+
+    def _decode(self, out: np.ndarray, rows: np.ndarray, skip: int) -> None:
         header = self._header
-        rows = self._file.records(starts, header.frame_bytes).reshape(len(starts), header.height, -1)
-        pixels = rows[:, :, : header.width * header.stored_bits // 8].view(self.dtype.newbyteorder("<"))
-        channels = pixels.reshape(len(starts), header.height, header.width, -1)
-        return only_grey(channels, str(self.path), COLOUR_WAY_OUT)
+        if self._is_packed:
+            self._unpack(out, rows, skip)
+            if self._row_step == -1 or self._column_step == -1:
+                out[:] = out[:, :: self._row_step, :: self._column_step]
+            return
+        lines = rows[:, skip : skip + header.frame_bytes].reshape(len(rows), header.height, -1)
+        pixels = lines[:, :: self._row_step, : header.width * header.stored_bits // 8].view(self.dtype)
+        if header.stored_bits > 16:
+            pixels = only_grey(pixels.reshape(*out.shape, 3), str(self.path), COLOUR_WAY_OUT)
+        if header.stored_bits > 16 or self._column_step == -1:
+            out[:] = pixels[:, :, :: self._column_step]
+        else:
+            whole_line = f"V{out[0, 0].nbytes}"  # NumPy copies short lines faster as single items
+            out.view(whole_line)[:] = pixels.view(whole_line)
 
-    def _unpack(self, starts: np.ndarray, out: np.ndarray) -> np.ndarray:
+    def _unpack(self, out: np.ndarray, rows: np.ndarray, skip: int) -> None:
         from gpuvision.io import packed
 
         if self._header.stored_bits == 12:
-            packed.unpack_12(self._file.map(), starts, out.reshape(len(out), -1))
+            packed.unpack_12(rows, skip, out.reshape(len(out), -1))
         else:
-            packed.unpack_10(self._file.map(), starts, self._levels, out.reshape(len(out), -1))
-        return out
+            packed.unpack_10(rows, skip, self._levels, out.reshape(len(out), -1))
 
     def _seconds_after_trigger(self, numbers: np.ndarray) -> np.ndarray:
         assert self._header.times_at is not None
-        times = self._file.records(self._header.times_at + 8 * numbers, 8).view("<u8")[:, 0]
+        times = self._file.values(self._header.times_at + 8 * numbers, "<u8")
         # Subtracted as integers: a float64 of seconds since 1970 has no room for fractions of a microsecond.
         return (times - np.uint64(self._header.trigger_time)).view(np.int64) / 2**32

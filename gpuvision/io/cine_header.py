@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedFile
+from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.recording import RecordingError, check_shape
 
 # Type, Headersize, Compression, Version, (three frame numbers), ImageCount, three offsets, TriggerTime
@@ -45,7 +45,7 @@ class CineHeader:
     times_at: int | None
 
 
-def read_header(file: MappedFile) -> CineHeader:
+def read_header(file: ByteFile) -> CineHeader:
     """Parse and check everything before the table. It takes the same time however long the file is."""
     _, _, compression, version, count, bitmap_at, setup_at, table_at, trigger = _unpack(file, FILE_HEADER, 0)
     width, height, bit_count, packing, frame_bytes = _unpack(file, BITMAP_HEADER, bitmap_at)
@@ -81,18 +81,17 @@ def read_header(file: MappedFile) -> CineHeader:
     )
 
 
-def damaged(file: MappedFile, cause: str) -> RecordingError:
+def damaged(file: ByteFile, cause: str) -> RecordingError:
     return RecordingError(f"{file.path} is cut off or damaged: {cause}. Copy or export it again.")
 
 
-def _unpack(file: MappedFile, layout: str, place: int) -> tuple[Any, ...]:
-    try:
-        return struct.unpack_from(f"<{layout}", file.map().data, place)
-    except struct.error:
-        raise damaged(file, "its header runs past its end") from None
+def _unpack(file: ByteFile, layout: str, place: int) -> tuple[Any, ...]:
+    if place + struct.calcsize(f"<{layout}") > file.size:
+        raise damaged(file, "its header runs past its end")
+    return file.unpack(f"<{layout}", place)
 
 
-def _frame_bytes(file: MappedFile, height: int, width: int, bits: int, claimed: int) -> int:
+def _frame_bytes(file: ByteFile, height: int, width: int, bits: int, claimed: int) -> int:
     """Unpacked rows may be padded to four bytes, as in any Windows bitmap."""
     tight, spare_bits = divmod(height * width * bits, 8)
     padded = tight if bits in PACKED_BITS.values() else height * ((width * bits + 31) // 32 * 4)
@@ -101,7 +100,7 @@ def _frame_bytes(file: MappedFile, height: int, width: int, bits: int, claimed: 
     return padded if claimed == padded else tight
 
 
-def _find_times(file: MappedFile, place: int, stop: int, count: int) -> int | None:
+def _find_times(file: ByteFile, place: int, stop: int, count: int) -> int | None:
     for _ in range(MOST_BLOCKS):
         if place + 8 > stop:
             break

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuvision.io.grey import only_grey
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "Norpix .seq"
@@ -18,12 +18,12 @@ TIME = np.dtype([("seconds", "<u4"), ("milliseconds", "<u2"), ("microseconds", "
 STREAMPIX_6 = 5  # from this version on, the header is longer and times have microseconds
 
 
-class ThreeChannelRecording(MappedRecording):
+class ThreeChannelRecording(PlainRecording):
     """Grey that was saved as BGR."""
 
-    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        stored = self.file.records(self.starts(numbers), 3 * out[0].nbytes).view(self._stored)
-        out[:] = only_grey(stored.reshape(*out.shape, 3), str(self.path), "Export it as monochrome.")
+    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
+        channels = rows[:, : 3 * out[0].nbytes].view(self._stored).reshape(*out.shape, 3)
+        out[:] = only_grey(channels, str(self.path), "Export it as monochrome.")
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -50,15 +50,15 @@ def read(path: Path, options: Options) -> Recording:
     offset = 8192 if version >= STREAMPIX_6 else 1024
     # A recording that was interrupted has its frames, but no count of them.
     count = count or -(-max(path.stat().st_size - offset, 1) // block_bytes)
-    reader = MappedRecording if CHANNELS[kind] == 1 else ThreeChannelRecording
+    reader = PlainRecording if CHANNELS[kind] == 1 else ThreeChannelRecording
     stored = np.dtype(f"<u{bits // CHANNELS[kind] // 8}")
     recording = reader(
         path, (count, height, width), stored, offset, stride=block_bytes, fps=fps, bit_depth=real_bits
     )
-    pixels = recording.file
+    blocks = recording.file
 
     def microseconds(numbers: np.ndarray) -> np.ndarray:
-        times = pixels.records(offset + numbers * block_bytes + image_bytes, TIME.itemsize).view(TIME)[:, 0]
+        times = blocks.values(offset + numbers * block_bytes + image_bytes, TIME)
         milliseconds = times["seconds"].astype(np.int64) * 1000 + times["milliseconds"]
         return milliseconds * 1000 + times["microseconds"] * (version >= STREAMPIX_6)
 

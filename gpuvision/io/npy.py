@@ -5,7 +5,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = ".npy"
@@ -37,4 +37,4 @@ def read(path: Path, options: Options) -> Recording:
             "For colour, take one channel: np.load(path, mmap_mode='r')[..., 1]."
         )
     count = shape[0] if len(shape) == 3 else 1
-    return MappedRecording(path, (count, shape[-2], shape[-1]), stored, offset, fortran_order=fortran_order)
+    return PlainRecording(path, (count, shape[-2], shape[-1]), stored, offset, fortran_order=fortran_order)

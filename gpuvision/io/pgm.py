@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "binary PGM"
@@ -28,4 +28,4 @@ def read(path: Path, options: Options) -> Recording:
         raise RecordingError(f"{path} has a cut-off or damaged header. Copy or export it again.")
     width, height, largest = map(int, header.groups())
     stored = np.dtype("u1" if largest < 256 else ">u2")
-    return MappedRecording(path, (1, height, width), stored, header.end(), bit_depth=largest.bit_length())
+    return PlainRecording(path, (1, height, width), stored, header.end(), bit_depth=largest.bit_length())

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedRecording
 from gpuvision.io.photron_header import read_header
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError
 
 NAME = "Photron .mraw"
@@ -14,13 +14,13 @@ PIXELS = (".mraw",)
 HEADERS = (".cihx", ".cih")  # the newer kind first
 
 
-class PackedRecording(MappedRecording):
+class PackedRecording(PlainRecording):
     """Two 12-bit pixels in every three bytes."""
 
-    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
         from gpuvision.io.packed import unpack_12
 
-        unpack_12(self.file.map(), self.starts(numbers), out.reshape(len(out), -1))
+        unpack_12(rows, 0, out.reshape(len(out), -1))
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -38,7 +38,7 @@ def read(path: Path, options: Options) -> Recording:
             f"{header_path} describes {header.height}×{header.width} pixels of {header.stored_bits} bits. "
             "Save it from PFV as monochrome, with 8, 12 or 16 bits."
         )
-    kind = PackedRecording if header.stored_bits == 12 else MappedRecording
+    kind = PackedRecording if header.stored_bits == 12 else PlainRecording
     recording = kind(
         _companion(path, PIXELS),
         (header.count, header.height, header.width),

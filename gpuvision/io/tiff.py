@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuvision.io.mapped import MappedRecording
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Options, Recording, RecordingError
 from gpuvision.io.tiff_chain import find_headers
 from gpuvision.io.tiff_pages import PagedRecording, Pages, is_plain_grey
@@ -44,14 +44,14 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def read(path: Path, options: Options) -> Recording:
-    """Open the stack: through a memory map if its pixels lie back to back, otherwise page by page."""
+    """Open the stack: as one array if its pixels lie back to back, otherwise page by page."""
     pages = Pages(path)
     try:
         recording = _open_stack(pages)
     except BaseException:
         pages.close()
         raise
-    if isinstance(recording, MappedRecording):
+    if isinstance(recording, PlainRecording):
         pages.close()
     return recording
 
@@ -72,7 +72,7 @@ def _open_stack(pages: Pages) -> Recording:
                 raise RecordingError(
                     f"{pages.path} joins stacks that have one header each. Save each in a file of its own."
                 )
-            return _mapped(pages, promised, fps, complete)
+            return _plain(pages, promised, fps, complete)
 
     count = len(headers)
     while count and not pages.is_whole(headers[count - 1]):
@@ -81,7 +81,7 @@ def _open_stack(pages: Pages) -> Recording:
     numbers = np.linspace(0, count - 1, min(count, PAGES_CHECKED_ON_OPENING)).round()
     checked = {number: pages.checked(number, headers[number]) for number in map(int, numbers)}
     if checked and all(_lies_in_line(page, number, first) for number, page in checked.items()):
-        return _mapped(pages, count, fps, complete)
+        return _plain(pages, count, fps, complete)
     return PagedRecording(pages, headers, count, fps=fps, complete=complete)
 
 
@@ -129,8 +129,8 @@ def _lies_in_line(page: TiffPage, number: int, first: TiffPage) -> bool:
     return page.is_final and is_plain_grey(page) and page.dataoffsets[0] == expected_offset
 
 
-def _mapped(pages: Pages, count: int, fps: float | None, complete: bool) -> Recording:
+def _plain(pages: Pages, count: int, fps: float | None, complete: bool) -> Recording:
     first = pages.first
     shape = (count, first.imagelength, first.imagewidth)
     stored = np.dtype(first.dtype).newbyteorder(pages.file.byteorder)
-    return MappedRecording(pages.path, shape, stored, first.dataoffsets[0], fps=fps, complete=complete)
+    return PlainRecording(pages.path, shape, stored, first.dataoffsets[0], fps=fps, complete=complete)

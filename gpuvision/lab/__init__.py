@@ -1,0 +1,37 @@
+"""Widgets and charts for JupyterLab. Each widget also leaves a still picture, for readers with no kernel.
+
+Example: `gv.lab.explore(gv.optimize(sparks, frames, fps=20_000))`
+"""
+
+try:
+    import ipywidgets  # noqa: F401
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(f'gpuvision.lab needs {error.name}. Run pip install "gpuvision[lab]".') from error
+
+from gpuvision.lab.adjuster import adjust
+from gpuvision.lab.batches import compare_batches
+from gpuvision.lab.charts import latencies, pixels, plot
+from gpuvision.lab.comparison import compare
+from gpuvision.lab.cuda import run_cuda
+from gpuvision.lab.diagrams import diagram
+from gpuvision.lab.exercises import check, check_cuda
+from gpuvision.lab.explorer import explore
+from gpuvision.lab.schedule import timeline
+from gpuvision.lab.viewer import view
+
+__all__ = [
+    "adjust",
+    "check",
+    "check_cuda",
+    "compare",
+    "compare_batches",
+    "diagram",
+    "explore",
+    "latencies",
+    "pixels",
+    "plot",
+    "run_cuda",
+    "timeline",
+    "view",
+]

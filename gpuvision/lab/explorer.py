@@ -1,0 +1,193 @@
+"""`explore`: step through a ladder, one stage at a time."""
+
+import html
+import textwrap
+from dataclasses import dataclass
+
+import ipywidgets as widgets
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gpuvision.backends.runners import source_of
+from gpuvision.lab import diagrams, differences, stages
+from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.pictures import BLUE, GREY, INK, PALE, RED, WIDTH, Picture, duration, new_figure, styled
+from gpuvision.ladder import Ladder, Rung
+
+LEXERS = {"CUDA": "cuda", "CPU": "python"}
+COUNTS_PIXELS, HEADER_PIXELS, LINE_PIXELS = 78, 92, 15
+STILL_LINES = 14
+FURTHEST_BUDGET = 4  # times the slowest stage; a budget past that would squeeze the bars to nothing
+
+
+def explore(ladder: Ladder, stage: str = "baseline") -> "Explorer":
+    """Step through the stages: each one's idea, kernels, counted costs, measured time and change of source.
+
+    Example: `lab.explore(gv.optimize(sparks, frames, fps=20_000), "fuse")`
+    """
+    if not isinstance(ladder, Ladder):
+        raise TypeError("explore takes a ladder. Write lab.explore(gv.optimize(pipeline, frames)).")
+    return Explorer(ladder, ladder[stage].name)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage in one language, beside the stage that it was added to."""
+
+    rung: Rung
+    before: Rung | None
+    language: str
+
+    def source_lines(self, *, whole: bool) -> tuple[str, list[differences.Line]]:
+        """A heading, and the lines to go under it."""
+        plan = stages.plan_of(self.rung, self.language)
+        old_plan = stages.plan_of(self.before or self.rung, self.language)
+        source, old_source = source_of(plan), source_of(old_plan)
+        heading = f"{self.language} source"
+        if self.before:
+            heading += f", {'unchanged' if source == old_source else 'as it differs'} from {self.before.name}"
+        heading = "   |   ".join([heading, *stages.launch_changes(old_plan, plan)])
+        return heading, differences.difference(old_source, source, whole=whole)
+
+
+class Explorer(Panel):
+    """Made by `explore`. Its controls are `stage`, `language` and `whole`."""
+
+    def __init__(self, ladder: Ladder, stage: str) -> None:
+        super().__init__()
+        self.ladder = ladder
+        self.stage = widgets.SelectionSlider(
+            options=list(ladder.rungs), value=stage, description="Stage", layout={"width": "560px"}
+        )
+        self.stage.style.description_width = "40px"
+        self.language = widgets.ToggleButtons(options=list(LEXERS), style={"button_width": "70px"})
+        self.whole = widgets.Checkbox(description="Whole source", indent=False, layout={"width": "130px"})
+        self.idea, self.chart, self.source = widgets.HTML(), picture_box(), widgets.HTML()
+        self._charts: dict[tuple[str, str], bytes] = {}
+        self._rows = max(len(ladder), *(diagrams.rows_of(rung.cuda_plan) for rung in ladder))
+
+        controls = widgets.HBox([self.stage, self.language, self.whole])
+        self.children = (controls, self.error, self.idea, self.chart, self.source)
+        self.on_change(self._show, self.stage, self.language, self.whole)
+        self._show()
+
+    @property
+    def step(self) -> Step:
+        rung = self.ladder[self.stage.value]
+        return Step(rung, stages.built_on(self.ladder, rung, self.language.value), self.language.value)
+
+    def _show(self) -> None:
+        step = self.step
+        headline, *paragraphs = map(html.escape, stages.idea(step.rung))
+        title = f"<b>{html.escape(step.rung.name)}</b>: {headline}"
+        # A fixed height, so that the chart does not jump while the slider moves.
+        self.idea.value = (
+            '<div style="line-height:1.4;height:165px;overflow:auto">'
+            f'<div style="font-size:1.4em;margin:4px 0">{title}</div>'
+            f"{''.join(paragraphs[:1])}"
+            f'<div style="margin:6px 0;font-size:0.9em;opacity:0.75">{" ".join(paragraphs[1:])}</div>'
+            f"<b>{html.escape(stages.outcome(step.rung))}</b></div>"
+        )
+        key = (step.rung.name, step.language)
+        if key not in self._charts:
+            self._charts[key] = self._chart(step).png
+        self.chart.value = self._charts[key]
+        heading, lines = step.source_lines(whole=self.whole.value)
+        self.source.value = (
+            f"<b>{html.escape(heading)}</b>{differences.as_html(lines, LEXERS[step.language])}"
+        )
+
+    @property
+    def _chart_pixels(self) -> int:
+        return self._rows * diagrams.ROW_PIXELS + 40 + COUNTS_PIXELS
+
+    @styled()
+    def _chart(self, step: Step) -> Picture:
+        figure = new_figure(self._chart_pixels, fits_labels=False)
+        self._draw_chart(figure, step, top=0)
+        return Picture(figure, "chart of a stage")
+
+    def _draw_chart(self, figure: Figure, step: Step, top: int) -> None:
+        height = self._rows * diagrams.ROW_PIXELS
+        plan = stages.plan_of(step.rung, step.language)
+        diagrams.draw_plan(_axes_at(figure, 8, top + 28, 420, height), plan, self._rows)
+        _draw_times(_axes_at(figure, 545, top + 28, 320, height - 42), self.ladder, step.rung)
+        counts = _axes_at(figure, 8, top + height + 58, WIDTH - 16, COUNTS_PIXELS - 28)
+        _draw_counts(counts, step.rung, stages.built_on(self.ladder, step.rung, "CUDA"))
+
+    @styled()
+    def still(self) -> Picture:
+        step = self.step
+        heading, lines = step.source_lines(whole=False)
+        if len(lines) > STILL_LINES:
+            lines = _busiest(lines, STILL_LINES - 1)
+            lines.append(differences.Line("…", "the live widget has the rest"))
+        source_top = HEADER_PIXELS + self._chart_pixels + 22
+        figure = new_figure(source_top + len(lines) * LINE_PIXELS + 6, fits_labels=False)
+
+        header = _axes_at(figure, 8, 6, WIDTH - 16, HEADER_PIXELS - 10)
+        header.set_axis_off()
+        headline, *paragraphs = stages.idea(step.rung)
+        header.text(0, 1, f"{step.rung.name}: {headline}", size=13, weight="bold", va="top")
+        header.text(0, 0.68, textwrap.fill("".join(paragraphs[:1]), 130, max_lines=3), va="top", size=8.5)
+        header.text(0, 0.08, textwrap.shorten(stages.outcome(step.rung), 120), va="top", color=BLUE)
+        self._draw_chart(figure, step, top=HEADER_PIXELS + 8)
+        source = _axes_at(figure, 8, source_top, WIDTH - 16, len(lines) * LINE_PIXELS)
+        source.set_title(heading, pad=4)
+        differences.draw(source, lines)
+        return Picture(figure, f"explore, at {step.rung.name}")
+
+
+def _busiest(lines: list[differences.Line], count: int) -> list[differences.Line]:
+    """The stretch that has the most new lines; of equals, the last, since the kernels come last."""
+    stretches = [lines[start : start + count] for start in range(len(lines) - count + 1)]
+    return max(reversed(stretches), key=lambda stretch: sum(line.sign == "+" for line in stretch))
+
+
+def _axes_at(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """In pixels from the top left, so that every stage's chart lines up with the last."""
+    across, down = figure.get_size_inches() * 100
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
+    times = {rung.name: 1e6 / rung.fps for rung in ladder if rung.fps}
+    if not times:
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "The emulator gives no times.", ha="center", color=GREY)
+        return
+    hardware = textwrap.shorten(ladder.hardware, 36, placeholder="…")
+    axes.set_title(f"Measured on the {'GPU' if ladder.backend == 'cuda' else 'CPU'}: {hardware}", loc="right")
+    for row, rung in enumerate(ladder):
+        time = times.get(rung.name, 0)
+        colour = BLUE if rung is chosen else PALE
+        axes.barh(
+            row, time, 0.68, facecolor=colour if rung.kept else "white", edgecolor=colour, linewidth=1.2
+        )
+        loser = "" if rung.kept else ", not kept" if rung.errors is None else ", lossy"
+        label = duration(time) + loser if time else "does not apply" if rung.reason else "differs"
+        text = axes.annotate(label, (time, row), (4, 0), textcoords="offset points", va="center", size=8)
+        text.set(color=INK if rung is chosen else GREY, bbox={"color": "white", "pad": 0.5})
+    axes.set_yticks(range(len(ladder)), list(ladder.rungs))
+    axes.get_yticklabels()[list(ladder.rungs).index(chosen.name)].set(weight="bold", color=BLUE)
+    axes.tick_params(axis="y", length=0)
+
+    longest, label = max(times.values()), "µs a frame"
+    if ladder.goal.fps:
+        budget = 1e6 / ladder.goal.fps
+        label += f"; the camera allows {duration(budget)}"
+        if budget < FURTHEST_BUDGET * longest:
+            axes.axvline(budget, color=RED, linestyle="--", linewidth=1.2, zorder=1)
+            longest, label = max(longest, budget), label + " (dashed)"
+    axes.set(xlim=(0, longest * 1.4), ylim=(len(ladder) - 0.4, -0.6), xlabel=label)
+
+
+def _draw_counts(axes: Axes, rung: Rung, before: Rung | None) -> None:
+    axes.set_axis_off()
+    now, earlier = stages.counts(rung), stages.counts(before)
+    axes.set_title("Counted from the CUDA plan, not timed" if now else "No CUDA costs were counted", pad=2)
+    for place, (what, count) in enumerate(now.items()):
+        has_changed = earlier.get(what, count) != count
+        text = f"{earlier[what]} → {count}" if has_changed else count
+        axes.text(place / len(now), 0.5, text, size=13, color=BLUE if has_changed else INK)
+        axes.text(place / len(now), 0.16, what, size=8.5, color=GREY)

@@ -1,0 +1,110 @@
+"""`timeline`: a model of how launches, copies and kernels share a GPU. Nothing in it is measured."""
+
+from typing import NamedTuple
+
+import ipywidgets as widgets
+
+from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.pictures import COLOURS, Picture, duration, new_figure, styled
+
+WORKERS = ("host: driver calls", "copy in", "kernels", "copy out")
+FRAMES_SHOWN = 6
+SETTLED = 120  # frames; a multiple of every number of streams on offer
+
+
+class Span(NamedTuple):
+    frame: int
+    worker: str
+    start: float
+    length: float
+
+
+def schedule(
+    frames: int, streams: int, graph: bool, call_us: float, copy_us: float, kernel_us: float
+) -> list[Span]:
+    """Each worker does one thing at a time, and a frame waits for its stream to be empty."""
+    steps = dict(zip(WORKERS[1:], (copy_us, kernel_us, copy_us), strict=True))
+    free_at = dict.fromkeys(WORKERS, 0.0)
+    stream_free_at = [0.0] * streams
+    spans = []
+
+    def run(frame: int, worker: str, not_before: float, length: float) -> float:
+        start = max(not_before, free_at[worker])
+        spans.append(Span(frame, worker, start, length))
+        free_at[worker] = start + length
+        return start + length
+
+    for frame in range(frames):
+        called = finished = stream_free_at[frame % streams]
+        for place, (worker, length) in enumerate(steps.items()):
+            if place == 0 or not graph:  # a graph queues all the steps with one call
+                called = run(frame, WORKERS[0], called, call_us)
+            finished = run(frame, worker, max(called, finished), length)
+        stream_free_at[frame % streams] = finished
+    return spans
+
+
+def timeline(
+    *, streams: int = 1, graph: bool = False, call_us: float = 5, copy_us: float = 3, kernel_us: float = 6
+) -> "Timeline":
+    """A model of frames going through a GPU: copy in, one kernel, copy out. Its times are inputs, not facts.
+
+    Example: `lab.timeline(streams=3, graph=True).period_us`
+    """
+    if streams not in range(1, 5) or min(call_us, copy_us, kernel_us) <= 0:
+        raise ValueError("The model takes 1 to 4 streams, and times above zero.")
+    return Timeline(streams, graph, {"call_us": call_us, "copy_us": copy_us, "kernel_us": kernel_us})
+
+
+class Timeline(Panel):
+    """Made by `timeline`. Its `controls` have the names of that function's arguments."""
+
+    def __init__(self, streams: int, graph: bool, times: dict[str, float]) -> None:
+        super().__init__()
+        self.controls = {
+            "streams": widgets.IntSlider(streams, 1, 4, description="streams"),
+            "graph": widgets.Checkbox(graph, description="CUDA graph"),
+        }
+        for name, time in times.items():
+            self.controls[name] = widgets.FloatSlider(
+                time, min=min(time, 0.5), max=max(time, 30), step=0.5, description=name, readout_format=".1f"
+            )
+        self.chart = picture_box()
+        streams_row, times_row = (list(self.controls.values())[part] for part in (slice(2), slice(2, None)))
+        self.children = (widgets.HBox(streams_row), widgets.HBox(times_row), self.error, self.chart)
+        self.on_change(self._show, *self.controls.values())
+        self._show()
+
+    def _schedule(self, frames: int) -> list[Span]:
+        return schedule(frames, **{name: control.value for name, control in self.controls.items()})
+
+    @property
+    def period_us(self) -> float:
+        """The model's time between one finished frame and the next, once it has settled."""
+        return (self._schedule(2 * SETTLED)[-1].start - self._schedule(SETTLED)[-1].start) / SETTLED
+
+    def _show(self) -> None:
+        self.chart.value = self.still().png
+
+    @styled()
+    def still(self) -> Picture:
+        figure = new_figure(220)
+        axes = figure.add_subplot(xlabel="time in the model (µs); each colour and number is one frame")
+        for span in self._schedule(FRAMES_SHOWN):
+            row = WORKERS.index(span.worker)
+            axes.barh(row, span.length, 0.7, span.start, color=COLOURS[span.frame], edgecolor="white")
+            axes.text(
+                span.start + span.length / 2, row, str(span.frame), ha="center", va="center", color="white"
+            )
+        axes.set_yticks(range(len(WORKERS)), WORKERS)
+        axes.invert_yaxis()
+        # The width that one stream needs, so that a better schedule looks shorter.
+        times = (self.controls[name].value for name in ("call_us", "copy_us", "kernel_us"))
+        last = schedule(FRAMES_SHOWN, 1, False, *times)[-1]
+        axes.set_xlim(0, last.start + last.length)
+        streams, graph = self.controls["streams"].value, self.controls["graph"].value
+        setting = f"{streams} stream{'s' * (streams > 1)}{' and a graph' * graph}"
+        axes.set_title(
+            f"A MODEL, not a measurement: with {setting}, a frame every {duration(self.period_us)}"
+        )
+        return Picture(figure, f"model timeline: a frame every {self.period_us:g} microseconds")

@@ -1,0 +1,78 @@
+"""What there is to say about one stage of a ladder: its idea, its code, and what it changed."""
+
+import inspect
+from dataclasses import replace
+
+from gpuvision import workflow
+from gpuvision.graph.plan import Plan
+from gpuvision.ladder import Ladder, Rung
+from gpuvision.program import Program
+
+SHORTCUT = (
+    "A lossy shortcut.",
+    "It changes answers, so it is tried only on request and never becomes the best program.",
+)
+LAUNCH_SETTINGS = {"batch": "frames a launch", "lanes": "batches in flight", "launch": "launch"}
+
+
+def idea(rung: Rung) -> tuple[str, ...]:
+    """A headline and paragraphs, from the stage's own file."""
+    stage = workflow.STAGES.get(rung.name.removesuffix(" again"))
+    if stage is None:
+        return SHORTCUT
+    paragraphs = (inspect.getdoc(stage) or rung.name).replace("`", "").split("\n\n")
+    return tuple(" ".join(paragraph.split()) for paragraph in paragraphs)
+
+
+def plan_of(rung: Rung, language: str) -> Plan:
+    """The stage's plan for "CUDA" or the "CPU", whichever of them was timed."""
+    if language == "CUDA":
+        return rung.cuda_plan
+    program = rung.program
+    return Program(program.pipeline, replace(program.recipe, backend="cpu"), program.parameters).plan
+
+
+def built_on(ladder: Ladder, rung: Rung, language: str) -> Rung | None:
+    """The stage that this one was added to. That is not always its neighbour, which may have lost."""
+    stages = set(plan_of(rung, language).stages)
+    found = None
+    for earlier in ladder:
+        if earlier is rung:
+            break
+        plan = plan_of(earlier, language)
+        if earlier.errors is None and earlier.name not in plan.skipped and set(plan.stages) <= stages:
+            found = earlier
+    return found
+
+
+def outcome(rung: Rung) -> str:
+    if rung.reason:
+        return f"Does not apply here: {rung.reason}."
+    if rung.errors is not None:
+        changes = [f"{name} in {e.changed:.1%} of frames" for name, e in rung.errors.items() if e.changed]
+        return f"Changed {', '.join(changes) or 'nothing in these frames'}."
+    if rung.difference:
+        return f"DIFFERS from the reference at {rung.difference}."
+    return "Same answer as the reference. " + ("Kept." if rung.kept else "Not kept: it did not win here.")
+
+
+def counts(rung: Rung | None) -> dict[str, str]:
+    """Counted costs, by what they count. Empty where there is no CUDA plan to count."""
+    if rung is None or rung.costs is None:
+        return {}
+    costs = rung.costs
+    launches = f"1/{1 / costs.launches:,.0f}" if 0 < costs.launches <= 0.5 else f"{costs.launches:.3g}"
+    return {
+        "launches a frame": launches,
+        "global-memory bytes a frame": f"{costs.bytes:,}",
+        "shared-memory bytes a block": f"{costs.shared_bytes:,}",
+        "registers a thread": "needs NVRTC" if costs.registers is None else str(costs.registers),
+    }
+
+
+def launch_changes(before: Plan, after: Plan) -> list[str]:
+    return [
+        f"{words}: {getattr(before, field)} → {getattr(after, field)}"
+        for field, words in LAUNCH_SETTINGS.items()
+        if getattr(before, field) != getattr(after, field)
+    ]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from gpuvision import workflow
-from gpuvision.backends import runners
+from gpuvision.backends import events, runners
 from gpuvision.backends.executable import Executable
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.results import Result
@@ -18,6 +19,7 @@ from gpuvision.backends.settings import fingerprint
 from gpuvision.captured import Captured
 from gpuvision.errors import PipelineError
 from gpuvision.graph.nodes import Graph
+from gpuvision.graph.plan import Plan, Target
 from gpuvision.graph.tracing import Slot, trace
 from gpuvision.graph.values import Value
 from gpuvision.graph.variables import with_variables
@@ -25,7 +27,7 @@ from gpuvision.ops.basics import crop
 from gpuvision.parameters import Arguments
 from gpuvision.program import Program, execute
 from gpuvision.recipes import Recipe, frame_slot, load_recipe
-from gpuvision.workflow.choices import Choices
+from gpuvision.workflow.choices import KNOBS, STAGE_OF_KNOB, Choices
 
 KEPT = 32  # compiled programs for each pipeline; each holds scratch memory
 
@@ -77,21 +79,46 @@ class Pipeline:
         dtype: Any,
         *,
         backend: str = "auto",
-        threads: int | None = None,
         stage: str | None = None,
-        batch: int | None = None,
-        **parameters: Any,
+        tune: bool | str = False,
+        **options: Any,
     ) -> Program:
-        """Compile now for frames of shape (h, w).
+        """Compile now for frames of shape (h, w). Other keywords are the pipeline's parameters, or knobs.
 
-        `stage` applies the workflow up to that stage in place of the default plan, and `batch` sets the
-        frames a launch. Example: `sparks.compile((100, 100), "uint8", stage="fuse").source`
+        `stage` applies the workflow up to that stage, in place of the default plan. With `tune=True`, each
+        call of the program also tries a setting of the knobs, until it knows the best. The knobs are
+        `threads`, `batch` (frames a launch), `streams`, `block` (threads a block) and `tile` (pixels a strip).
+
+        Example: `sparks.compile((100, 100), "uint8", stage="fuse", level=90).source`
         """
-        backend = runners.resolve(backend)
+        return self._program(shape, dtype, runners.resolve(backend), stage, options).compiled().tuned(tune)
+
+    def plan(
+        self, shape: tuple[int, int], dtype: Any, *, target: Target, stage: str | None = None, **options: Any
+    ) -> Plan:
+        """The plan that `compile` would make for "cpu" or "cuda". It compiles nothing, and needs no GPU.
+
+        Example: `len(sparks.plan((100, 100), "uint8", target="cuda", stage="prune").kernels)`
+        """
+        if target not in ("cpu", "cuda"):
+            raise ValueError(f'target is "cpu" or "cuda", not {target!r}.')
+        return self._program(shape, dtype, target, stage, options).plan
+
+    def _program(
+        self, shape: Any, dtype: Any, backend: str, stage: str | None, options: dict[str, Any]
+    ) -> Program:
+        """Where a parameter has a knob's name, the parameter is meant."""
+        knobs = {
+            name: options.pop(name)
+            for name in KNOBS
+            if name in options and name not in self.arguments.defaults
+        }
         stages = _default_stages(backend) if stage is None else workflow.up_to(stage)
-        stages += ("batch",) * (batch is not None and "batch" not in stages)
+        needed = [STAGE_OF_KNOB[name] for name, setting in knobs.items() if setting and name in STAGE_OF_KNOB]
         slots = (frame_slot(shape, dtype),) * len(self.arguments.frames)
-        return Program(self, Recipe(slots, backend, stages, threads, batch), parameters).compiled()
+        return Program(
+            self, Recipe(slots, backend, tuple(dict.fromkeys([*stages, *needed])), **knobs), options
+        )
 
     def load(self, path: str | PathLike[str], *, backend: str | None = None) -> Program:
         """The program that `program.save(path)` wrote, on the same back end unless another is named."""
@@ -168,12 +195,13 @@ class Pipeline:
         signature = (recipe.frames, *slots.items(), fingerprint(plain) if plain else None)
         key = (signature, recipe, fingerprint(dict(values)) if "specialize" in recipe.stages else None)
         if (found := self._executables.get(key)) is None:
-            choices = Choices(values, recipe.threads, recipe.batch)
+            choices, began = Choices(values, **recipe.knobs), time.perf_counter_ns()
             if (graph := self._graphs.get(signature)) is None:
                 frames = dict(zip(self.arguments.frames, recipe.frames, strict=True))
                 graph = _keep(self._graphs, signature, trace(self.function, frames, slots, plain))
             plan = workflow.make_plan(graph, runners.target_of(recipe.backend), recipe.stages, choices)
-            found = _keep(self._executables, key, Executable(plan, recipe.backend))
+            found = _keep(self._executables, key, Executable(plan, recipe.backend, self.name))
+            events.note("compile", f"plan of {self.name}", began, found.has_clock)
         return found
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuvision import workflow
-from gpuvision.backends import runners
+from gpuvision.backends import cache, events, runners
 from gpuvision.backends.executable import Executable
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.history import Past
@@ -19,7 +20,10 @@ from gpuvision.backends.results import Collector, Result
 from gpuvision.backends.settings import fingerprint
 from gpuvision.graph.plan import Plan
 from gpuvision.live.stream import Stream, run_through_ring
+from gpuvision.measure.hardware import hardware
+from gpuvision.measure.tuner import Tuning
 from gpuvision.recipes import Recipe, save_recipe
+from gpuvision.workflow import tune
 
 if TYPE_CHECKING:
     from gpuvision.pipeline import Pipeline
@@ -33,10 +37,12 @@ def execute(executable: Executable, recordings: Sequence[Frames], parameters: Ma
         )
     if count and executable.plan.launch == "persistent":
         return run_through_ring(executable, recordings, parameters)
-    results = Collector(executable.plan.graph, count)
+    began, results = time.perf_counter_ns(), Collector(executable.plan.graph, count)
     if count:
         executable.runner.run(recordings, executable.settings(parameters), results, Past())
-    return results.result(executable.backend)
+    result = results.result(executable.backend)
+    events.note("run", executable.name, began, executable.has_clock)
+    return result
 
 
 class Program:
@@ -52,6 +58,8 @@ class Program:
             for name, value in pipeline.arguments.bind(parameters, recipe.frames[0].dtype).items()
         }
         self._executable = pipeline.executable(recipe, self.parameters)
+        self.tuning: Tuning | None = None
+        self._candidates: dict[tuple, Program] = {}
 
     @property
     def plan(self) -> Plan:
@@ -65,6 +73,46 @@ class Program:
     def source(self) -> str:
         """The generated code: CUDA C++ or Numba."""
         return runners.source_of(self.plan)
+
+    @property
+    def compile_s(self) -> float | None:
+        """How long this code took to compile, the first time on this machine."""
+        return self._executable.compile_s
+
+    def with_knobs(self, knobs: Mapping[str, int]) -> Program:
+        """The same program with other settings, such as `{"batch": 64}`."""
+        recipe = replace(self.recipe, stages=tuple(dict.fromkeys([*self.recipe.stages, "tune"])), **knobs)  # type: ignore[arg-type]
+        return Program(self.pipeline, recipe, self.parameters)
+
+    def tuned(self, strategy: bool | str = True) -> Program:
+        """The same program, tuning itself as it works: by "hill_climb", or else by "random_search"."""
+        if not strategy:
+            return self
+        if not self._executable.has_clock or self.backend == "reference":
+            raise ValueError(
+                f'Tuning compares times, and the {self.backend} has none. Use backend="cpu" or "cuda".'
+            )
+        strategy, knobs = "hill_climb" if strategy is True else strategy, tune.knobs(self.plan)
+        graph = self.plan.graph
+        program = f"{self.pipeline.name} {list(graph.results)} {[b.shape for b in graph.parameters.values()]}"
+        frames = [(slot.shape, slot.dtype.name) for slot in self.recipe.frames]
+        name = cache.digest(program, str(frames), hardware(self.backend), str(knobs), str(strategy))
+        tuned = Program(self.pipeline, self.recipe, self.parameters)
+        tuned.tuning = Tuning(
+            knobs, tune.setting_of(self.plan), str(strategy), cache.folder("tuning") / f"{name}.json"
+        )
+        return tuned
+
+    def candidate(self, knobs: Mapping[str, int]) -> Program:
+        """`with_knobs`, compiled and warmed up on blank frames, so that a trial times only the work."""
+        key = tuple(knobs.items())
+        if key not in self._candidates:
+            found = self.with_knobs(knobs)
+            with events.during("compile", f"warming up {self.pipeline.name}"):
+                count = found.plan.lanes if self.backend == "cpu" else found.plan.lanes * found.plan.batch
+                found.run(*(np.zeros((count, *slot.shape), slot.dtype) for slot in self.recipe.frames))
+            self._candidates[key] = found
+        return self._candidates[key]
 
     def compiled(self) -> Program:
         """Compile now, if that has not happened, rather than on the first frame."""
@@ -80,15 +128,31 @@ class Program:
                     f"This program takes {slot.dtype} frames of shape {slot.shape}, not {given.dtype} "
                     f"{given.shape}. Use pipeline.run(frames), which compiles for whatever it is given."
                 )
-        if not parameters:
-            return execute(self._executable, frames, self.parameters)
-        values = self._bind(self.parameters, parameters)
-        is_same = all(fingerprint(values[name]) == fingerprint(self.parameters[name]) for name in parameters)
-        return execute(
-            self.pipeline.executable(self.recipe if is_same else self.recipe.general(), values),
-            frames,
-            values,
-        )
+        if self.tuning is None or not frames[0].count:
+            return self._run(frames, parameters)
+        knobs = self.tuning.propose(frames[0].count)
+        program = self.candidate(knobs)
+        if self.tuning.is_done:
+            self._candidates = {tuple(knobs.items()): program}  # the others' memory can go
+            return program._run(frames, parameters)
+        executable, values = program._for_parameters(parameters)
+        _ = executable.runner  # other parameters may need other code, and compiling is no part of a trial
+        began = time.perf_counter()
+        result = execute(executable, frames, values)
+        self.tuning.record(knobs, frames[0].count, time.perf_counter() - began)
+        return result
+
+    def _run(self, frames: Sequence[Frames], changes: Mapping[str, Any]) -> Result:
+        executable, values = self._for_parameters(changes)
+        return execute(executable, frames, values)
+
+    def _for_parameters(self, changes: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
+        """Code that is right for these values. Where frozen ones differ, that is the general program."""
+        if not changes:
+            return self._executable, self.parameters
+        values = self._bind(self.parameters, changes)
+        is_same = all(fingerprint(values[name]) == fingerprint(self.parameters[name]) for name in changes)
+        return self.pipeline.executable(self.recipe if is_same else self.recipe.general(), values), values
 
     def stream(
         self,
@@ -143,7 +207,8 @@ class Program:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the plan as JSON, for `pipeline.load(path)`."""
-        save_recipe(path, self.pipeline.name, self.recipe, self.parameters)
+        recipe = self.with_knobs(self.tuning.best).recipe if self.tuning else self.recipe
+        save_recipe(path, self.pipeline.name, recipe, self.parameters)
 
     def __repr__(self) -> str:
         frames = " and ".join(f"{slot.dtype} {slot.shape}" for slot in self.recipe.frames)

@@ -16,6 +16,7 @@ import numpy as np
 
 from gpuvision.backends.frames import frame_type
 from gpuvision.graph.tracing import Slot
+from gpuvision.workflow.choices import KNOBS
 
 FORMAT, VERSION = "gpuvision plan", 1
 
@@ -29,7 +30,14 @@ class Recipe:
     stages: tuple[str, ...]
     threads: int | None = None
     batch: int | None = None
+    streams: int | None = None
+    block: int | None = None
+    tile: int | None = None
     deadline_us: float | None = None  # what its streams count as late
+
+    @property
+    def knobs(self) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in KNOBS}
 
     def general(self) -> "Recipe":
         """The same, with no parameter frozen."""
@@ -55,8 +63,7 @@ def save_recipe(
         "frames": [{"shape": slot.shape, "dtype": slot.dtype.name} for slot in recipe.frames],
         "backend": recipe.backend,
         "stages": recipe.stages,
-        "threads": recipe.threads,
-        "batch": recipe.batch,
+        **recipe.knobs,
         "deadline_us": recipe.deadline_us,
         "parameters": {name: _encode(value, name) for name, value in parameters.items()},
     }
@@ -71,7 +78,7 @@ def load_recipe(path: str | PathLike[str]) -> tuple[str, Recipe, dict[str, Any]]
             raise ValueError(f"its format is {document['format']!r}")
         if document["version"] <= VERSION:
             frames = tuple(frame_slot(frame["shape"], frame["dtype"]) for frame in document["frames"])
-            knobs = {name: document[name] for name in ("threads", "batch", "deadline_us")}
+            knobs = {name: document.get(name) for name in (*KNOBS, "deadline_us")}
             recipe = Recipe(frames, document["backend"], tuple(map(str, document["stages"])), **knobs)
             return document["pipeline"], recipe, {k: _decode(v) for k, v in document["parameters"].items()}
     except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -1,22 +1,38 @@
 """A plan with its compiled code, which serves every set of parameter values that fits it."""
 
+import time
 from collections.abc import Hashable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from gpuvision.backends import runners
+from gpuvision.backends import cache, events, runners
 from gpuvision.backends.settings import Settings, fingerprint
 from gpuvision.graph.plan import Plan
 
 
 class Executable:
-    def __init__(self, plan: Plan, backend: str) -> None:
-        self.plan, self.backend = plan, backend
+    def __init__(self, plan: Plan, backend: str, name: str) -> None:
+        self.plan, self.backend, self.name = plan, backend, name
+        self.has_clock = backend != "emulator"
         self._last: tuple[list[Hashable], Settings] | None = None
 
     @cached_property
     def runner(self) -> runners.Runner:
-        return runners.build(self.plan, self.backend)
+        began = time.perf_counter()
+        with events.during("compile", self.name, self.has_clock):
+            runner = runners.build(self.plan, self.backend)
+        # Later processes load from the cache, so only the first knows how long compiling takes.
+        if self.backend in ("cpu", "cuda") and not (path := self._time_file(runner)).exists():
+            cache.write(path, f"{time.perf_counter() - began:.3f}".encode())
+        return runner
+
+    @property
+    def compile_s(self) -> float | None:
+        return float(self._time_file(self.runner).read_bytes()) if self.backend in ("cpu", "cuda") else None
+
+    def _time_file(self, runner: Any) -> Path:
+        return cache.folder("seconds") / cache.digest(runner.source.text)
 
     def settings(self, parameters: Mapping[str, Any]) -> Settings:
         key, last = [fingerprint(parameters[name]) for name in self.plan.graph.parameters], self._last

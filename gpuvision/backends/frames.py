@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuvision.backends import events
+
 FRAME_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "float32")))
 ON_GPU = (2, 13)  # DLPack's numbers for CUDA device memory and managed memory
 SMALLEST_PICTURE = 16  # (h, w, 3) with both sides at least this long is a colour picture, not thin frames
@@ -35,9 +37,16 @@ class Frames:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Frames in host memory, in C order. They are copied only if they have to be."""
-        if isinstance(self.data, np.ndarray):
-            batch = np.ascontiguousarray(self.data[start:stop], self.dtype)
-            return batch if batch.flags.aligned else batch.copy()
+        if not isinstance(self.data, np.ndarray):
+            with events.during("wait", "for the recording"):
+                return self._fetch(start, stop)
+        batch = self.data[start:stop]
+        if batch.flags.c_contiguous and batch.flags.aligned and batch.dtype.isnative:
+            return batch
+        with events.during("copy", "frames, into C order"):
+            return np.array(batch, self.dtype, order="C")
+
+    def _fetch(self, start: int, stop: int) -> np.ndarray:
         with self._lock:  # other people's readers are seldom safe to share between threads
             batch = self.data[start:stop]
             images = [batch.get()] if self.is_on_gpu else [batch] if hasattr(batch, "shape") else batch
@@ -51,7 +60,7 @@ class Frames:
         batch = images[0] if len(images) == 1 else np.stack(images)
         if batch.size != (stop - start) * self.shape[0] * self.shape[1]:
             raise ValueError(f"The recording gave shape {batch.shape} for frames {start} to {stop - 1}.")
-        return np.require(batch.reshape(stop - start, *self.shape), self.dtype, "CA")
+        return np.require(batch.reshape(stop - start, *self.shape), self.dtype, ["C", "A"])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The reference back end, which defines the right answer: the graph's expressions in NumPy, SciPy's labels."""
+"""The back end that defines the right answer: the graph's expressions in NumPy, and SciPy's labels."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph import primitives
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Delay, Map, Node, Reduce, ReduceBy, Regions, Select, initial
+from gpuvision.graph.nodes import Delay, Map, Node, Reduce, ReduceBy, Regions, Scan, Select, initial
 
 Contents = dict[Buffer, np.ndarray]  # a table's columns hold only the rows that exist
 Indices = Mapping[int, np.ndarray]  # by loop number; each runs along an axis of its own
@@ -37,6 +37,8 @@ def run_node(node: Node, contents: Contents) -> None:
         case ReduceBy():
             bins = int(evaluate([node.bins], {}, contents)[0])
             found = _reduce_by(node, bins, *everywhere([node.is_binned, *node.values]))
+        case Scan():
+            found = [np.cumsum(everywhere(node.values)[0], node.axis)]
         case Select():
             positions = np.flatnonzero(everywhere(node.values)[0])
             found = [np.array(len(positions)), positions]

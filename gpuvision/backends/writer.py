@@ -139,7 +139,16 @@ class Writer(ABC):
         order = list(ex.walk(roots, lambda expr: () if self._find(expr) else _operands(expr)))
         uses = Counter(roots) + Counter(operand for expr in order for operand in _operands(expr))
         for expr in order:
-            if not self._find(expr):
+            if self._find(expr):
+                continue
+            if expr.op == "fold":
+                alike = [
+                    e
+                    for e in order
+                    if e.op == "fold" and (e.args[1:], e.loops) == (expr.args[1:], expr.loops)
+                ]
+                self._add_folds([fold for fold in alike if not self._find(fold)])
+            else:
                 self._add(expr, is_shared=uses[expr] > 1)
         return [self._code_for(root, len(self.scopes) - 1) for root in roots]
 
@@ -149,16 +158,20 @@ class Writer(ABC):
             code = Code(self.scopes[depth].loops[expr.detail])
         elif expr.op == "name":
             code = Code(expr.detail[0])
-        elif expr.op == "fold":
-            self.scopes, inner_scopes = self.scopes[: depth + 1], self.scopes[depth + 1 :]
-            names = [self.new_name("k") for _ in expr.args[1:]]
-            code = Code(self.fold(expr, self.loops(expr.args[1:], names))[1])
-            self.scopes += inner_scopes
         else:
             code = self.spell(expr, [self._code_for(operand, depth) for operand in _operands(expr)])
         self.scopes[depth].known[expr] = code
         if is_shared or len(code.text) > LONGEST_INLINE:
             self._name(expr)
+
+    def _add_folds(self, folds: Sequence[Expr]) -> None:
+        depth, indices = self._depth(folds[0]), folds[0].args[1:]
+        self.scopes, inner_scopes = self.scopes[: depth + 1], self.scopes[depth + 1 :]
+        variables = self.folds(folds, self.loops(indices, [self.new_name("k") for _ in indices]))
+        self.scopes[depth].known |= {
+            fold: Code(result) for fold, (_, result) in zip(folds, variables, strict=True)
+        }
+        self.scopes += inner_scopes
 
     def _code_for(self, expr: Expr, depth_of_use: int) -> Code:
         if any(scope.loops for scope in self.scopes[self._depth(expr) + 1 : depth_of_use + 1]):
@@ -179,33 +192,41 @@ class Writer(ABC):
     def _find(self, expr: Expr) -> Code | None:
         return self.scopes[self._depth(expr)].known.get(expr)
 
-    def fold(self, fold: Expr, loops: AbstractContextManager) -> tuple[str, str]:
-        """Write an inner loop. Returns the variables of its running value and of its result."""
+    def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
+        """Write folds in one inner loop. For each, returns the variables of its running value and its result."""
+        variables = [self._start_fold(fold) for fold in folds]
+        with loops:
+            self.codes(*(fold.args[0] for fold in folds))  # together, so that what they share is found
+            for fold, (total, found) in zip(folds, variables, strict=True):
+                self._step_fold(fold, total, found)
+        return [(total.detail[0], found.detail[0]) for total, found in variables]
+
+    def _start_fold(self, fold: Expr) -> tuple[Expr, Expr]:
         kind, (body, *indices) = fold.detail, fold.args
         is_search = kind.startswith("arg")
         total = ex.variable(
             self.new_name("best" if is_search else kind), body if is_search else fold, indices
         )
-        found = ex.variable(self.new_name("at"), fold, indices) if is_search else total
-        name, result = total.detail[0], found.detail[0]
-        self.line(self.declaration(name, total, *self.write(initial(kind, body))))
-        if is_search:
-            self.line(self.declaration(result, fold, "-1"))
-        with loops:
-            if is_search:
-                beats = is_better(kind, body, total)
-                is_first = ex.apply(
-                    "and", ex.apply("lt", found, 0), ex.apply("eq", body, body) if body.is_float else ex.TRUE
-                )
-                wins, term, position = self.write(
-                    ex.apply("or", beats, is_first), body, ex.fold_position(indices)
-                )
-                with self.block(self.if_header(wins)):
-                    self.line(self.assignment(name, term))
-                    self.line(self.assignment(result, position))
-            else:
-                self.line(self.assignment(name, *self.write(gathered(kind, total, body))))
-        return name, result
+        self.line(self.declaration(total.detail[0], total, *self.write(initial(kind, body))))
+        if not is_search:
+            return total, total
+        found = ex.variable(self.new_name("at"), fold, indices)
+        self.line(self.declaration(found.detail[0], fold, "-1"))
+        return total, found
+
+    def _step_fold(self, fold: Expr, total: Expr, found: Expr) -> None:
+        kind, (body, *indices) = fold.detail, fold.args
+        if found is total:
+            self.line(self.assignment(total.detail[0], *self.write(gathered(kind, total, body))))
+            return
+        is_number = ex.apply("eq", body, body) if body.is_float else ex.TRUE
+        wins = ex.apply(
+            "or", is_better(kind, body, total), ex.apply("and", ex.apply("lt", found, 0), is_number)
+        )
+        condition, term, position = self.write(wins, body, ex.fold_position(indices))
+        with self.block(self.if_header(condition)):
+            self.line(self.assignment(total.detail[0], term))
+            self.line(self.assignment(found.detail[0], position))
 
 
 def index_names(indices: Sequence[Expr]) -> list[str]:

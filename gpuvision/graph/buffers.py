@@ -14,7 +14,7 @@ BOOL, UINT8, UINT16, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "u1", 
 INTEGERS = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "i4", "i8")]
 LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS} | {BOOL: (0, 1)}
 
-MAX_ELEMENTS = 2**31 - 2**20  # offsets inside a buffer are 32-bit, with room for a loop's last stride
+MAX_ELEMENTS = 2**31 - 2**26  # offsets inside a buffer are 32-bit, with room for a loop's last stride
 CACHE_LINE = 64
 
 

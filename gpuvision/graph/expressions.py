@@ -214,9 +214,19 @@ def _simplify_with_constant(op: str, a: Expr, number: int) -> Expr | None:
         return apply("add", a, -number)
     if op == "add" and a.op == "add" and a.args[1].op == "const":
         return apply("add", a.args[0], a.args[1].detail + number)
+    if (op, number) == ("shift", 1) and (pair := _as_pair(a)):
+        return apply("add", pair[0], pair[1] >> 1)
+    if (op, number) == ("remainder", 2) and a.low >= 0 and (pair := _as_pair(a)):
+        return const(pair[1] % 2)
     if op == "quotient" and a.low >= 0 and number > 0 and number.bit_count() == 1:
         return apply("shift", a, number.bit_length() - 1)
     return None
+
+
+def _as_pair(a: Expr) -> tuple[Expr, int] | None:
+    """(half, k), if `a` is `half * 2 + k`."""
+    a, k = (a.args[0], a.args[1].detail) if a.op == "add" and a.args[1].op == "const" else (a, 0)
+    return (a.args[0], k) if a.op == "mul" and a.args[1] is const(2) else None
 
 
 def _as_expr(operand: Expr | int) -> Expr:

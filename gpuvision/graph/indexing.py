@@ -30,6 +30,8 @@ def position(index: values.Value, axis: Axis) -> values.Value:
 
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
+    if len(key) == 1 < value.ndim and isinstance(key[0], values.Value) and key[0].shape:
+        return _take(value, key[0])
     key += (slice(None),) * (value.ndim - len(key))
     _check_count(value, key)
     for part, axis in zip(key, value.shape, strict=True):
@@ -76,9 +78,17 @@ def _gather(value: values.Value, indices: list[values.Value], border: Any) -> va
     return values.where(values.Value(pixel_exists, shape), result, outside)
 
 
+def _take(value: values.Value, rows: values.Value) -> values.Value:
+    """`value[rows]`, for an array of row numbers."""
+    shape = (*rows.shape, *value.shape[1:])
+    own = ex.own_indices(shape)
+    row = replace(rows, expr=rows.read(own[: rows.ndim]), shape=shape)
+    return element(value, [row, *(values.Value(at, shape) for at in own[rows.ndim :])], "mirror")
+
+
 def _crop(value: values.Value, key: tuple[Any, ...]) -> values.Value:
     pairs = list(zip(key, value.shape, strict=True))
-    shape = tuple(_cropped_axis(part, axis) for part, axis in pairs if isinstance(part, slice))
+    shape = tuple(cropped_axis(part, axis) for part, axis in pairs if isinstance(part, slice))
     own = iter(ex.own_indices(shape))
     indices = []
     for part, axis in pairs:
@@ -92,7 +102,7 @@ def _crop(value: values.Value, key: tuple[Any, ...]) -> values.Value:
     return _gather(value, indices, "mirror")
 
 
-def _cropped_axis(part: slice, axis: Axis) -> Axis:
+def cropped_axis(part: slice, axis: Axis) -> Axis:
     if isinstance(axis, Rows):
         if part != slice(None):
             raise PipelineError("A table's rows cannot be sliced. Write table[table.index < 5].")

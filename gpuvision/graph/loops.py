@@ -48,7 +48,7 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
     exprs = ex.substitute([element.expr for element in elements], indices, own)
     if not any(values.Value(expr).varies_in_loop for expr in exprs):
         outputs = tuple(new_buffer(name or "map", expr, shape) for expr in exprs)
-        record(Map(own, exprs, outputs))
+        outputs = record(Map(own, exprs, outputs), is_reusable=True).outputs
         exprs = tuple(ex.load(output, own) for output in outputs)
     results = [
         replace(element, expr=expr, shape=shape) for element, expr in zip(elements, exprs, strict=True)

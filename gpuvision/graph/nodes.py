@@ -92,6 +92,13 @@ class ReduceBy(Node):
         return (self.bins,)
 
 
+@dataclass(frozen=True, eq=False)
+class Scan(Node):
+    """The running sum of the one value, an integer, along an axis."""
+
+    axis: int
+
+
 class Select(Node):
     """The positions, in raster order, where the one value is true. Its outputs are their count, then them."""
 
@@ -160,6 +167,16 @@ def reads_whole(expr: Expr, indices: Sequence[Expr]) -> bool:
         return False
     bounds = [(ex.const(0), ex.length(axis)) for axis in expr.detail.axes]
     return bounds == [at.args for at in indices]
+
+
+def is_window_sum(expr: Expr, x: Expr) -> bool:
+    """Whether it is an inner sum of fixed length, over a window that moves one pixel as `x` does."""
+    if expr.op != "fold" or expr.detail != "sum" or x.detail not in expr.loops:
+        return False
+    is_fixed = all(end.op == "const" for at in expr.args[1:] for end in at.args)
+    return is_fixed and not any(
+        e.op in ("mul", "shift") and ex.distance(e.args[0], x) is not None for e in ex.walk([expr])
+    )
 
 
 def initial(kind: str, values: Expr | Buffer) -> Expr:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Delay, Graph, Map, Node
+from gpuvision.graph.nodes import Delay, Graph, Map, Node, Scan
 
 Target = Literal["cpu", "cuda"]
 
@@ -33,9 +33,13 @@ class Plan:
     vectorized: bool = False  # wide loads and bit masks; borders stay out of inner loops
     on_chip: frozenset[Buffer] = frozenset()  # in shared memory, or on the CPU in strips that stay in cache
     lanes: int = 1  # batches in flight: streams, or on the CPU threads
+    streams: tuple[int, ...] = ()  # where a batch's kernels run side by side, the stream of each
     launch: Literal["direct", "graph", "persistent"] = "direct"
     batch: int = 1  # frames a launch
     block: int = 256  # threads a block
+    tile: int = (
+        10_000  # pixels in a strip on the CPU; a few buffers of this size fit in the first-level cache
+    )
 
     def after(self, stage: str) -> "Plan":
         return replace(self, stages=(*self.stages, stage))
@@ -61,6 +65,14 @@ class Plan:
         private = {buffer for nodes in self.kernels for buffer in self.graph.private_to(nodes)}
         return tuple(buffer for buffer in self.intermediates if buffer not in private)
 
+    @cached_property
+    def kernel_names(self) -> list[str]:
+        """In the user's words, for people to read."""
+        names = [
+            list(dict.fromkeys(node.name.rpartition("_")[0] for node in nodes)) for nodes in self.kernels
+        ]
+        return [", ".join(each) if len(each) <= 3 else f"{each[0]} … {each[-1]}" for each in names]
+
     def __repr__(self) -> str:
         return (
             f"<{self.target} plan after {', '.join(self.stages) or 'no stage'}: {len(self.kernels)} kernels, "
@@ -71,3 +83,11 @@ class Plan:
 def is_image_map(node: Node) -> bool:
     """Whether a node's elements are independent and their number fixed, so that it can be cut up freely."""
     return isinstance(node, Map | Delay) and node.has_fixed_size and bool(node.indices)
+
+
+def has_large_images(graph: Graph) -> bool:
+    """Whether some step is too much for one block of a GPU, or for a CPU's cache."""
+    return any(
+        node.size > BLOCK_ELEMENTS and (is_image_map(node) or isinstance(node, Scan))
+        for node in graph.frame_nodes
+    )

@@ -36,19 +36,24 @@ def recorder() -> Recorder:
     return current
 
 
-def record(node: Node) -> None:
+def record(node: Node, is_reusable: bool = False) -> Node:
+    """Add a node. One that `is_reusable` gives way to an earlier node that computes the same."""
     current = recorder()
     if any(not value.loops <= {at.detail for at in node.indices} for value in node.values):
         raise PipelineError(
             "This operation works on a whole value, so it cannot depend on the index of a gv.map or gv.sum. "
             "Compute it before the gv.map, and read its elements inside."
         )
+    key = type(node), node.indices, node.values, getattr(node, "axis", None)
+    if is_reusable and (earlier := current.shared.setdefault(key, node)) is not node:
+        return earlier
     current.nodes.append(node)
     call = inspect.currentframe()
     while call and call is not current.tracer:
         if is_users(call):
             current.calls.setdefault(call)
         call = call.f_back
+    return node
 
 
 def is_users(call: FrameType) -> bool:

@@ -1,74 +1,85 @@
 """Strips: Maps that work down a large image together, a few rows at a time, while those rows are in cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node
 
-STRIP_PIXELS = 10_000  # a few buffers of this size fit in the first-level cache
-ROWS_PER_HALO_ROW = 8  # halo rows are computed twice, so strips are kept well taller than them
+ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
+HEIGHTS_DIFFER_BY = 16  # padding; images that differ by more are at other scales
 
 
-@dataclass
+class Halo(NamedTuple):
+    above: int = 0
+    below: int = 0
+
+
+@dataclass(frozen=True)
 class Strips:
-    nodes: list[Node] = field(default_factory=list)
+    nodes: tuple[Node, ...]
 
     @property
     def height(self) -> int:
-        return self.nodes[0].outputs[0].shape[0]
+        return max(node.outputs[0].shape[0] for node in self.nodes)
 
-    @property
-    def halos(self) -> dict[Node, int]:
-        """How many rows above and below the strip each node must also compute, for those that read it."""
-        halos: dict[Node, int] = {}
+    @cached_property
+    def halos(self) -> dict[Node, Halo]:
+        """How many rows beyond the strip each node must also compute, for those that read it."""
+        halos: dict[Node, Halo] = {}
         for node in reversed(self.nodes):
-            needs = [halo + (_reach(reader, node.outputs) or 0) for reader, halo in halos.items()]
-            reads = [not set(node.outputs).isdisjoint(reader.inputs) for reader in halos]
-            halos[node] = max((need for need, does in zip(needs, reads, strict=True) if does), default=0)
+            needs = [
+                (halo.above + reach.above, halo.below + reach.below)
+                for reader, halo in halos.items()
+                for reach in _reaches(reader, [node])
+                if reach is not None
+            ]
+            halos[node] = Halo(*map(max, zip((0, 0), *needs, strict=True)))
         return halos
 
-    @property
-    def rows(self) -> int:
+    def rows(self, pixels: int) -> int:
+        """The height of a strip of about this many pixels."""
         width = max(node.outputs[0].row_size for node in self.nodes)
-        return max(STRIP_PIXELS // width, ROWS_PER_HALO_ROW * max(self.halos.values()), 1)
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether strips would do anything: there are nodes to share them, and the image takes several."""
-        return len(self.nodes) > 1 and self.rows < self.height
+        return round_up(max(pixels // width, ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1), 4)
 
     def accepts(self, node: Node) -> bool:
-        written = [output for member in self.nodes for output in member.outputs]
-        is_alike = all(map(_is_picture, (self.nodes[0], node))) and node.outputs[0].shape[0] == self.height
-        return is_alike and _reach(node, written) is not None
+        if not all(is_picture(n) and n.values[0].op != "fold" for n in (self.nodes[0], node)):
+            return False
+        is_alike = abs(node.outputs[0].shape[0] - self.height) <= HEIGHTS_DIFFER_BY
+        return is_alike and None not in _reaches(node, self.nodes)
 
 
 def strips(nodes: Sequence[Node]) -> list[Strips]:
-    """Cut a kernel's nodes into groups that could share strips. Most groups are one node."""
+    """Cut a list of nodes into groups that could share strips. Many groups are one node."""
     groups: list[Strips] = []
     for node in nodes:
-        if not groups or not groups[-1].accepts(node):
-            groups.append(Strips())
-        groups[-1].nodes.append(node)
+        joins = groups and groups[-1].accepts(node)
+        groups.append(Strips((*groups.pop().nodes, node) if joins else (node,)))
     return groups
 
 
-def _is_picture(node: Node) -> bool:
+def is_picture(node: Node) -> bool:
     return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
-def _reach(reader: Node, buffers: Sequence[Buffer]) -> int | None:
-    """The most rows from its own at which a node reads these buffers, or None if it may read any row."""
-    rows = [(load.args[1], load.detail.shape[0]) for load in reader.loads if load.detail in buffers]
-    steps = [ex.distance(_before_border(row, height), reader.indices[0]) for row, height in rows]
-    return None if None in steps else max((abs(step or 0) for step in steps), default=0)
+def _reaches(reader: Node, writers: Sequence[Node]) -> list[Halo | None]:
+    """How far from its own row each of a node's reads goes. None is a read that may go anywhere."""
+    written = {output for node in writers for output in node.outputs}
+    loads = [load for load in reader.loads if load.detail in written]
+    return [_reach(load.args[1], reader.indices[0], load.detail.shape[0]) for load in loads]
 
 
-def _before_border(row: Expr, height: int) -> Expr:
+def _reach(row: Expr, y: Expr, height: int) -> Halo | None:
     borders = {"mirror": ex.const(height), "min": ex.const(height - 1), "max": ex.const(0)}
     while row.op in borders and row.args[1] is borders[row.op]:
         row = row.args[0]
-    return row
+    if (step := ex.distance(row, y)) is None:
+        return None
+    # A read past the top comes back down into the image, and one past the bottom comes back up.
+    above = y.high - (2 * (height - 1) - row.high) if row.high >= height else 0
+    below = -row.low - y.low if row.low < 0 else 0
+    return Halo(max(-step, above, 0), max(step, below, 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from gpuvision.errors import PipelineError
@@ -45,6 +45,18 @@ class Table:
     def largest(self) -> Row:
         """The row with the greatest area. Ties go to the first, and an empty table gives row -1."""
         return self[self.area.argmax()]
+
+    def with_columns(self, /, **columns: Any) -> Table:
+        """The same rows with more columns. Example: `blobs.with_columns(ratio=blobs.length / blobs.width)`"""
+        added = {}
+        for name, given in columns.items():
+            column = as_value(given).settled()
+            if column.shape[:1] not in ((), (self.rows,)) or hasattr(Table, name) or name in vars(self):
+                raise PipelineError(
+                    f"Column {name!r} needs a name of its own, and a value for each of these rows."
+                )
+            added[name] = replace(column, shape=column.shape or (self.rows,))
+        return replace(self, columns={**self.columns, **added})
 
     @property
     def index(self) -> Value:
@@ -105,12 +117,12 @@ class Row:
         return getattr(self.table, name)[self.index]
 
 
-def select_positions(mask: Value) -> Table:
+def select_positions(mask: Value, most: int | None = None) -> Table:
     """A table whose `position` column lists the true elements of a mask, counted in raster order."""
     if any(isinstance(axis, Rows) for axis in mask.shape[1:]) or not mask.shape:
         raise PipelineError(f"gv.select takes an image, an array or a column, not shape {mask.shape}.")
-    most = Buffer("mask", BOOL, mask.shape).size
-    count = count_buffer("count", most)
-    position = integer_buffer("position", (Rows(count),), 0, most - 1)
+    size = Buffer("mask", BOOL, mask.shape).size
+    count = count_buffer("count", most or size)
+    position = integer_buffer("position", (Rows(count),), 0, size - 1)
     record(Select(ex.own_indices(mask.shape), (mask.expr,), (count, position)))
     return Table(Rows(count), {"position": Value.of(position)}, (count, position))

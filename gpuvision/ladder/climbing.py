@@ -1,5 +1,6 @@
 """The workflow itself: apply a stage, check it, time it, and keep it if it wins."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,13 +22,16 @@ from gpuvision.measure import timing
 from gpuvision.measure.agreement import compare_with_function, first_difference, measure_errors
 from gpuvision.measure.costs import count_costs
 from gpuvision.measure.hardware import hardware
+from gpuvision.measure.tuner.tuning import BUDGET, Tuning
 from gpuvision.pipeline import Pipeline
 from gpuvision.program import Program
 from gpuvision.recipes import Recipe
+from gpuvision.workflow import tune
 from gpuvision.workflow.batch import worthwhile_frames
 
 # How much of a recording each stage is checked on. The reference is slow, and the emulator slower.
 SAMPLE_FRAMES, SAMPLE_PIXELS, EMULATED_PIXELS = 2000, 2**25, 2**18
+TRIAL_S = 0.01
 REPLAY_S, REPLAY_FRAMES = 0.25, 8
 
 Say = Callable[[str], None]
@@ -135,10 +139,16 @@ class _Climb:
         if stage == "batch":
             recipe = replace(recipe, batch=self._batch_size(Program(self.pipeline, kept, self.parameters)))
         program = Program(self.pipeline, recipe, self.parameters)
+        reason = program.plan.skipped.get(stage)
+        if stage == "tune" and not reason:
+            program, reason = self._search(ladder, program)
+            recipe = program.recipe
         stages = workflow.up_to(stage if name == stage else "batch")
         cuda_plan = program.plan if program.plan.target == "cuda" else self._cuda_plan(program, stages)
-        rung = ladder.rungs[name] = Rung(name, program, cuda_plan, reason=program.plan.skipped.get(stage))
-        if name != stage or stage not in cuda_plan.skipped:
+        rung = ladder.rungs[name] = Rung(name, program, cuda_plan, reason=reason)
+        if (name != stage or stage not in cuda_plan.skipped) and (
+            stage != "tune" or ladder.backend == "cuda"
+        ):
             rung.costs = count_costs(cuda_plan)
         if rung.reason:
             return kept
@@ -153,6 +163,31 @@ class _Climb:
         elif rung.difference is None:
             rung.kept = not has_rival or self.goal.prefers(rung, ladder.top)
         return recipe if rung.kept else kept
+
+    def _search(self, ladder: Ladder, program: Program) -> tuple[Program, str | None]:
+        """The search that `tune=True` spreads over real calls, all at once. Also says if it found nothing."""
+        if ladder.backend == "emulator":
+            return program, "it compares times, and the emulator has none"
+        knobs, plan = tune.knobs(program.plan), program.plan
+        if self.goal.deadline_us and "batch" in knobs:
+            knobs["batch"] = [frames for frames in knobs["batch"] if frames <= plan.batch]
+        ladder.tuning = tuning = Tuning(knobs, tune.setting_of(plan), "hill_climb")
+        in_flight = 2 * max(knobs.get("batch", [plan.batch])) * plan.lanes
+        count = max(in_flight, min(int((ladder.top.fps or 0) * TRIAL_S), len(self.many[0])))
+        frames = [recording[:count] for recording in timing.repeated(self.many, count)]
+        while not tuning.is_done:
+            if len(tuning.trials) % 20 == 0:
+                self.say(f"tune on {ladder.backend}: {len(tuning.trials)} of {BUDGET} trials")
+            setting = tuning.propose(count)
+            candidate, began = program.candidate(setting), time.perf_counter()
+            candidate.run(*frames)
+            tuning.record(setting, count, time.perf_counter() - began)
+        if tuning.best == tuning.default:
+            return (
+                program,
+                f"none of {len({str(t.knobs) for t in tuning.trials}) - 1} other settings beat the default by more than the noise",
+            )
+        return program.with_knobs(tuning.best), None
 
     def try_shortcut(self, ladder: Ladder, name: str, pipeline: Pipeline, every: int) -> None:
         """A frame that is left out gets the answer of the last one that was run."""

@@ -12,6 +12,7 @@ from gpuvision.ladder import table
 from gpuvision.live.report import Report
 from gpuvision.measure.agreement import Difference, Error
 from gpuvision.measure.costs import Costs
+from gpuvision.measure.tuner import Tuning
 from gpuvision.program import Program
 
 NOISE = 1.03  # a stage must win by this much, since two timings of one program differ by about that
@@ -99,6 +100,7 @@ class Ladder:
     replay_fps: float | None  # None where each stage was replayed at half of its own speed
     rungs: dict[str, Rung] = field(default_factory=dict)
     cpu: Ladder | None = None  # on a GPU, the same ladder on the CPU
+    tuning: Tuning | None = None  # the `tune` stage's trials
     check: Difference | None = None  # from the function given as `check=`
     check_fields: tuple[str, ...] = ()
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuvision.backends import events
 from gpuvision.backends.executable import Executable
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.results import Collector, Result, concatenate
@@ -192,7 +193,8 @@ class Stream:
     def flush(self, timeout_s: float = math.inf) -> None:
         """Wait until every frame pushed so far is finished."""
         published = self._words[PUBLISHED]
-        self.worker.wait_until(lambda: self._words[FINISHED] >= published, timeout_s)
+        with events.during("wait", "for the stream", self._executable.has_clock):
+            self.worker.wait_until(lambda: self._words[FINISHED] >= published, timeout_s)
 
     def report(self) -> Report:
         """Counts and latencies since the stream opened. It works after the stream is closed, too."""

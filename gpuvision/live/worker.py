@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gpuvision.backends import events
 from gpuvision.backends.executable import Executable
 from gpuvision.backends.results import Collector, Result
 from gpuvision.backends.ring import FINISHED, FRAME_ID, PUBLISHED, STOP, TAKEN, Ring
@@ -43,6 +44,7 @@ class Worker:
 
         self.functions, self.server = ring_functions(), _server(executable, slots)
         self.ring, self.backend, self.keeps_rows = self.server.ring, executable.backend, keeps_rows
+        self.is_resident = executable.plan.launch == "persistent"
         self.rows: list[Result] = []
         self.rows_lock = threading.RLock()
         self.error: BaseException | None = None
@@ -54,7 +56,10 @@ class Worker:
         words = self.ring.words
         try:
             while not words[STOP]:
-                if not self.server.serve():
+                began, fitted = time.perf_counter_ns(), self.server.serve()
+                if self.is_resident:
+                    events.note("kernel", "resident", began, self.backend != "emulator")
+                if not fitted:
                     with self.rows_lock:  # finished rows move out before their memory is replaced
                         self.take_rows()
                         self.server.make_room()

@@ -45,7 +45,7 @@ def count_costs(plan: Plan) -> Costs:
         )
 
     try:
-        architecture = getattr(open_gpu(), "architecture") if runners.has_gpu() else USUAL_ARCHITECTURE  # noqa: B009
+        architecture = open_gpu().architecture if runners.has_gpu() else USUAL_ARCHITECTURE
         resources = nvrtc.compile_cubin(source.whole, architecture).resources.values()
         registers, spills = max(r.registers for r in resources), sum(r.spill_bytes for r in resources)
     except BackendUnavailable:

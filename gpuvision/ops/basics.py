@@ -95,8 +95,12 @@ def select(mask: Any) -> Table:
 
     Example: `hot = gv.select(frame > 250)`, then `frame[hot.y, hot.x]`
     """
-    mask = as_value(mask) != 0 if as_value(mask).dtype != bool else as_value(mask)
-    found = select_positions(mask)
+    return selected(as_value(mask).astype(bool))
+
+
+def selected(mask: Value, most: int | None = None) -> Table:
+    """`most` must be a proved bound on the rows, since memory is sized by it."""
+    found = select_positions(mask, most)
     columns, rest = {}, found.position
     for name, axis in zip("xyz", reversed(mask.shape), strict=False):
         columns["row" if isinstance(axis, Rows) else name] = indexing.position(rest % capacity(axis), axis)
@@ -131,7 +135,7 @@ def crop(image: Any, *, left: int, top: int, right: int, bottom: int) -> Value:
     height, width = as_image(image, "crop").shape
     if not (0 <= left < right <= capacity(width) and 0 <= top < bottom <= capacity(height)):
         raise PipelineError(
-            f"The crop x {left} to {right}, y {top} to {bottom} is empty or leaves the {width}×{height} image."
+            f"The crop x {left}:{right}, y {top}:{bottom} is empty, or leaves the {width}×{height} image."
         )
     return as_value(image)[top:bottom, left:right]
 

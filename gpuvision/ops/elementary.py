@@ -19,6 +19,8 @@ from gpuvision.ops import basics
 LOG_2 = (0.693359375, -2.1219444005469057e-4)
 HALF_PI = (1.5707963267341256, 6.077100506506192e-11)
 
+ROUGH_EXP2 = (1.0, 0.6931242, 0.24022099, 0.055906425, 0.009582853)  # fitted on [-0.5, 0.5]
+
 
 def exp(value: Any) -> Value:
     """e to a power. Example: `gv.exp(-distance**2 / 8)`"""
@@ -30,6 +32,14 @@ def exp(value: Any) -> Value:
     series = _polynomial(rest, [1 / math.factorial(k) for k in range(14 if x.dtype == FLOAT64 else 8)])
     whole = basics.int16(doublings)
     return series * _power_of_two(whole // 2, x.dtype) * _power_of_two(whole - whole // 2, x.dtype)
+
+
+def rough_exp2(x: Value) -> Value:
+    """2 ** x within 4e-6, for float32 from -126 to 127. It takes half the work of `exp`."""
+    rounder = 1.5 * 2**23 + 127  # adding it leaves the nearest whole number, as an exponent, in the low bits
+    shifted = x + rounder
+    series = _polynomial(x - (shifted - rounder), ROUGH_EXP2)
+    return series * _reinterpret((_reinterpret(shifted, INT32) & 255) << 23, x.dtype)
 
 
 def log(value: Any) -> Value:

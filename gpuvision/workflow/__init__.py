@@ -13,11 +13,12 @@ from gpuvision.workflow import (
     persist,
     prune,
     specialize,
+    tune,
     vectorize,
 )
 from gpuvision.workflow.choices import Choices
 
-_MODULES = (baseline, prune, specialize, vectorize, fuse, overlap, cuda_graph, batch, persist)
+_MODULES = (baseline, prune, specialize, vectorize, fuse, overlap, cuda_graph, batch, persist, tune)
 STAGES = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 # Good on almost any pipeline, with no search. Parameters stay free to change.

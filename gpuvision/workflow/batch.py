@@ -18,6 +18,7 @@ from gpuvision.graph.nodes import Delay, Node
 from gpuvision.graph.plan import SCRATCH_BYTES, NotApplicable, Plan
 from gpuvision.workflow.choices import Choices
 from gpuvision.workflow.fuse import with_shared_memory
+from gpuvision.workflow.overlap import with_streams
 
 NEEDS = ()
 
@@ -32,9 +33,11 @@ def batch(plan: Plan, choices: Choices) -> Plan:
     frames = choices.batch or worthwhile_frames(plan)
     if plan.target == "cuda" and plan.graph.lookback:
         kernels = [piece for nodes in plan.kernels for piece in _cut_at_history(nodes)]
-        plan = with_shared_memory(plan, kernels) if len(kernels) > len(plan.kernels) else plan
+        if len(kernels) > len(plan.kernels):
+            plan = with_streams(with_shared_memory(plan, kernels), max(plan.streams, default=0) + 1)
     if len(plan.kernels) > 1:
-        frames = min(frames, SCRATCH_BYTES // _bytes_between_kernels(plan))
+        room = BYTES["cpu"] if plan.target == "cpu" and not choices.batch else SCRATCH_BYTES  # stay in cache
+        frames = min(frames, room // _bytes_between_kernels(plan))
     if frames <= 1:
         raise NotApplicable(
             "a batch of one frame is all that fits" if choices.batch else "one frame fills a call"

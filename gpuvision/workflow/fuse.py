@@ -4,8 +4,9 @@ A Map that only feeds the same element of another becomes part of its formula. T
 a kernel, which saves their launches, and their buffers move next to the cores.
 
 CUDA: one block takes a frame through every node, with barriers between them and buffers in shared memory.
-A Map too large for one block keeps a kernel of its own. The price is that a lone frame uses one
-multiprocessor, so this wants `batch` after it. CPU: one function, working down large frames in strips.
+The price is that a lone frame uses one multiprocessor, so this wants `batch` after it. Where images are
+too large for a block, each sizeable node keeps a kernel of its own.
+CPU: one function. On large images, one for each group of Maps, which work down the image in strips.
 """
 
 from collections.abc import Sequence
@@ -13,30 +14,39 @@ from dataclasses import replace
 from itertools import groupby
 
 from gpuvision.backends.cuda.memory import SHARED_BYTES, elements_on_chip, shared_layout
+from gpuvision.backends.cuda.nodes import threads_wanted
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Graph, Map, Node
-from gpuvision.graph.plan import BLOCK_ELEMENTS, NotApplicable, Plan, is_image_map
-from gpuvision.graph.rewriting import inline
+from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
+from gpuvision.graph.rewriting import inline, just_in_time
 from gpuvision.graph.strips import strips
 from gpuvision.workflow.choices import Choices
 
 NEEDS = ()
 
+SMALL = 2048  # elements; beside large images, a node this small still shares a kernel with its neighbours
+LIGHT = 60  # operations an element; a heavier Map may have a GPU to itself while others run beside it
+
 
 def fuse(plan: Plan, choices: Choices) -> Plan:
     graph = plan.graph
-    while pointwise := next((node for node in graph.frame_nodes if _feeds_one_element(node, graph)), None):
-        assert isinstance(pointwise, Map)
-        graph = inline(graph, pointwise)
+    while found := next((node for node in graph.frame_nodes if _is_worth_inlining(node, graph, plan)), None):
+        graph = inline(graph, found)
+    graph = just_in_time(graph)
 
+    is_large = has_large_images(graph)
     if plan.target == "cpu":
-        groups = [group.nodes for group in strips(graph.frame_nodes) if group.is_cut]
-        in_strips = frozenset(buffer for nodes in groups for buffer in graph.private_to(nodes))
-        fused = replace(plan, graph=graph, kernels=(graph.frame_nodes,), on_chip=in_strips)
+        groups = [
+            (group.nodes, len(group.nodes) > 1 and group.rows(plan.tile) < group.height)
+            for group in strips(graph.frame_nodes)
+        ]
+        in_strips = frozenset(b for nodes, is_cut in groups if is_cut for b in graph.private_to(nodes))
+        kernels = _joined([nodes for nodes, _ in groups], is_large)
+        fused = replace(plan, graph=graph, kernels=kernels, on_chip=in_strips)
     else:
-        by_kernel = groupby(graph.frame_nodes, lambda node: node if is_too_large_for_a_block(node) else None)
-        fused = with_shared_memory(replace(plan, graph=graph), [tuple(nodes) for _, nodes in by_kernel])
+        kernels = _joined([(node,) for node in graph.frame_nodes], is_large)
+        fused = with_shared_memory(replace(plan, graph=graph), kernels)
 
     if len(fused.kernels) == len(plan.kernels):
         raise NotApplicable("no two kernels can be joined")
@@ -49,25 +59,49 @@ def with_shared_memory(plan: Plan, kernels: Sequence[tuple[Node, ...]]) -> Plan:
     return replace(plan, kernels=tuple(kernels), on_chip=frozenset(on_chip))
 
 
-def is_too_large_for_a_block(node: Node) -> bool:
-    return is_image_map(node) and node.size > BLOCK_ELEMENTS
+def _joined(groups: Sequence[tuple[Node, ...]], is_large: bool) -> tuple[tuple[Node, ...], ...]:
+    def stands_alone(nodes: tuple[Node, ...]) -> bool:
+        return is_large and any(
+            threads_wanted(n) > SMALL and (n.has_fixed_size or _is_heavy(n)) for n in nodes
+        )
+
+    by_kernel = groupby(groups, lambda nodes: nodes if stands_alone(nodes) else None)
+    return tuple(sum(joined, ()) for _, joined in by_kernel)
 
 
-def _feeds_one_element(node: Node, graph: Graph) -> bool:
-    """Whether each element is read once, by one Map, so that inlining repeats no work."""
-    readers = {reader for output in node.outputs for reader in graph.readers(output)}
-    if not isinstance(node, Map) or len(readers) != 1 or not isinstance(reader := readers.pop(), Map):
+def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
+    readers = [reader for reader in graph.nodes if not set(node.outputs).isdisjoint(reader.inputs)]
+    if not isinstance(node, Map) or node.outputs[0].counts_rows or len(readers) != 1:
         return False
-    if node.outputs[0].counts_rows:
+    (reader,) = readers
+    if not isinstance(reader, Map) or len(node.indices) != len(reader.indices) or _has_inner_loop(node):
         return False
-    places = {load.args[1:] for load in reader.loads if load.detail in node.outputs}
-    if len(places) != 1 or len(node.indices) != len(reader.indices):
-        return False
+    reads = [load for load in reader.loads if load.detail in node.outputs]
     if not node.has_fixed_size:
-        return places.pop() == node.indices == reader.indices
-    return all(
-        ex.distance(at, index) is not None for at, index in zip(places.pop(), reader.indices, strict=True)
-    )
+        return {load.args[1:] for load in reads} == {node.indices} == {reader.indices}
+    if any(
+        ex.distance(*pair) is None
+        for load in reads
+        for pair in zip(load.args[1:], reader.indices, strict=True)
+    ):
+        return False
+
+    is_read_once = len({load.args[1:] for load in reads}) == 1
+    if plan.target == "cpu":
+        return is_read_once
+    # A GPU computes far faster than it stores, so many outputs are cheaper worked out twice than kept.
+    if len(node.outputs) >= 4 and len(reads) <= 2 * len(node.outputs):
+        return True
+    computed = {output for other in graph.frame_nodes if other is not node for output in other.outputs}
+    return is_read_once and not (_is_heavy(node) and not computed.isdisjoint(reader.inputs))
+
+
+def _has_inner_loop(node: Node) -> bool:
+    return bool(node.indices) and any(expr.op == "fold" for expr in ex.walk(node.values))
+
+
+def _is_heavy(node: Node) -> bool:
+    return _has_inner_loop(node) or sum(bool(expr.loops) for expr in ex.walk(node.values)) > LIGHT
 
 
 def _that_fit(nodes: Sequence[Node], buffers: list[Buffer]) -> list[Buffer]:

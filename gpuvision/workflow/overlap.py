@@ -1,27 +1,37 @@
 """Independent work side by side.
 
-A frame depends on at most a few before it, so several can be in flight at once.
+There are two kinds. A frame depends on at most a few before it, so several can be in flight at once. And
+within a frame, kernels that read nothing of each other's can run together, which fills a GPU that a
+pyramid's coarse levels would each leave nearly empty (doi:10.1145/3366428.3380773).
 
-CUDA: each goes on a stream of its own, so one is copied in while another is computed and a third is copied
-out. CPU: each thread takes the next frames. The price is a set of buffers for each. It loses while calls
-are so short that Python, which makes one at a time, is the limit; `batch` mends that.
+CUDA: streams, with events where one kernel needs another's output; copies run beside compute.
+CPU: threads. The price is a set of buffers for each frame in flight. It loses while calls are so short
+that Python, which makes one at a time, is the limit; `batch` mends that.
 """
 
 import math
 from dataclasses import replace
 
-from gpuvision.graph.plan import NotApplicable, Plan
+from gpuvision.graph import schedule
+from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.workflow.choices import Choices, usable_cores
 
 NEEDS = ()
 
-STREAMS = 3  # copy in, compute, copy out
+BATCHES_IN_FLIGHT = 3  # copy in, compute, copy out
+MOST_STREAMS = 8  # a GPU has 8 hardware queues by default, and further streams would share them
 
 
 def overlap(plan: Plan, choices: Choices) -> Plan:
-    lanes = STREAMS if plan.target == "cuda" else choices.threads or usable_cores()
-    if lanes == 1:
+    if plan.target == "cuda":
+        return with_streams(replace(plan, lanes=BATCHES_IN_FLIGHT), choices.streams or MOST_STREAMS)
+    threads = choices.threads or usable_cores()
+    if threads == 1:
         raise NotApplicable("there is one thread to run on")
-    if plan.target == "cpu" and plan.graph.lookback == math.inf:
+    if plan.graph.lookback == math.inf and not has_large_images(plan.graph):
         raise NotApplicable("a running mean needs the frames in order")
-    return replace(plan, lanes=lanes)
+    return replace(plan, lanes=threads)
+
+
+def with_streams(plan: Plan, most: int) -> Plan:
+    return replace(plan, streams=schedule.assign_streams(plan.kernels, most))

@@ -14,9 +14,10 @@ from itertools import product
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Graph, Map, Node, Regions, as_threshold, gathered, initial
+from gpuvision.graph.nodes import Graph, Map, Node, Regions, as_threshold, gathered, initial, is_window_sum
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
+from gpuvision.graph.strips import is_picture
 from gpuvision.graph.values import Value, where
 from gpuvision.workflow.choices import Choices
 
@@ -29,6 +30,8 @@ REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 def vectorize(plan: Plan, choices: Choices) -> Plan:
     graph = rewrite(plan.graph, lambda expr: _narrow_comparison(_unroll(expr)))
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
+    if plan.target == "cpu":
+        graph = replace(graph, nodes=tuple(part for node in graph.nodes for part in _long_sums_apart(node)))
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)
 
 
@@ -43,8 +46,32 @@ def _unroll(expr: Expr) -> Expr:
         return expr
     total = initial(expr.detail, body)
     for step in product(*steps):
-        total = gathered(expr.detail, total, *ex.substitute([body], indices, list(map(ex.const, step))))
+        (term,) = ex.substitute([body], indices, list(map(ex.const, step)))
+        if not (expr.detail == "sum" and _is_zero_tap(term)):
+            total = gathered(expr.detail, total, term)
     return total
+
+
+def _is_zero_tap(term: Expr) -> bool:
+    """Zero times a whole number adds nothing to a float sum. Zero times a float may be NaN, and must stay."""
+    is_zero = term.op == "mul" and any(factor.op == "const" and factor.detail == 0 for factor in term.args)
+    return is_zero and any(factor.op == "cast" and factor.args[0].is_integer for factor in term.args)
+
+
+def _long_sums_apart(node: Node) -> list[Node]:
+    """A long sum in a Map of its own can have its taps outside and x inside."""
+    if not is_picture(node) or (len(node.values) == 1 and node.values[0].op == "fold"):
+        return [node]
+    loops = {at.detail for at in node.indices}
+    sums = [e for e in ex.walk(node.values) if e.loops == loops and is_window_sum(e, node.indices[-1])]
+    buffers = {
+        fold: replace(
+            node.outputs[0], name=f"sum{k}_{node.name}", dtype=fold.dtype, low=fold.low, high=fold.high
+        )
+        for k, fold in enumerate(sums)
+    }
+    rest = node.transformed(lambda expr: ex.load(buffers[expr], node.indices) if expr in buffers else expr)
+    return [*(Map(node.indices, (fold,), (buffer,)) for fold, buffer in buffers.items()), rest]
 
 
 def _narrow_comparison(expr: Expr) -> Expr:

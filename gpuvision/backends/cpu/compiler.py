@@ -1,4 +1,4 @@
-"""Compiles Numba source. It is kept as a file in the user's cache, where Numba then keeps the machine code."""
+"""Compiles Numba source. It is kept as a file in the user's cache, where Numba keeps the machine code."""
 
 import importlib.util
 import sys
@@ -18,7 +18,8 @@ from gpuvision.backends import cache as disk
 HERE = Path(__file__).parent
 # Numba's cache does not notice a change in an imported helper, so the helpers' text goes into the name.
 HELPERS = {
-    name: (HERE / name).read_text("utf-8") for name in ("machine.py", "regions.py", "ring.py", "../ring.py")
+    name: (HERE / name).read_text("utf-8")
+    for name in ("machine.py", "regions.py", "correlation.py", "ring.py", "../ring.py")
 }
 OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 

@@ -7,85 +7,155 @@ because a 100-pixel row is too short to fill vectors well.
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpuvision.backends.cpu.dialect import NumbaWriter
+from gpuvision.backends.cpu.sums import BLOCK_ROWS, Correlation, are_sums, as_correlation, write_row_of_sums
 from gpuvision.backends.writer import index_names
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Node
-from gpuvision.graph.plan import is_image_map
+from gpuvision.graph.strips import is_picture
 
 Rows = tuple[Expr, Expr]  # [top, bottom)
 
 
 def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | None = None) -> None:
-    if not (vectorized and is_image_map(node)):
-        with _loops(writer, node.indices, strip):
-            _store(writer, node, node.indices, node.values)
-        return
-
-    *outer, x = node.indices
-    middle = _without_margins(x, node.values)
-    values = ex.substitute(node.values, [x], [middle])
-    flat = _flattened(node, middle, values)
-    if flat:
-        inner_y, pixel, flat_values = flat
-        _write_flat(writer, node, (_within(inner_y, strip), middle), pixel, flat_values)
-        if inner_y is not outer[0]:
-            is_edge = ex.apply(
-                "or", ex.apply("lt", outer[0], inner_y.low), ex.apply("gt", outer[0], inner_y.high)
-            )
-            with _loops(writer, outer, strip, ["y"]), writer.block(writer.if_header(*writer.write(is_edge))):
-                with writer.loops([middle], ["x"]):
-                    _store(writer, node, [*outer, middle], values)
+    loops = _Loops(writer, node, strip)
+    if not (vectorized and node.indices and node.indices[-1].args[1].op == "const"):
+        with loops.over(node.indices):
+            loops.store(node.indices, node.values)
+    elif correlation := as_correlation(node):
+        loops.correlate(correlation)
     else:
-        with _loops(writer, [*outer, middle], strip):
-            _store(writer, node, [*outer, middle], values)
-    if middle is not x:
-        _write_edge_columns(writer, node, middle, strip)
+        x = node.indices[-1]
+        middle = _without_margins(x, node.values)
+        if _halves(x, node.values) and middle.high > middle.low:
+            middle = loops.in_pairs(middle)
+        elif not loops.flat(middle):
+            loops.by_rows(middle)
+        if middle is not x:
+            loops.edge_columns(middle)
 
 
-def _write_flat(
-    writer: NumbaWriter, node: Node, box: tuple[Rows, Expr], pixel: Expr, values: Sequence[Expr]
-) -> None:
-    """This loop also crosses the edge columns. It gets those wrong, and they are patched next."""
-    (top, bottom), middle = box
-    width = node.outputs[0].shape[1]
-    first = ex.apply("add", ex.apply("mul", top, width), middle.low)
-    end = ex.apply("add", ex.apply("mul", bottom, width), middle.high + 1 - width)
-    with writer.block(writer.loop_header("i", *writer.write(first, end)), {pixel.detail: "i"}):
-        writer.store(node.outputs, pixel, values)
+@dataclass
+class _Loops:
+    """`middle` is always the x index, without the edge columns."""
 
+    writer: NumbaWriter
+    node: Node
+    strip: Rows | None
 
-def _write_edge_columns(writer: NumbaWriter, node: Node, middle: Expr, strip: Rows | None) -> None:
-    *outer, x = node.indices
-    skipped = middle.high + 1 - middle.low
-    edge = ex.index(x.low, x.high + 1 - skipped)
-    column = ex.apply("where", ex.apply("lt", edge, middle.low), edge, ex.apply("add", edge, skipped))
-    with _loops(writer, [*outer, edge], strip, [*index_names(node.indices)[:-1], "edge"]):
-        _store(writer, node, [*outer, column], ex.substitute(node.values, [x], [column]))
+    def by_rows(self, middle: Expr) -> None:
+        with self.over(self.node.indices[:-1]):
+            self._row(middle)
+
+    def _row(self, middle: Expr) -> None:
+        at, values = [*self.node.indices[:-1], middle], self._at(middle)
+        if are_sums(values, middle):
+            return write_row_of_sums(self.writer, self.node.outputs, at, values)
+        with self.writer.loops([middle], index_names(at)[-1:]):
+            self.store(at, values)
+
+    def in_pairs(self, middle: Expr) -> Expr:
+        """An even and an odd pixel a step, so that x // 2 and x % 2 vanish. Returns the part that it did."""
+        half, outer = ex.index((middle.low + 1) // 2, (middle.high + 1) // 2), self.node.indices[:-1]
+        columns = [ex.apply("add", ex.apply("mul", half, 2), parity) for parity in (0, 1)]
+        with self.over(outer), self.writer.loops([half], ["half"]):
+            self.writer.codes(*self._at(columns[0]), *self._at(columns[1]))  # finds what the two share
+            for column in columns:
+                self.store([*outer, column], self._at(column))
+        return ex.index(2 * half.args[0].low, 2 * half.args[1].low, middle.detail)
+
+    def flat(self, middle: Expr) -> bool:
+        """One loop, which crosses the edge columns too. It gets those wrong, and they are patched next."""
+        if not (found := _flattened(self.node, middle, self._at(middle))):
+            return False
+        (inner, pixel, values), writer, y = found, self.writer, self.node.indices[0]
+        (top, bottom), width = self._within(inner), self.node.outputs[0].shape[1]
+        first = ex.apply("add", ex.apply("mul", top, width), middle.low)
+        end = ex.apply("add", ex.apply("mul", bottom, width), middle.high + 1 - width)
+        with writer.block(writer.loop_header("i", *writer.write(first, end)), {pixel.detail: "i"}):
+            writer.store(self.node.outputs, pixel, values)
+        if inner is not y:
+            is_edge = ex.apply("or", ex.apply("lt", y, inner.low), ex.apply("gt", y, inner.high))
+            with self.over([y]), writer.block(writer.if_header(*writer.write(is_edge))):
+                self._row(middle)
+        return True
+
+    def edge_columns(self, middle: Expr) -> None:
+        *outer, x = self.node.indices
+        skipped = middle.args[1].low - middle.args[0].low
+        edge = ex.index(x.low, x.high + 1 - skipped)
+        column = ex.apply("where", ex.apply("lt", edge, middle.low), edge, ex.apply("add", edge, skipped))
+        with self.over(outer), self.writer.loops([edge], ["edge"]):
+            self.store([*outer, column], self._at(column))
+
+    def correlate(self, found: Correlation) -> None:
+        top, bottom = self._within(self.node.indices[0])
+        rows = ", ".join(self.writer.write(top, ex.apply("max", bottom, BLOCK_ROWS)))
+        image = f"{found.image.name}, {found.corner}, {found.image.shape[1]}"
+        taps = "{}, {}, {}, pairs".format(found.taps.name, *found.taps.shape)
+        self.writer.line(
+            f"correlate({image}, {taps}, {self.node.name}, {rows}, {self.node.outputs[0].shape[1]})"
+        )
+
+    def over(self, indices: Sequence[Expr]) -> AbstractContextManager:
+        """Loops over the node's first indices, within the strip."""
+        names = index_names(self.node.indices)[: len(indices)]
+        if self.strip:
+            indices = [ex.index(*self._within(indices[0]), indices[0].detail), *indices[1:]]
+        return self.writer.loops(indices, names)
+
+    def store(self, at: Sequence[Expr], values: Sequence[Expr]) -> None:
+        self.writer.store(self.node.outputs, ex.flat_offset(at, self.node.outputs[0].shape), values)
+
+    def _at(self, column: Expr) -> tuple[Expr, ...]:
+        return ex.substitute(self.node.values, self.node.indices[-1:], [column])
+
+    def _within(self, y: Expr) -> Rows:
+        top, bottom = y.args
+        if self.strip:
+            return ex.apply("max", top, self.strip[0]), ex.apply("min", bottom, self.strip[1])
+        return top, bottom
 
 
 def _without_margins(index: Expr, values: Sequence[Expr]) -> Expr:
-    """The part of a loop in which no border check that depends on this index alone can fire."""
-    before = after = 0
-    for expr in ex.walk(values):
-        if expr.op in ("mirror", "min", "max") and expr.loops == {index.detail} and not ex.loads([expr]):
-            at, limit = expr.args
-            before = max(before, 0 if expr.op == "min" else -at.low)
-            after = max(
-                after, {"mirror": at.high + 1 - limit.low, "min": at.high - limit.low, "max": 0}[expr.op]
-            )
-    if index.low + before > index.high - after:
-        return index
-    return ex.index(index.low + before, index.high + 1 - after, index.detail)
+    """The part of a loop in which no border check on this index can fire, or all of it if there is none."""
+    inner = index
+    for _ in range(3):  # once is enough, unless the index is halved on its way to the border
+        before = after = 0
+        for expr in ex.walk(ex.substitute(values, [index], [inner])):
+            if (
+                expr.op in ("mirror", "min", "max")
+                and expr.args[1].op == "const"
+                and _moves_with(expr, index)
+            ):
+                at, limit = expr.args[0], expr.args[1].detail
+                before = max(before, 0 if expr.op == "min" else -at.low)
+                after = max(after, {"mirror": at.high + 1 - limit, "min": at.high - limit, "max": 0}[expr.op])
+        if inner.low + before > inner.high - after:
+            break
+        inner = ex.index(inner.low + before, inner.high + 1 - after, index.detail)
+    return inner
+
+
+def _moves_with(expr: Expr, index: Expr) -> bool:
+    """Whether it follows from this index and the inner loops alone. A node's own loops are numbered below 0."""
+    return {loop for loop in expr.loops if loop < 0} == {index.detail} and not ex.loads([expr])
+
+
+def _halves(x: Expr, values: Sequence[Expr]) -> bool:
+    return any(
+        e.op == "shift" and e.args[1] is ex.const(1) and ex.distance(e.args[0], x) is not None
+        for e in ex.walk(values)
+    )
 
 
 def _flattened(node: Node, x: Expr, values: Sequence[Expr]) -> tuple[Expr, Expr, tuple[Expr, ...]] | None:
     """The middle rows' formulas over one index, if they only read neighbours in images of the same width."""
     width = node.outputs[0].shape[-1]
-    if len(node.indices) != 2 or (node.indices[1].low, node.indices[1].high) != (0, width - 1):
+    if not is_picture(node) or (node.indices[1].low, node.indices[1].high) != (0, width - 1):
         return None
     y = _without_margins(node.indices[0], values)
     pixel = ex.index(0, node.outputs[0].size)
@@ -102,26 +172,8 @@ def _flattened(node: Node, x: Expr, values: Sequence[Expr]) -> tuple[Expr, Expr,
     flat = ex.transform(ex.substitute(values, node.indices[:1], [y]), flatten)
     # Across an edge the loop may read pixels that pruning left unwritten, so nothing in it may trap.
     for expr in ex.walk(flat):
-        may_trap = expr.op in ("quotient", "remainder") and expr.args[1].loops
-        may_trap = may_trap or (expr.op == "load" and any(at.loops and ex.loads([at]) for at in expr.args))
-        if may_trap or not expr.loops.isdisjoint({x.detail, y.detail}):
+        divides = expr.op in ("quotient", "remainder") and bool(expr.args[1].loops)
+        looks_up = expr.op == "load" and any(at.loops and ex.loads([at]) for at in expr.args)
+        if divides or looks_up or not expr.loops.isdisjoint({x.detail, y.detail}):
             return None
     return y, pixel, flat
-
-
-def _within(y: Expr, strip: Rows | None) -> Rows:
-    top, bottom = y.args
-    return (ex.apply("max", top, strip[0]), ex.apply("min", bottom, strip[1])) if strip else (top, bottom)
-
-
-def _loops(
-    writer: NumbaWriter, indices: Sequence[Expr], strip: Rows | None, names: list[str] | None = None
-) -> AbstractContextManager:
-    names = names or index_names(indices)
-    if strip:
-        indices = [ex.index(*_within(indices[0], strip), indices[0].detail), *indices[1:]]
-    return writer.loops(indices, names)
-
-
-def _store(writer: NumbaWriter, node: Node, at: Sequence[Expr], values: Sequence[Expr]) -> None:
-    writer.store(node.outputs, ex.flat_offset(at, node.outputs[0].shape), values)

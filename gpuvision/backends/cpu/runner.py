@@ -1,53 +1,60 @@
-"""Runs a plan on the CPU: each thread takes the next stretch of frames until none is left."""
+"""Runs a plan on the CPU.
+
+Each thread takes the next stretch of frames until none is left. Where there is only one stretch, threads
+share each frame instead: its independent kernels, and the rows of its large ones.
+"""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import int64
 
+from gpuvision.backends import events
 from gpuvision.backends.cpu.compiler import BYTES, WORDS, array_type, compile_functions
 from gpuvision.backends.cpu.source import CpuSource
+from gpuvision.backends.cpu.workspace import Workspace
 from gpuvision.backends.frames import Frames
 from gpuvision.backends.history import Past
 from gpuvision.backends.results import ROWS_AT_FIRST, Collector
 from gpuvision.backends.settings import Settings
-from gpuvision.graph.buffers import CACHE_LINE, Buffer
-from gpuvision.graph.plan import Plan
+from gpuvision.graph import schedule
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
 
 # A thread that starts in mid-recording first runs the frames that history needs, for nothing.
 STRETCH_PER_LOOKBACK = 16
 
+Task = TypeVar("Task")
 
-class Workspace:
-    """One thread's memory. It is sized for the worst frame, but pages that no frame needs are never touched."""
 
-    def __init__(self, source: CpuSource, rows: int) -> None:
-        memory = np.empty(source.scratch_bytes + CACHE_LINE, np.uint8)
-        self.scratch = memory[-memory.ctypes.data % CACHE_LINE :]
-        self.columns: dict[Buffer, np.ndarray] = {}
-        for buffer in source.results:
-            if buffer.rows:
-                self.make_room(buffer, rows)
-
-    def make_room(self, column: Buffer, rows: int) -> None:
-        self.columns[column] = np.empty((rows, *column.shape[1:]), column.dtype)
+@dataclass
+class Job:
+    recordings: Sequence[Frames]
+    settings: Settings
+    results: Collector
+    past: Past
+    first: int  # the place in `results` of the next frame
 
 
 class CpuRunner:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.source = plan, CpuSource(plan)
-        if self.source.is_persistent:
-            common: tuple[Any, ...] = (array_type("uint8", 2), BYTES, BYTES, WORDS)
-        else:
-            common = (BYTES, BYTES, BYTES, int64, int64, int64)
-        arguments = {f"kernel{number}": buffers for number, buffers in enumerate(self.source.arguments)}
-        signatures = {name: (*common, *map(self._type_of, buffers)) for name, buffers in arguments.items()}
-        module = compile_functions(self.source.text, signatures)
-        self.kernels = [(getattr(module, name), buffers) for name, buffers in arguments.items()]
+        self.plan = plan
+        self.source = source = CpuSource(plan)
+        usual = (
+            (array_type("uint8", 2), BYTES, BYTES, WORDS)
+            if source.is_persistent
+            else (BYTES,) * 4 + (int64,) * 5
+        )
+        signatures = {
+            f"kernel{k}": (*usual, *map(self._type_of, own)) for k, own in enumerate(source.arguments)
+        }
+        self.kernels = list(vars(compile_functions(source.text, signatures)).values())
+        self.rounds = [self._tasks(numbers) for numbers in schedule.levels(plan.kernels)]
+        self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.idle: list[Workspace] = []
         self.pool = ThreadPoolExecutor(max(plan.lanes - 1, 1), "gpuvision")
 
@@ -58,82 +65,109 @@ class CpuRunner:
             return array_type(buffer.dtype, len(buffer.axes) + (not buffer.rows))
         return WORDS
 
+    def _tasks(self, numbers: list[int]) -> list[list[tuple[int, int, int]]]:
+        """A round's work as lists of (kernel, part, parts). Waking a thread is not worth a small kernel."""
+        large = [k for k in numbers if max(node.size for node in self.plan.kernels[k]) > BLOCK_ELEMENTS]
+        parts = {k: self.plan.lanes if self.source.has_parts(k) else 1 for k in large}
+        tasks = [[(k, part, parts[k])] for k in large for part in range(parts[k])] or [[]]
+        tasks[0] += [(k, 0, 1) for k in numbers if k not in large]
+        return tasks
+
     def new_history(self) -> np.ndarray:
         return np.zeros(self.source.history.layout.nbytes, np.uint8)
 
     def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector, past: Past) -> None:
-        lookback, job = self.plan.graph.lookback, (recordings, settings, results)
+        lookback, frames = self.plan.graph.lookback, range(results.frames)
         stretch = max(self.plan.batch, STRETCH_PER_LOOKBACK * lookback)
-        if self.plan.lanes == 1 or stretch >= results.frames or (lookback and past.is_kept):
-            return self._work(iter([range(results.frames)]), past, *job)
+        if self.plan.lanes == 1 or stretch >= len(frames) or (lookback and past.is_kept):
+            shares_frames = self.plan.lanes > 1 and self.can_share_frames
+            return self._run_frames(frames, Job(recordings, settings, results, past, 0), shares_frames)
 
-        queue, has_failed = iter(range(0, results.frames, int(stretch))), threading.Event()
+        def run_stretch(start: int) -> None:
+            before, own_past = range(max(start - int(lookback), 0), start), Past()
+            if before:
+                self._run_frames(
+                    before, Job(recordings, settings, Collector(self.plan.graph, len(before)), own_past, 0)
+                )
+            self._run_frames(
+                frames[start : start + int(stretch)], Job(recordings, settings, results, own_past, start)
+            )
+
+        self._share_out(run_stretch, frames[:: int(stretch)])
+
+    def _share_out(self, do: Callable[[Task], None], tasks: Sequence[Task]) -> None:
+        queue, has_failed = iter(tasks), threading.Event()
 
         def work() -> None:
-            starts = takewhile(lambda _: not has_failed.is_set(), queue)
             try:
-                self._work(
-                    (range(start, min(start + int(stretch), results.frames)) for start in starts), None, *job
-                )
+                for task in queue:
+                    if has_failed.is_set():
+                        return
+                    do(task)
             except BaseException:
-                has_failed.set()  # after an error or Ctrl-C, the others stop at the end of their stretch
+                has_failed.set()  # after an error or Ctrl-C, the others stop at the end of their task
                 raise
 
-        helpers = [
-            self.pool.submit(work) for _ in range(min(self.plan.lanes - 1, results.frames // int(stretch)))
-        ]
+        helpers = [self.pool.submit(work) for _ in range(min(self.plan.lanes, len(tasks)) - 1)]
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for helper in (helper for helper in helpers if not helper.cancel()):
+            (events.noting("wait", "for other threads", helper.result) if events.log else helper.result)()
 
-    def _work(
-        self,
-        stretches: Iterator[range],
-        past: Past | None,
-        recordings: Sequence[Frames],
-        settings: Settings,
-        results: Collector,
-    ) -> None:
+    def _borrow(self) -> Workspace:
         try:
-            workspace = self.idle.pop()
+            return self.idle.pop()
         except IndexError:
-            workspace = Workspace(self.source, ROWS_AT_FIRST * self.plan.batch)
-        for stretch in stretches:
-            own_past, job = past or Past(), (workspace, recordings, settings)
-            if own_past.memory is None:
-                own_past.memory = self.new_history()
-            if stretch.start and self.plan.graph.lookback:
-                before = range(stretch.start - int(self.plan.graph.lookback), stretch.start)
-                self._run_frames(before, own_past, *job, Collector(self.plan.graph, len(before)), 0)
-            self._run_frames(stretch, own_past, *job, results, stretch.start)
-        self.idle.append(workspace)
+            return Workspace(self.source, ROWS_AT_FIRST * self.plan.batch)
 
-    def _run_frames(
-        self,
-        frames: range,
-        past: Past,
-        workspace: Workspace,
-        recordings: Sequence[Frames],
-        settings: Settings,
-        results: Collector,
-        first: int,
-    ) -> None:
-        """Run these frames, and put their results from place `first` on."""
-        arrays, start = dict(results.arrays), frames.start
+    def _run_frames(self, frames: range, job: Job, shares_frames: bool = False) -> None:
+        workspace, arrays, start = self._borrow(), dict(job.results.arrays), frames.start
+        if job.past.memory is None:
+            job.past.memory = self.new_history()
         while start < frames.stop:
-            done = wanted = min(self.plan.batch, frames.stop - start)
-            for buffer, recording in zip(self.plan.graph.frames, recordings, strict=True):
+            wanted = min(self.plan.batch, frames.stop - start)
+            for buffer, recording in zip(self.plan.graph.frames, job.recordings, strict=True):
                 arrays[buffer] = recording.read(start, start + wanted)
             arrays.update(workspace.columns)
-            for kernel, buffers in self.kernels:
-                memory = settings.packed, workspace.scratch, past.memory
-                done = kernel(*memory, past.clock, first, done, *map(arrays.get, buffers))
+            run_batch = self._run_shared if shares_frames else self._run_alone
+            done = run_batch(job, workspace, arrays, wanted)
             for column, room in workspace.columns.items():
                 assert column.rows is not None
-                results.pieces[column][first] = room[
-                    : arrays[column.rows.count][first : first + done].sum()
-                ].copy()
+                counts = arrays[column.rows.count][job.first : job.first + done]
+                job.results.pieces[column][job.first] = room[: counts.sum()].copy()
                 if done < wanted and len(room) < column.shape[0] * self.plan.batch:
                     workspace.make_room(column, 4 * len(room))
-            start, first, past.clock = start + done, first + done, past.clock + done
+            start, job.first, job.past.clock = start + done, job.first + done, job.past.clock + done
+        self.idle.append(workspace)
+
+    def _run_alone(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
+        calls = ((number, 0, 1) for number in range(len(self.kernels)))
+        return self._call(calls, job, workspace.scratch, workspace.crossing, arrays, count)
+
+    def _run_shared(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
+        counts = [count]
+
+        def do(calls: list[tuple[int, int, int]]) -> None:
+            own = self._borrow()
+            counts.append(self._call(calls, job, own.scratch, workspace.crossing, arrays, min(counts)))
+            self.idle.append(own)
+
+        for tasks in self.rounds:
+            self._share_out(do, tasks)
+        return min(counts)
+
+    def _call(
+        self,
+        calls: Iterable[tuple[int, int, int]],
+        job: Job,
+        scratch: np.ndarray,
+        crossing: np.ndarray,
+        arrays: dict,
+        count: int,
+    ) -> int:
+        usual = job.settings.packed, scratch, crossing, job.past.memory, job.past.clock, job.first
+        for number, part, parts in calls:
+            kernel = self.kernels[number]
+            if events.log:
+                kernel = events.noting("kernel", self.plan.kernel_names[number], kernel)
+            count = kernel(*usual, count, part, parts, *map(arrays.get, self.source.arguments[number]))
+        return count

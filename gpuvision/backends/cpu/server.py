@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuvision.backends.cpu.runner import CpuRunner, Workspace
+from gpuvision.backends.cpu.runner import CpuRunner
+from gpuvision.backends.cpu.workspace import Workspace
 from gpuvision.backends.results import ROWS_AT_FIRST, Collector, spans
 from gpuvision.backends.ring import Ring, host_bytes
 
@@ -18,7 +19,7 @@ class CpuServer:
         self.rows_wanted = 0
 
     def serve(self) -> bool:
-        ((kernel, buffers),) = self.runner.kernels
+        (kernel,), (buffers,) = self.runner.kernels, self.runner.source.arguments
         frames = dict(zip(self.runner.plan.graph.frames, self.ring.frames, strict=True))
         arrays = frames | self.results.arrays | self.workspace.columns
         memory = self.ring.settings, self.workspace.scratch, self.history, self.ring.words

@@ -1,33 +1,36 @@
 """A real GPU, through CuPy. No other file imports CuPy, and this one only once a driver is found."""
 
+import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuvision.backends.cuda import nvrtc
-from gpuvision.backends.cuda.interface import Device, HostMemory, Memory, Stream
+from gpuvision.backends.cuda.interface import HostMemory, Memory, Stream
 from gpuvision.errors import BackendUnavailable, KernelFault
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 WITHOUT_A_GPU = 'Without a GPU, choose backend="cpu", or backend="emulator" to run the CUDA kernels slowly.'
 OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 NOT_READY = 600  # cudaErrorNotReady
+ANCHOR_NS = 10**9  # over a second, float32 milliseconds are still good to 0.1 µs
 
 
 @functools.cache
-def open_gpu() -> Device:
+def open_gpu() -> "Gpu":
     try:
         return _open_gpu()
     except BackendUnavailable as cause:
         raise BackendUnavailable(f"{cause} {WITHOUT_A_GPU}") from cause.__cause__
 
 
-def _open_gpu() -> Device:
+def _open_gpu() -> "Gpu":
     try:
         ctypes.CDLL(DRIVER)  # far quicker than importing CuPy to ask
     except OSError as error:
@@ -74,6 +77,8 @@ class Gpu:
         self.architecture = int(self.device.compute_capability)
         self.multiprocessors: int = self.device.attributes["MultiProcessorCount"]
         self.resident_blocks = min(self.multiprocessors, 16)  # more would only crowd the bus with polling
+        self.attributes: dict[str, int] = self.device.attributes
+        self.has_clock = True
         self.has_watchdog = bool(self.device.attributes["KernelExecTimeout"])
 
     def allocate(self, nbytes: int) -> Memory:
@@ -108,6 +113,15 @@ class Gpu:
                 kernels[name] = functools.partial(function, shared_mem=nbytes)
         return kernels
 
+    @contextlib.contextmanager
+    def nvtx_range(self, name: str) -> Iterator[None]:
+        """A named span on Nsight's timeline."""
+        self.cupy.cuda.nvtx.RangePush(name.replace("\0", " "))
+        try:
+            yield
+        finally:
+            self.cupy.cuda.nvtx.RangePop()
+
     def stream(self) -> Stream:
         return GpuStream(self)
 
@@ -134,6 +148,7 @@ class GpuStream:
         self.device = gpu.device
         with self.device:
             self.stream = self.cupy.cuda.Stream(non_blocking=True)
+        self.anchor, self.anchor_ns = None, -2 * ANCHOR_NS
 
     def upload(self, address: int, host: HostMemory, nbytes: int) -> None:
         self._copy(address, host.array.ctypes.data, nbytes, self.runtime.memcpyHostToDevice)
@@ -160,6 +175,25 @@ class GpuStream:
             raise KernelFault(f"empty grid {grid}. With no work, skip the launch.")
         with self.device:
             kernel(tuple(grid), (block,), tuple(arguments), stream=self.stream)
+
+    def signal(self, timed: bool = False) -> Any:
+        with self.device:
+            return self.stream.record(self.cupy.cuda.Event(disable_timing=not timed))
+
+    def wait_for(self, event: Any) -> None:
+        with self.device:
+            self.stream.wait_event(event)
+
+    def times_of(self, events: Sequence[Any]) -> list[int]:
+        # CUDA gives only differences, in float32, so they are taken from a recent event whose time is known.
+        if time.perf_counter_ns() - self.anchor_ns > ANCHOR_NS:
+            self.anchor = self.signal(timed=True)
+            self.wait()
+            self.anchor_ns = time.perf_counter_ns()
+        with self.device:
+            return [
+                self.anchor_ns + round(1e6 * self.cupy.cuda.get_elapsed_time(self.anchor, e)) for e in events
+            ]
 
     def record(self, work: Callable[[], None]) -> Any:
         with self.device:

@@ -69,6 +69,13 @@ class CudaWriter(Writer):
             self.line(f"const int {', '.join(reversed(declarations))};")
             yield
 
+    @contextmanager
+    def function(self, header: str, index: Expr) -> Iterator[None]:
+        """A lambda whose argument `along` stands for this index."""
+        with self.block(header, {index.detail: "along"}):
+            yield
+        self.lines[-1] += ";"
+
     def size(self, indices: Sequence[Expr]) -> str:
         total = ex.const(1)
         for at in indices:

@@ -1,6 +1,7 @@
 """All that the host code may ask of a GPU. `device.py` implements it over CuPy, `emulator/` over g++."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,8 +35,17 @@ class Stream(Protocol):
     def launch(self, kernel: Any, grid: tuple[int, int], block: int, arguments: Sequence[np.generic]) -> None:
         """Arguments are NumPy scalars of exactly the kernel's types; a pointer is an `np.uint64`."""
 
+    def signal(self, timed: bool = False) -> Any:
+        """An event that happens when the work queued so far is done."""
+
+    def wait_for(self, event: Any) -> None:
+        """Hold later work back until an event of another stream. The host does not wait."""
+
+    def times_of(self, events: Sequence[Any]) -> list[int]:
+        """When timed events happened, once they all have: as `time.perf_counter_ns`, or with no clock in order."""
+
     def record(self, work: Callable[[], None]) -> Any:
-        """Capture what `work` queues on this stream as a CUDA graph, without running it."""
+        """Capture what `work` queues, here and on streams that fork and join, as a graph. Nothing runs."""
 
     def replay(self, graph: Any) -> None: ...
 
@@ -49,6 +59,7 @@ class Stream(Protocol):
 class Device(Protocol):
     name: str
     multiprocessors: int
+    has_clock: bool  # the emulator has none
     resident_blocks: int  # how many blocks a persistent kernel may count on to run at once
     has_watchdog: bool  # a display's driver kills kernels that run for seconds
 
@@ -57,7 +68,9 @@ class Device(Protocol):
     def allocate_host(self, nbytes: int) -> HostMemory: ...
 
     def load(self, source: str, shared_bytes: Mapping[str, int]) -> dict[str, Any]:
-        """Compile `source`. `shared_bytes` names its `extern "C"` kernels, with their dynamic shared memory."""
+        """Compile `source`. `shared_bytes` has the dynamic shared memory of each kernel, by name."""
+
+    def nvtx_range(self, name: str) -> AbstractContextManager[None]: ...
 
     def stream(self) -> Stream: ...
 

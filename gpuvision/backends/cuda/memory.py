@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from gpuvision.graph.buffers import CACHE_LINE, INT32, INT64, UINT8, Buffer, Layout
 from gpuvision.graph.nodes import Node, Regions
 from gpuvision.graph.plan import Plan
+from gpuvision.graph.schedule import reusing_layout
 
 HEAP_HEADER = 16  # bytes: how many the batch asked for, then the clock at its first frame
 SHARED_BYTES = 46 * 1024  # every GPU gives a block 48 KiB, and the reductions need a little of it
@@ -44,13 +45,16 @@ class Memory:
         self.shared, self.bits = zip(
             *(shared_layout(nodes, plan.on_chip) for nodes in plan.kernels), strict=True
         )
-        self.crossing = Layout(plan.crossing)
+        steps = [[(node,) for node in nodes] for nodes in plan.kernels]
+        self.crossing = reusing_layout(plan.crossing, steps)
         private = [buffer for buffer in plan.intermediates if buffer not in self.crossing.offsets]
         spilling = [b for b in private if b not in plan.on_chip or elements_on_chip(b) < b.size]
         masks = [
             bits for bits, shared in zip(self.bits, self.shared, strict=True) if bits not in shared.offsets
         ]
-        self.scratch = Layout([*spilling, *masks])
+        self.scratch = reusing_layout(spilling, steps)
+        for bits in masks:
+            self.scratch.add(bits, bits.nbytes)
         if plan.launch == "persistent":  # the block's own copies of what is in the ring
             self.settings_copy = Buffer("settings", UINT8, (plan.graph.settings.stride,))
             for buffer in (*plan.graph.frames, self.settings_copy):

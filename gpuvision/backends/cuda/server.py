@@ -7,8 +7,9 @@ import numpy as np
 
 from gpuvision.backends.cpu.compiler import ring_functions
 from gpuvision.backends.cuda.interface import HostMemory
+from gpuvision.backends.cuda.lane import unpack
 from gpuvision.backends.cuda.memory import HEAP_HEADER
-from gpuvision.backends.cuda.runner import CudaRunner, unpack
+from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.backends.results import Collector
 from gpuvision.backends.ring import DONE, FINISHED, IDLE, LEAVE, LEFT, STOP, Ring
 from gpuvision.graph.buffers import round_up
@@ -75,12 +76,12 @@ class CudaServer:
         lifetime = WATCHDOG_LIFETIME_NS if runner.device.has_watchdog else FOR_EVER_NS
         numbers = (self.ring.slots, self.heap_bytes, words[FINISHED], words[IDLE], lifetime)
         arguments = [*map(np.uint64, pointers), *map(np.int64, numbers)]
-        self.stream.launch(runner.kernels["kernel0"], (self.blocks, 1), runner.plan.block, arguments)
+        self.stream.launch(runner.kernels[0][0], (self.blocks, 1), runner.plan.block, arguments)
 
     def collect(self, first: int, stop: int) -> Collector:
         slots, source = self.ring.unbroken(first, stop), self.runner.source
         records = self.results.array.reshape(self.ring.slots, -1)
         heaps = np.arange(slots.start, slots.stop) * records.shape[1] + source.memory.record.stride
         found = Collector(self.runner.plan.graph, len(heaps))
-        unpack(source, records[slots], self.results.array, heaps, 0, found)
+        unpack(source.memory, records[slots], self.results.array, heaps, 0, found)
         return found

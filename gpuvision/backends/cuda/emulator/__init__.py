@@ -1,6 +1,7 @@
 """Runs real CUDA kernel text on the CPU, and checks it for races and illegal accesses as it goes."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ class Emulator:
     patience_s: float
     name: str = "emulator"
     multiprocessors: int = 2
+    has_clock: bool = False
     resident_blocks: int = 1  # its blocks run one after another
     has_watchdog: bool = False
 
@@ -35,6 +37,9 @@ class Emulator:
 
     def load(self, source: str, shared_bytes: Mapping[str, int]) -> dict[str, Any]:
         return kernel.load(source, shared_bytes)
+
+    def nvtx_range(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def stream(self) -> Stream:
         return EmulatedStream(self.seed, self.patience_s)

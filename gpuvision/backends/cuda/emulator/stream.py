@@ -1,11 +1,17 @@
-"""A stream that does its work as late as CUDA may, so that host code which forgets to wait goes wrong."""
+"""Streams that do their work as late as CUDA may, and in any order that it may.
+
+Host code that forgets to wait, or to make one stream wait for another, therefore gets wrong answers.
+"""
 
 import ctypes
+import graphlib
+import itertools
 import random
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,12 +23,23 @@ from gpuvision.errors import KernelFault
 Work = Callable[[], None]
 
 
+_turns = itertools.count()
+
+
+@dataclass(eq=False)
+class Step:
+    work: Work
+    after: list["Step"]
+    is_claimed: bool = False  # by a stream that will run it, or by a graph
+    turn: int = -1
+
+
 class EmulatedStream:
     def __init__(self, seed: int, patience_s: float) -> None:
         self._seeds = random.Random(seed)
         self._patience_s = patience_s
-        self._queued: list[Work] = []  # held back until the host asks after it
-        self._released: deque[Work] = deque()  # the worker's to run; it exists while this is not empty
+        self._last: list[Step] = []  # held back, with all before it, until the host asks after it
+        self._released: deque[Step] = deque()  # the worker's to run; it exists while this is not empty
         self._changed = threading.Condition()
         self._cancelled = ctypes.c_bool(False)
         self._fault: Exception | None = None
@@ -56,18 +73,28 @@ class EmulatedStream:
 
         self._queue(run)
 
-    def record(self, work: Work) -> tuple[Work, ...]:
-        earlier, self._queued = self._queued, []
+    def signal(self, timed: bool = False) -> Step:
+        return self._queue(lambda: None)
+
+    def wait_for(self, event: Step) -> None:
+        self._queue(lambda: None).after.append(event)
+
+    def times_of(self, events: Sequence[Step]) -> list[int]:
+        return [event.turn for event in events]
+
+    def record(self, work: Work) -> list[Step]:
+        earlier, self._last = self._last, []
         self._recording = True
         try:
             work()
-            return tuple(self._queued)
+            return _claim(self._last)
         finally:
             self._recording = False
-            self._queued = earlier
+            self._last = earlier
 
-    def replay(self, graph: tuple[Work, ...]) -> None:
-        self._queue(*graph)
+    def replay(self, graph: list[Step]) -> None:
+        for step in self._shuffled(graph):
+            self._queue(step.work)
 
     def done(self) -> bool:
         time.sleep(0)  # a caller that spins on this must not keep the interpreter from the worker
@@ -89,17 +116,31 @@ class EmulatedStream:
                 raise
             self._raise_fault()
 
-    def _queue(self, *work: Work) -> None:
+    def _queue(self, work: Work) -> Step:
         with self._changed:
-            self._queued.extend(work)
+            self._last = [Step(work, [step for step in self._last if not step.is_claimed])]
+            return self._last[0]
+
+    def _shuffled(self, steps: list[Step]) -> list[Step]:
+        """A legal order. Each step has a random urgency, so that one stream can run far ahead of another."""
+        order = graphlib.TopologicalSorter({step: step.after for step in steps})
+        urgency = {step: self._seeds.random() for step in steps}
+        order.prepare()
+        ready: list[Step] = []
+        shuffled = []
+        while order.is_active():
+            ready = sorted([*ready, *order.get_ready()], key=lambda step: urgency.get(step, 1))
+            shuffled.append(ready.pop())
+            order.done(shuffled[-1])
+        return [step for step in shuffled if step in urgency]
 
     def _release(self) -> None:
         if self._recording:
             raise KernelFault("A stream cannot be waited for or asked about while it records a graph.")
         idle = not self._released
+        steps, self._last = _claim(self._last), []
         if not self._fault:
-            self._released.extend(self._queued)
-        self._queued.clear()
+            self._released.extend(self._shuffled(steps))
         if idle and self._released:
             self._cancelled.value = False
             threading.Thread(target=self._work, name="gpuvision-emulator", daemon=True).start()
@@ -107,7 +148,8 @@ class EmulatedStream:
     def _work(self) -> None:
         while True:
             try:
-                self._released[0]()
+                self._released[0].turn = next(_turns)
+                self._released[0].work()
             except Exception as fault:
                 self._fault = fault
             with self._changed:
@@ -123,3 +165,14 @@ class EmulatedStream:
         if self._fault and not self._released:
             fault, self._fault = self._fault, None
             raise fault
+
+
+def _claim(last: list[Step]) -> list[Step]:
+    """These steps and all that they wait for, on any stream. Work that nothing waits for never runs."""
+    claimed, waiting = [], list(last)
+    while waiting:
+        if not (step := waiting.pop()).is_claimed:
+            step.is_claimed = True
+            claimed.append(step)
+            waiting += step.after
+    return claimed

@@ -109,3 +109,19 @@ template <class T>
 __device__ __forceinline__ void atomic_min(T* least, T term) { atomicMin(least, term); }
 template <class T>
 __device__ __forceinline__ void atomic_max(T* greatest, T term) { atomicMax(greatest, term); }
+
+// Scan, by one warp, whose threads read neighbouring elements: store(i, term(0) + ... + term(i)).
+template <class Sum, class Term, class Store>
+__device__ void warp_scan(int length, Term term, Store store) {
+  const int lane = threadIdx.x % 32;
+  Sum before = 0;
+  for (int first = 0; first < length; first += 32) {
+    Sum sum = first + lane < length ? term(first + lane) : 0;
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const Sum earlier = __shfl_up_sync(WHOLE_WARP, sum, distance);
+      if (lane >= distance) sum += earlier;
+    }
+    if (first + lane < length) store(first + lane, before + sum);
+    before += __shfl_sync(WHOLE_WARP, sum, 31);
+  }
+}

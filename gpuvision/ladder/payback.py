@@ -1,0 +1,103 @@
+"""`gv.specialization`: what compiling for one set of parameter values gains, and when it has paid for itself."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuvision import workflow
+from gpuvision.backends import runners
+from gpuvision.measure import timing
+from gpuvision.measure.agreement import first_difference
+from gpuvision.measure.costs import Costs, count_costs
+from gpuvision.measure.hardware import hardware
+from gpuvision.pipeline import Pipeline
+from gpuvision.program import Program
+
+SAMPLE_FRAMES = 500
+
+
+@dataclass(frozen=True)
+class Variant:
+    program: Program
+    cuda_source: str
+    costs: Costs  # of the CUDA plan
+    fps: float | None  # None in the emulator
+
+
+@dataclass(frozen=True)
+class Specialization:
+    general: Variant
+    specialized: Variant
+    compile_s: float | None  # of the specialised program, when it was first compiled on this machine
+    hardware: str
+
+    @property
+    def speedup(self) -> float | None:
+        return self.specialized.fps / self.general.fps if self.general.fps and self.specialized.fps else None
+
+    @property
+    def payback_frames(self) -> float | None:
+        """Infinite if the specialised program is no faster."""
+        if not (self.general.fps and self.specialized.fps and self.compile_s):
+            return None
+        saved = 1 / self.general.fps - 1 / self.specialized.fps
+        return self.compile_s / saved if saved > 0 else math.inf
+
+    def __repr__(self) -> str:
+        variants = self.general, self.specialized
+        rows = {
+            "CUDA source, lines (counted)": [len(v.cuda_source.splitlines()) for v in variants],
+            "registers (counted)": [v.costs.registers for v in variants],
+            "spilled bytes (counted)": [v.costs.spill_bytes for v in variants],
+            "shared bytes (counted)": [v.costs.shared_bytes for v in variants],
+            "frames a second (measured)": [v.fps for v in variants],
+        }
+        lines = [f"{'':30}{'general':>12}{'specialised':>14}"]
+        lines += [f"{name:30}{a:>12,.0f}{b:>14,.0f}" for name, (a, b) in rows.items() if a is not None]
+        if self.payback_frames is not None:
+            when = (
+                "never pays for itself"
+                if self.payback_frames == math.inf
+                else f"pays for itself after {self.payback_frames:,.0f} frames"
+            )
+            lines.append(
+                f"{self.speedup:.2f}× on {self.hardware}. The compile took {self.compile_s:.1f} s, and {when}."
+            )
+        return "\n".join(lines)
+
+
+def specialization(
+    pipeline: Pipeline,
+    /,
+    *recordings: Any,
+    backend: str = "auto",
+    threads: int | None = None,
+    **parameters: Any,
+) -> Specialization:
+    """The default program beside the one that is compiled for these parameter values.
+
+    Example: `gv.specialization(particles.survey, frames, measure_shape=True).payback_frames`
+    """
+    backend, frames = runners.resolve(backend), pipeline.check_recordings(recordings)
+    if not frames[0].count or backend == "reference":
+        raise ValueError("specialization needs at least one frame, and a back end that compiles.")
+    some = [
+        recording.read(0, min(recording.count, 4 if backend == "emulator" else SAMPLE_FRAMES))
+        for recording in frames
+    ]
+    general = pipeline.using(**parameters).compile(
+        frames[0].shape, frames[0].dtype, backend=backend, threads=threads
+    )
+    recipe = replace(general.recipe, stages=(*workflow.DEFAULT, "specialize"))
+    specialized = Program(pipeline, recipe, general.parameters)
+    if difference := first_difference(specialized.run(*some), general.run(*some)):
+        raise AssertionError(f"Specialising changed an answer, which is a fault in gpuvision: {difference}")
+
+    def variant(program: Program) -> Variant:
+        plan = Program(pipeline, replace(program.recipe, backend="cuda"), program.parameters).plan
+        in_flight = 2 * program.plan.batch * program.plan.lanes
+        many = timing.repeated(some, in_flight) if backend != "emulator" else None
+        fps = timing.frames_per_second(program.run, many, in_flight) if many else None
+        return Variant(program, runners.source_of(plan), count_costs(plan), fps)
+
+    return Specialization(variant(general), variant(specialized), specialized.compile_s, hardware(backend))

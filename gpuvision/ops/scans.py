@@ -1,0 +1,50 @@
+"""Running sums, and what is built on them."""
+
+from typing import Any
+
+from gpuvision.errors import PipelineError
+from gpuvision.graph import arithmetic
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer, capacity, narrowest
+from gpuvision.graph.nodes import Scan
+from gpuvision.graph.recorder import record
+from gpuvision.graph.values import Value, as_value, where
+from gpuvision.ops import basics
+
+
+def cumsum(value: Any, axis: int = 0) -> Value:
+    """The running sum of whole numbers along an axis. Example: `gv.cumsum(gv.histogram(frame))`"""
+    value = as_value(value)
+    if value.expr.is_float:
+        raise PipelineError(
+            "A running sum is of whole numbers, so that threads may add them in any order. "
+            "Scale and round first: gv.int32(gv.round(value * 1024))."
+        )
+    if not isinstance(axis, int) or not -value.ndim <= axis < value.ndim:
+        raise PipelineError(f"A value of shape {value.shape} has no axis {axis!r}.")
+    term, length = arithmetic.as_number(value.expr), capacity(value.shape[axis])
+    low, high = min(term.low, 0) * length, max(term.high, 0) * length
+    sums = Buffer("cumsum", narrowest(low, high), value.shape, low, high)
+    node = record(Scan(ex.own_indices(value.shape), (term,), (sums,), axis % value.ndim), is_reusable=True)
+    return Value.of(node.outputs[0], value.shape)
+
+
+def integral(image: Any) -> Value:
+    """`[y, x]` is the sum of `image[:y, :x]`, so it has one more row and column, as OpenCV's has.
+
+    Example: `sums = gv.integral(frame)`, then a box is `sums[b, r] - sums[t, r] - sums[b, l] + sums[t, l]`
+    """
+    image = basics.as_image(image, "integral") + 0
+    height, width = map(capacity, image.shape)
+    padded = basics.map(lambda y, x: image.at(y - 1, x - 1, border=0), (height + 1, width + 1), name="padded")
+    return cumsum(cumsum(padded, 0), 1)
+
+
+def otsu(image: Any, bins: int | None = None) -> Value:
+    """The level that best splits the pixels in two, by Otsu's method. Example: `frame > gv.otsu(frame)`"""
+    counts = basics.histogram(image, bins)
+    last = len(counts) - 1
+    below, mass_below = cumsum(counts), cumsum(basics.map(lambda k: k * basics.int64(counts[k]), len(counts)))
+    below, above = basics.float64(below), basics.float64(below[last] - below)
+    gap = mass_below * above - (mass_below[last] - mass_below) * below
+    return where(below * above > 0, gap**2 / (below * above), 0).argmax()

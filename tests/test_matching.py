@@ -1,0 +1,123 @@
+"""Template matching against OpenCV and exact integers, and the tracker."""
+
+import cv2
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+import gpuvision as gv
+from gpuvision.apps import tracking
+from gpuvision.backends.cpu import correlation
+from gpuvision.ops.matching import METHODS
+from tests.support import assert_same, random_frames
+
+
+@gv.pipeline
+def scores(frame, *, template, methods: gv.Const = METHODS):
+    return {method: gv.match_template(frame, template, method) for method in methods}
+
+
+def case(dtype, shape=(19, 50), size=(6, 9)):
+    frames = random_frames(0, 1, shape, dtype)
+    return frames, random_frames(1, 1, size, dtype)[0]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_against_opencv(dtype):
+    frames, template = case(dtype)
+    result = scores.run(frames, template=template, backend="reference")
+    for method in METHODS:
+        expected = cv2.matchTemplate(
+            np.float32(frames[0]), np.float32(template), getattr(cv2, f"TM_{method.upper()}")
+        )
+        np.testing.assert_allclose(
+            result[method][0], expected, atol=2e-5 * abs(expected).max(), err_msg=method
+        )
+
+
+def test_whole_numbers_are_exact():
+    frames, template = case("uint16")
+    windows, result = (
+        sliding_window_view(frames[0], template.shape).astype(int),
+        scores.run(frames, template=template, backend="reference"),
+    )
+    np.testing.assert_array_equal(result["sqdiff"][0], ((windows - template) ** 2).sum((2, 3)))
+    np.testing.assert_array_equal(result["ccorr"][0], (windows * template).sum((2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_the_same_on_every_back_end(compiled_backend, dtype):
+    frames, template = case(dtype, size=(12, 17))
+    options = {"template": template, "methods": ("sqdiff", "ccoeff_normed")}
+    assert_same(
+        scores.run(frames, backend=compiled_backend, **options),
+        scores.run(frames, backend="reference", **options),
+    )
+
+
+@pytest.mark.parametrize(("shape", "size"), [((21, 81), (14, 18)), ((300, 290), (15, 13))])
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_the_vector_loop_at_both_widths_with_signs_and_a_crop(monkeypatch, tmp_path, lanes, shape, size):
+    monkeypatch.setenv("GPUVISION_CACHE", str(tmp_path))
+    monkeypatch.setattr(correlation, "LANES", lanes)
+    monkeypatch.setattr(correlation, "COLUMNS", 2 * lanes)
+    monkeypatch.setattr(correlation, "correlate", correlation.helper(correlation.correlate.py_func))
+    frames, template = case("uint8", shape, size)
+    signed = (template - 128).view(np.int8)
+    cropped = gv.pipeline(lambda frame, t=signed: {"sum": gv.match_template(frame[1:, lanes:], t, "ccorr")})
+    program = cropped.compile(shape, "uint8", backend="cpu", threads=2)
+    assert "correlate(" in program.source
+    assert_same(program.run(frames), cropped.run(frames, backend="reference"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_flat_windows_are_no_match(dtype):
+    frames, template = case(dtype)
+    result = scores.run(frames * 0 + np.array(77.7).astype(dtype), template=template, backend="reference")
+    assert not result["ccoeff_normed"].any()
+    assert (scores.run(frames * 0, template=template, backend="reference")["sqdiff_normed"] == 1).all()
+
+
+def test_mistakes():
+    frames, template = case("uint8")
+    with pytest.raises(gv.PipelineError, match="must fit inside"):
+        scores.run(frames[:, :3], template=template)
+    with pytest.raises(gv.PipelineError, match="one of sqdiff"):
+        scores.run(frames, template=template, methods=["ncc"])
+
+
+def shifted(shifts):
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).random((96, 96)), 1.5, mode="wrap")
+    spectrum = np.fft.fft2((texture - texture.mean()) / texture.std() * 30 + 128)
+    frames = [np.fft.ifft2(ndimage.fourier_shift(spectrum, shift[::-1])).real for shift in shifts]
+    return np.round(frames + np.random.default_rng(1).normal(0, 1, np.shape(frames))).astype(np.uint8)
+
+
+def test_known_shifts_to_a_tenth_of_a_pixel():
+    shifts = np.vstack([[0, 0], np.random.default_rng(2).uniform(-6, 6, (60, 2))])
+    frames = shifted(shifts)
+    result = tracking.track.run(np.concatenate([frames, frames[:1] * 0]), template=frames[0, 30:46, 50:66])
+    errors = np.column_stack([result["x"] - 57.5, result["y"] - 37.5])
+    assert abs(errors[:-1] - shifts).max() < 0.1
+    assert np.isnan(errors[-1]).all()
+
+
+def test_several_patches_are_followed_beyond_their_first_windows():
+    shifts, points = np.outer(np.arange(40), [0.83, -0.41]), np.array([(20.3, 70), (35, 40)])
+    found = tracking.follow(shifted(shifts), points)
+    assert abs(np.stack([found["x"], found["y"]], axis=-1) - points - shifts[:, None]).max() < 0.1
+    with pytest.raises(ValueError, match="8 pixels inside"):
+        tracking.follow(shifted(shifts[:1]), [(3, 40)])
+
+
+def test_on_real_footage_beside_opencv(recordings):
+    frames = gv.open(next((recordings / "mraw").glob("data_showcase*.cih")))[:]
+    template = frames[0, 10:30, 300:332].copy()
+    result = tracking.track.run(frames, template=template)
+    for frame, x, y, score in zip(frames, result["x"], result["y"], result["score"], strict=True):
+        _, best, _, (left, top) = cv2.minMaxLoc(cv2.matchTemplate(frame, template, cv2.TM_CCOEFF_NORMED))
+        assert (
+            abs(x - 15.5 - left) <= 1 and abs(y - 9.5 - top) <= 1 and score == pytest.approx(best, abs=1e-3)
+        )
+    assert np.ptp(result["y"]) > 0.05

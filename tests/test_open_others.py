@@ -270,3 +270,14 @@ def test_a_window_reads_the_next_frames_before_they_are_asked_for():
         assert_array_equal(window[3:6], FRAMES[5:8])
         assert_array_equal(window[6:9], FRAMES[8:10])
     assert reads == [(2, 5), (5, 8), (8, 10)]
+    assert_array_equal(list(Window(FRAMES, 2, 10)), FRAMES[2:10])
+    assert_array_equal(Window(FRAMES, 0, 10)[::-3], FRAMES[9::-3])
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (9, 512, 512), dtype=np.uint8)
+    np.save(tmp_path / "a.npy", frames)
+    recording = gv.open(tmp_path / "a.npy")
+    corners = [recording[number].T[:2, :2] for number in range(9)]
+    assert_array_equal(corners, frames.transpose(0, 2, 1)[:, :2, :2])
+    assert len({recording[number].ctypes.data for number in range(9)}) == 1

@@ -6,11 +6,13 @@ part 1     . . # # #           . is run for its history, and dropped
 part 2           . . # # #
 """
 
+from __future__ import annotations
+
 import math
 import uuid
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,9 +23,11 @@ from gpuvision.backends.results import Result, concatenate
 from gpuvision.cluster.worker import Job, run_part
 from gpuvision.io.extras import require
 from gpuvision.io.recording import Recording
-from gpuvision.pipeline import Pipeline
 from gpuvision.program import Program
 from gpuvision.recipes import Recipe, frame_slot
+
+if TYPE_CHECKING:
+    from gpuvision.pipeline import Pipeline
 
 PARTS_A_THREAD = 8  # so that a slow worker, or a lost one, holds up little
 PART_PER_LOOKBACK = 16  # so that the overlap is a small share

@@ -1,17 +1,20 @@
 """The worker's side: run one part. The pipeline and the open files are kept from one part to the next."""
 
+from __future__ import annotations
+
 import pickle
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuvision.backends.results import Result
 from gpuvision.cluster.gpus import claim_gpu
 from gpuvision.io.recording import Recording
-from gpuvision.io.window import Window
-from gpuvision.jobs.pieces import without_first
-from gpuvision.pipeline import Pipeline
+from gpuvision.io.window import Window, without_first
+
+if TYPE_CHECKING:
+    from gpuvision.pipeline import Pipeline
 
 RUNS_KEPT = 4
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuvision.io import recycling
 from gpuvision.io.recording import RecordingError
 
 BLOCK_BYTES = 2**20  # small enough to be still in the processor's cache when it is unpacked or flipped
@@ -60,7 +61,7 @@ class ByteFile:
         is_even = len(steps) > 0 and 0 <= steps[0] - length <= LONGEST_GAP and (steps == steps[0]).all()
         step = int(steps[0]) if is_even else length
         at_once = min(max(BLOCK_BYTES // step, 1), len(starts)) if is_even else 1
-        rows = np.empty((at_once, step), np.uint8)
+        rows = recycling.empty((at_once, step), np.uint8)
         flat = rows.reshape(-1)
         for first in range(0, len(starts), at_once):
             count = min(at_once, len(starts) - first)

@@ -65,9 +65,8 @@ def _open(path: Path, options: Options) -> Recording:
     is_pattern = not path.exists() and any(sign in str(path) for sign in "*?[")
     if is_pattern or path.is_dir():
         files = folder.matching(path) if is_pattern else folder.in_folder(path)
-        recording: Recording = folder.FolderRecording(
-            path, files, functools.partial(_open_file, options=Options())
-        )
+        open_each = functools.partial(_open_file, options=Options(partial=options.partial))
+        recording: Recording = folder.FolderRecording(path, files, open_each)
     else:
         recording = _open_file(path, options)
     if options.fps is not None:

@@ -47,7 +47,7 @@ def unpack_12(rows: np.ndarray, skip: int, out: np.ndarray) -> None:
         target = np.intp(pixels.ctypes.data)
         groups = max(len(pixels) // 16 - 1, 0)  # not the last, whose 32 bytes would reach past the frame
         for group in range(groups):
-            _unpack_16_pixels(source + 24 * group, target + 32 * group)  # type: ignore[call-arg]
+            _unpack_16_pixels(source + 24 * group, target + 32 * group)
         for pair in range(8 * groups, len(pixels) // 2):
             pixels[2 * pair] = packed[3 * pair] << 4 | packed[3 * pair + 1] >> 4
             pixels[2 * pair + 1] = (packed[3 * pair + 1] & 15) << 8 | packed[3 * pair + 2]

@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuvision.io import recycling
+
 # Frames are read this many bytes at a time: enough to hide a read's fixed cost, too few to matter in memory.
 PIECE_BYTES = 8 * 2**20
 # No camera comes near these, so a header that claims more is damaged.
@@ -180,7 +182,7 @@ class Recording(ABC):
     def _read(self, numbers: np.ndarray) -> np.ndarray:
         if self._closed:
             raise ValueError(f"{self.path} is closed. Read it inside the `with` block, or open it again.")
-        out = np.empty((len(numbers), *self.shape[1:]), self.dtype)
+        out = recycling.empty((len(numbers), *self.shape[1:]), self.dtype)
         for piece in self._pieces(len(numbers)):
             self._read_into(out[piece], numbers[piece])
         return out

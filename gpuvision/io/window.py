@@ -1,9 +1,11 @@
-"""A range of a recording's frames that stays on disk, unlike a slice."""
+"""Running on part of a recording: a range of frames that stays on disk, and the rows to keep of it."""
 
 from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
+
+from gpuvision.backends.results import Ragged, Result
 
 
 class Window:
@@ -25,8 +27,10 @@ class Window:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def __getitem__(self, key: slice) -> np.ndarray:
+    def __getitem__(self, key: int | slice) -> np.ndarray:
         wanted = self._numbers[key]
+        if isinstance(wanted, int):
+            return self._frames[wanted]
         fetched = self._ahead.pop(wanted, None)
         frames = self._read(wanted) if fetched is None else fetched.result()
         following = range(wanted.stop, min(wanted.stop + len(wanted), self._numbers.stop))
@@ -35,4 +39,18 @@ class Window:
         return frames
 
     def _read(self, numbers: range) -> np.ndarray:
-        return self._frames[numbers.start : numbers.stop : numbers.step]
+        stop = None if numbers.stop < 0 else numbers.stop  # going backwards to frame 0
+        return self._frames[numbers.start : stop : numbers.step] if numbers else self._frames[:0]
+
+
+def without_first(result: Result, count: int) -> Result:
+    """Drop the rows of frames that were run only for the history of those after them."""
+    fields: dict[str, Any] = {}
+    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
+    for name, field in result.items():
+        if isinstance(field, Ragged):
+            kept = counts.setdefault(id(field.counts), field.counts[count:])
+            fields[name] = Ragged(field.values[field.counts[:count].sum() :], kept)
+        else:
+            fields[name] = field[count:]
+    return Result(fields, result.frames - count, result.backend)

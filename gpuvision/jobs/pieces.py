@@ -6,10 +6,8 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
 from gpuvision.backends.results import Ragged, Result
-from gpuvision.io.window import Window
+from gpuvision.io.window import Window, without_first
 from gpuvision.program import Program
 
 PIECE_S = 0.5  # about as much work as an interruption loses
@@ -22,27 +20,14 @@ PIECE_PER_LOOKBACK = 16
 Pieces = Generator[Result, None, None]
 
 
-def without_first(result: Result, count: int) -> Result:
-    """The result with its first `count` frames dropped."""
-    fields: dict[str, Any] = {}
-    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
-    for name, field in result.items():
-        if isinstance(field, Ragged):
-            kept = counts.setdefault(id(field.counts), field.counts[count:])
-            fields[name] = Ragged(field.values[field.counts[:count].sum() :], kept)
-        else:
-            fields[name] = field[count:]
-    return Result(fields, result.frames - count, result.backend)
-
-
 def pieces(program: Program, recordings: Sequence[Any], frames: range, done: int = 0) -> Pieces:
     """The results for `frames`, in order, less the first `done`. History begins at `frames.start`."""
     plan = program.plan
-    shortest = PIECE_PER_LOOKBACK * plan.graph.lookback * plan.lanes
+    shortest = PIECE_PER_LOOKBACK * plan.graph.lookback
     pace = _Pace(program)
     if shortest > pace.most:
         return _through_stream(program, recordings, frames, done, pace)
-    pace.least = max(int(shortest), 1)
+    pace.least = min(max(int(shortest) * plan.lanes, 1), pace.most)  # a stretch for every thread
     return _by_overlap(program, recordings, frames, done, pace)
 
 

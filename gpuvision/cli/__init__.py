@@ -3,10 +3,11 @@
 import typer
 
 import gpuvision as gv
-from gpuvision.cli import basics, jobs
+from gpuvision.cli import basics, course, jobs
 
 app = typer.Typer(help=gv.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(basics.demo)
 app.command()(basics.info)
+app.command()(course.lab)
 app.command()(jobs.run)
 app.command()(jobs.optimize)

@@ -1,0 +1,35 @@
+"""Run lessons and store their outputs: `python scripts/refresh_notebooks.py [notebooks/04-fuse.ipynb ...]`.
+
+Stored times are read by people, so run it on a quiet machine.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+LESSONS = Path(__file__).parents[1] / "notebooks"
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def refresh(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, record_timing=False, store_widget_state=False).execute(cwd=path.parent)
+    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            # Without its kernel a widget shows as an error, and hides the still picture beside it.
+            output.get("data", {}).pop(WIDGET_VIEW, None)
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[1:] or sorted(LESSONS.glob("*.ipynb"))):
+        start = time.perf_counter()
+        refresh(path)
+        print(
+            f"{path.name}: {time.perf_counter() - start:.0f} s, {path.stat().st_size / 1e3:.0f} kB",
+            flush=True,
+        )

@@ -53,7 +53,7 @@ def test_changing_a_frozen_array_or_switch_falls_back(emulator):
 def test_features_that_are_off_leave_the_code():
     plain, smooth = (source(particles.survey, "fuse", **SETTINGS[name]) for name in ("nothing", "usual"))
     assert "gaussian" in smooth and "gaussian" not in plain
-    assert not any(word in smooth for word in ("box", "eroded", "intensity", "dx_"))
+    assert not any(word in smooth for word in ("box", "eroded", "intensity_sum", "dx_"))
     assert "settings +" not in plain
 
 

@@ -20,10 +20,11 @@ STRATEGIES = {"hill_climb": hill_climb.propose, "random_search": random_search.p
 
 BUDGET = 80  # trials
 FINAL = 24  # of them go to the best few, because one lucky time proves nothing
-FINALISTS = 3
+FINALISTS = 2
 DEFAULT_EVERY = 4  # the default runs this often, so that a machine's drift shows in it too
 LEAST_NOISE = 0.015
 SURE = 3  # standard errors; with few repeats, a gain has to be larger to count
+MEDIAN_ERROR = 1.25  # a median's standard error, over a mean's
 MOST_LOSS = 20  # calls' worth of time that exploring may cost
 
 
@@ -98,8 +99,13 @@ class Tuning:
         """The fastest setting so far, if it beats the default by more than the noise; otherwise the default."""
         # A setting's first time is why it was tried again, so it is left out as likely to be lucky.
         repeats = {point: each[1:] for point, each in self._samples().items() if len(each) > 2}
-        scores, noise = {point: statistics.median(each) for point, each in repeats.items()}, self.noise
-        proven = [p for p in scores if scores[p] < 1 - noise * max(SURE / math.sqrt(len(repeats[p])), 1)]
+        scores = {point: statistics.median(each) for point, each in repeats.items()}
+
+        def margin(point: Point) -> float:
+            error = MEDIAN_ERROR * math.sqrt(1 / len(repeats[point]) + 1 / len(repeats[self._start]))
+            return self.noise * max(SURE * error, 1)
+
+        proven = [point for point in scores if self._start in scores and scores[point] < 1 - margin(point)]
         return self.space.named(min(proven, key=scores.__getitem__, default=self._start))
 
     def _samples(self) -> dict[Point, list[float]]:

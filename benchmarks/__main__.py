@@ -6,7 +6,8 @@ import sys
 from benchmarks.harness import NIST
 from gpuvision.measure.hardware import processor
 
-NAMES = ("regions", "filters", "workflow", "live", "pores", "recordings", "cluster")
+NAMES = ("regions", "filters", "scaling", "workflow", "live", "pores")
+NAMES += ("pyramids", "surf", "matching", "tuning", "recordings", "cluster")
 
 print(f"{processor()}; {'NIST' if NIST.exists() else 'simulated'} melt-pool frames; times are for one frame")
 for name in sys.argv[1:] or NAMES:

@@ -103,13 +103,13 @@ def run():
     }
     times = race(rivals)
     times["scikit-image"] = race({"": lambda: scikit_image(frames)}, rounds=1)[""]
-    targets = {"OpenCV labels": 20, "OpenCV contours": None, "scikit-image": None, "reading the frames": None}
+    targets = {"OpenCV labels": 35, "OpenCV contours": 15, "scikit-image": None, "reading the frames": 0.5}
     for peer, target in targets.items():
         compare("largest region", times, len(frames), peer, target)
 
     check(meltpool.features.run(some), opencv_features(some), (*FIELDS, "angle", "spatter_count"))
     ours, theirs = lambda: meltpool.features.run(frames, **ONE_THREAD), lambda: opencv_features(frames)
-    compare("meltpool.features", race({"gpuvision": ours, "OpenCV": theirs}), len(frames), "OpenCV", 15)
+    compare("meltpool.features", race({"gpuvision": ours, "OpenCV": theirs}), len(frames), "OpenCV", 25)
 
     shape = (2000, 100, 100)
     noise = np.random.default_rng(0).integers(0, 2, shape, np.uint8) * 255
@@ -120,4 +120,4 @@ def run():
             "gpuvision": lambda f=hard: largest.run(f, **ONE_THREAD),
             "OpenCV": lambda f=hard: opencv_labels(f),
         }
-        compare(name, race(rivals), len(hard), "OpenCV", 1)
+        compare(name, race(rivals), len(hard), "OpenCV", 2 if hard is noise else 1)

@@ -10,6 +10,8 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from gpuvision import workflow
 from gpuvision.backends import events, runners
 from gpuvision.backends.executable import Executable
@@ -40,6 +42,7 @@ class Pipeline:
         self.function, self.arguments = function, Arguments(function)
         self.name: str = getattr(function, "__name__", "pipeline")
         self._captured: Captured | None = None
+        self._last_call: tuple[Any, Executable, dict[str, Any]] | None = None
         self._graphs: dict[Hashable, Graph] = {}
         self._executables: dict[Hashable, Executable] = {}
 
@@ -59,19 +62,29 @@ class Pipeline:
 
         Example: `sparks.run(frames, level=80)["area"]`
         """
-        if client is not None or any(hasattr(recording, "__dask_graph__") for recording in recordings):
+        if client is not None or (recordings and hasattr(recordings[0], "__dask_graph__")):
             from gpuvision.cluster import run_split
 
             return run_split(self, recordings, client, backend, threads, parameters)
         frames = self.check_recordings(recordings)
         for recording in frames:
             recording.refuse_colour()
-        slots = tuple([Slot.for_frame(recording.shape, recording.dtype) for recording in frames])
-        values = self.arguments.bind(parameters, slots[0].dtype)
-        backend = runners.resolve(backend)
-        return execute(
-            self.executable(Recipe(slots, backend, _default_stages(backend), threads), values), frames, values
-        )
+
+        # A loop that makes the same call for each frame should not pay to look everything up again.
+        given = [(name, fingerprint(value)) for name, value in parameters.items()]
+        call = [(recording.shape, recording.dtype) for recording in frames], backend, threads, given
+        last = self._last_call
+        if last is None or last[0] != call or self._captured is None or self._captured.has_changed():
+            slots = tuple(Slot.for_frame(recording.shape, recording.dtype) for recording in frames)
+            values, backend = self.arguments.bind(parameters, slots[0].dtype), runners.resolve(backend)
+            last = (
+                call,
+                self.executable(Recipe(slots, backend, default_stages(backend), threads), values),
+                values,
+            )
+            can_change = any(isinstance(value, np.ndarray | list | dict) for value in values.values())
+            self._last_call = None if can_change else last
+        return execute(last[1], frames, last[2])
 
     def compile(
         self,
@@ -87,7 +100,7 @@ class Pipeline:
 
         `stage` applies the workflow up to that stage, in place of the default plan. With `tune=True`, each
         call of the program also tries a setting of the knobs, until it knows the best. The knobs are
-        `threads`, `batch` (frames a launch), `streams`, `block` (threads a block) and `tile` (pixels a strip).
+        `threads`, `batch` (frames a launch), `streams`, `block` (threads a block), `tile` (pixels a strip).
 
         Example: `sparks.compile((100, 100), "uint8", stage="fuse", level=90).source`
         """
@@ -113,7 +126,7 @@ class Pipeline:
             for name in KNOBS
             if name in options and name not in self.arguments.defaults
         }
-        stages = _default_stages(backend) if stage is None else workflow.up_to(stage)
+        stages = default_stages(backend) if stage is None else workflow.up_to(stage)
         needed = [STAGE_OF_KNOB[name] for name, setting in knobs.items() if setting and name in STAGE_OF_KNOB]
         slots = (frame_slot(shape, dtype),) * len(self.arguments.frames)
         return Program(
@@ -149,7 +162,7 @@ class Pipeline:
         return self._variant(on_crop, f"{self.name} cropped to x {left}:{right}, y {top}:{bottom}")
 
     def with_variables(self) -> Pipeline:
-        """The same pipeline, also returning its variables: `mask`, or for a table `blobs.area`, `blobs.labels`.
+        """The same pipeline, also returning its variables: `mask`, or a table's `blobs.area`, `blobs.labels`.
 
         Example: `sparks.with_variables().run(frames[7:8], backend="reference")["blobs.labels"]`
         """
@@ -157,14 +170,14 @@ class Pipeline:
 
     def _variant(self, function: Callable[..., Any], name: str) -> Pipeline:
         other = copy.copy(self)
-        other.name, other.arguments = name, copy.copy(self.arguments)
+        other.name, other.arguments, other._last_call = name, copy.copy(self.arguments), None
         if function is not self.function:
             other.function, other._captured = function, None
         return other
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code stays behind when a pipeline is sent to another process."""
-        return {**self.__dict__, "_captured": None, "_graphs": {}, "_executables": {}}
+        return {**self.__dict__, "_captured": None, "_last_call": None, "_graphs": {}, "_executables": {}}
 
     def __copy__(self) -> Pipeline:
         other = object.__new__(Pipeline)
@@ -189,7 +202,7 @@ class Pipeline:
 
     def executable(self, recipe: Recipe, values: Mapping[str, Any]) -> Executable:
         if self._captured is None or self._captured.has_changed():
-            self._graphs, self._executables = {}, {}
+            self._graphs, self._executables, self._last_call = {}, {}, None
             self._captured = Captured(getattr(self, "__wrapped__", self.function))
         slots, plain = self.arguments.split(values)
         signature = (recipe.frames, *slots.items(), fingerprint(plain) if plain else None)
@@ -221,7 +234,7 @@ def pipeline(function: Callable[..., Any]) -> Pipeline:
     return Pipeline(function)
 
 
-def _default_stages(backend: str) -> tuple[str, ...]:
+def default_stages(backend: str) -> tuple[str, ...]:
     return ("baseline",) if backend == "reference" else workflow.DEFAULT  # no stage may touch the definition
 
 

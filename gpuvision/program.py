@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def execute(executable: Executable, recordings: Sequence[Frames], parameters: Mapping[str, Any]) -> Result:
     count = recordings[0].count
-    if any(recording.count != count for recording in recordings):
+    if len(recordings) > 1 and any(recording.count != count for recording in recordings):
         raise ValueError(
             f"The recordings have {[r.count for r in recordings]} frames. Slice them to one length."
         )
@@ -41,7 +41,8 @@ def execute(executable: Executable, recordings: Sequence[Frames], parameters: Ma
     if count:
         executable.runner.run(recordings, executable.settings(parameters), results, Past())
     result = results.result(executable.backend)
-    events.note("run", executable.name, began, executable.has_clock)
+    if events.log:
+        events.note("run", executable.name, began, executable.has_clock)
     return result
 
 
@@ -178,7 +179,7 @@ class Program:
         if recipe.stages == workflow.DEFAULT and recipe.batch is None:
             recipe = replace(recipe, stages=workflow.DEFAULT_LIVE)
         values = self._bind(self.parameters, parameters)
-        options = {"drop": drop, "slots": slots, "idle_s": idle_s, "keeps_rows": keeps_rows}
+        options: dict[str, Any] = {"drop": drop, "slots": slots, "idle_s": idle_s, "keeps_rows": keeps_rows}
         deadline_us = self.recipe.deadline_us if deadline_us is None else deadline_us
         return Stream(
             self.pipeline.executable(recipe, values), values, self._rebind, deadline_us=deadline_us, **options
@@ -200,8 +201,8 @@ class Program:
         for name in changes:
             if fingerprint(before[name]) != fingerprint(after[name]):
                 raise ValueError(
-                    f"{name}={changes[name]!r:.30} needs other compiled code than {name}={values[name]!r:.30}. Open "
-                    "a new stream. For a parameter that will take fractions or millions, open it with a float."
+                    f"{name}={changes[name]!r:.30} needs other compiled code than {values[name]!r:.30}. Open "
+                    "a new stream. If the parameter will take fractions or millions, open it with a float."
                 )
         return new
 

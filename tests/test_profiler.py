@@ -1,4 +1,4 @@
-"""The profiler. Where real programs are used, the cause that they are built to have dominates many times over."""
+"""The profiler. In the real programs here, the limit that each is built to have dominates many times over."""
 
 import json
 import time

@@ -102,5 +102,5 @@ def test_a_filter_keeps_columns_with_a_second_axis():
 
 
 def test_a_float_running_sum_is_refused():
-    with pytest.raises(gv.PipelineError, match="gv.round"):
+    with pytest.raises(gv.PipelineError, match="round first"):
         one(gv.cumsum, np.float32([[1]]))

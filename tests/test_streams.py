@@ -174,7 +174,7 @@ def test_a_dead_worker_raises(monkeypatch):
     monkeypatch.setattr(CpuServer, "serve", lambda server: 1 / 0)
     live = program().stream(slots=4)
     for call in (lambda: live.push(FRAMES), lambda: live.poll(30)):
-        with pytest.raises(RuntimeError, match="died.*ZeroDivisionError"):
+        with pytest.raises(RuntimeError, match=r"died.*ZeroDivisionError"):
             call()
     with pytest.raises(ZeroDivisionError), live:
         raise ZeroDivisionError

@@ -11,7 +11,7 @@ import numpy as np
 import gpuvision as gv
 
 NO_FILTER, GAUSSIAN, BOX, OWN_KERNEL = range(4)
-SHARPEN = np.int8([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])
+SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.int8)
 
 
 @gv.pipeline

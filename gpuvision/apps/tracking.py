@@ -33,7 +33,8 @@ def track(frame: gv.Value, *, template: Any, near: Any = None, reach: gv.Const =
 
 
 def _find(frame: gv.Value, template: gv.Value, near: gv.Value | None, reach: int) -> tuple[gv.Value, ...]:
-    (height, width), left, top, window = template.shape, 0, 0, frame
+    (height, width), window = template.shape, frame
+    left = top = gv.constant(0)
     if near is not None:
         rows, columns = (
             min(size + 2 * reach, limit) for size, limit in zip(template.shape, frame.shape, strict=True)
@@ -76,7 +77,7 @@ def follow(
     corners = np.round(points - (size - 1) / 2).astype(int)
     if not len(points) or (corners < 0).any() or (corners + size > first.shape[::-1]).any():
         raise ValueError(
-            f"Give (x, y) points at least {size // 2} pixels inside the {first.shape[1]}×{first.shape[0]} frame."
+            f"Give (x, y) points at least {size // 2} pixels inside the frame of shape {first.shape}."
         )
     templates = np.stack([first[top : top + size, left : left + size] for left, top in corners])
     near = corners + (size - 1) / 2

@@ -1,9 +1,20 @@
-"""Where compiled code is kept. Files are named by a hash of what made them, so none is ever stale."""
+"""Where compiled code is kept.
 
+Each entry is a folder, named by a hash of what made it, so none is ever stale. It is built elsewhere and
+then renamed, so processes can compile at once. It carries a checksum, so a damaged one is built again.
+"""
+
+import atexit
+import functools
 import hashlib
 import os
+import shutil
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+CHECKSUM = "checksum"
 
 
 def root() -> Path:
@@ -15,8 +26,12 @@ def root() -> Path:
 
 
 def folder(name: str) -> Path:
-    path = root() / name
-    path.mkdir(parents=True, exist_ok=True)
+    """A folder of the cache, or where that cannot be written, one that lasts as long as the process."""
+    with suppress(OSError):
+        (path := root() / name).mkdir(parents=True, exist_ok=True)
+        if os.access(path, os.W_OK):
+            return path
+    (path := _stand_in() / name).mkdir(exist_ok=True)
     return path
 
 
@@ -24,8 +39,46 @@ def digest(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:20]
 
 
+def entry(kind: str, name: str, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` fills. It is called only if there is no sound one yet."""
+    path = folder(kind) / name
+    if _is_sound(path):
+        return path
+    with tempfile.TemporaryDirectory(dir=path.parent) as work:
+        (fresh := Path(work, name)).mkdir()
+        build(fresh)
+        (fresh / CHECKSUM).write_bytes(_checksum(fresh))
+        if path.exists() and not _is_sound(path):
+            with suppress(FileNotFoundError):
+                path.rename(Path(work, "damaged"))
+        try:
+            fresh.rename(path)
+        except OSError:
+            if not _is_sound(path):  # otherwise another process got there first
+                raise
+    return path
+
+
 def write(path: Path, content: bytes) -> None:
     """Write and then rename, so that another process never reads half a file."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
     os.replace(file.name, path)
+
+
+def _is_sound(path: Path) -> bool:
+    with suppress(OSError):
+        return (path / CHECKSUM).read_bytes() == _checksum(path)
+    return False
+
+
+def _checksum(path: Path) -> bytes:
+    files = sorted(file for file in path.rglob("*") if file.is_file() and file.name != CHECKSUM)
+    return digest(*(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)).encode()
+
+
+@functools.cache
+def _stand_in() -> Path:
+    path = Path(tempfile.mkdtemp(prefix="gpuvision-"))
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return path

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,17 @@ class Executable:
             runner = runners.build(self.plan, self.backend)
         # Later processes load from the cache, so only the first knows how long compiling takes.
         if self.backend in ("cpu", "cuda") and not (path := self._time_file(runner)).exists():
-            cache.write(path, f"{time.perf_counter() - began:.3f}".encode())
+            with suppress(OSError):
+                cache.write(path, f"{time.perf_counter() - began:.3f}".encode())
         return runner
 
     @property
     def compile_s(self) -> float | None:
-        return float(self._time_file(self.runner).read_bytes()) if self.backend in ("cpu", "cuda") else None
+        with suppress(OSError, ValueError):
+            return (
+                float(self._time_file(self.runner).read_bytes()) if self.backend in ("cpu", "cuda") else None
+            )
+        return None
 
     def _time_file(self, runner: Any) -> Path:
         return cache.folder("seconds") / cache.digest(runner.source.text)

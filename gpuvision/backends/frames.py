@@ -1,6 +1,7 @@
 """What a user passes as frames, checked once and then read a batch at a time."""
 
 import threading
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -21,10 +22,23 @@ class Frames:
         if not isinstance(given, np.ndarray):
             self.is_on_gpu = hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in ON_GPU
             given = _from_gpu(given) if self.is_on_gpu else _sliceable(given)
-        self.data = given
+            # Other people's readers are seldom safe to share between threads.
+            self._lock = nullcontext() if getattr(given, "is_thread_safe", False) else threading.Lock()
         shape, dtype = (given.shape, given.dtype) if hasattr(given, "shape") else _describe(given)
-        self.count, self.shape, self.dtype = _checked(tuple(shape), dtype)
-        self._lock = threading.Lock()
+        if len(shape) != 3 or not shape[1] or not shape[2]:
+            advice = {
+                2: " For one image, write image[None].",
+                4: " For colour, take a channel: frames[..., 0].",
+            }
+            raise ValueError(
+                f"Frames have shape (n, height, width), not {tuple(shape)}.{advice.get(len(shape), '')}"
+            )
+        self.data, self.count, self.shape, self.dtype = (
+            given,
+            shape[0],
+            (shape[1], shape[2]),
+            frame_type(dtype),
+        )
 
     def refuse_colour(self) -> None:
         """A colour image has three axes too, and would pass as many very thin frames."""
@@ -41,13 +55,14 @@ class Frames:
             with events.during("wait", "for the recording"):
                 return self._fetch(start, stop)
         batch = self.data[start:stop]
-        if batch.flags.c_contiguous and batch.flags.aligned and batch.dtype.isnative:
+        flags = batch.flags
+        if flags.c_contiguous and flags.aligned and batch.dtype.isnative:
             return batch
         with events.during("copy", "frames, into C order"):
             return np.array(batch, self.dtype, order="C")
 
     def _fetch(self, start: int, stop: int) -> np.ndarray:
-        with self._lock:  # other people's readers are seldom safe to share between threads
+        with self._lock:
             batch = self.data[start:stop]
             images = [batch.get()] if self.is_on_gpu else [batch] if hasattr(batch, "shape") else batch
             images = [np.asarray(image) for image in images]
@@ -95,10 +110,3 @@ def _describe(images: Any) -> tuple[tuple[int, ...], np.dtype]:
         raise ValueError("An empty list has no frame size. For no frames, pass np.empty((0, h, w), 'uint8').")
     first = np.asarray(images[0])
     return (len(images), *first.shape), first.dtype
-
-
-def _checked(shape: tuple[int, ...], dtype: Any) -> tuple[int, tuple[int, int], np.dtype]:
-    if len(shape) != 3 or 0 in shape[1:]:
-        advice = {2: " For one image, write image[None].", 4: " For colour, take a channel: frames[..., 0]."}
-        raise ValueError(f"Frames have shape (n, height, width), not {shape}.{advice.get(len(shape), '')}")
-    return shape[0], (shape[1], shape[2]), frame_type(dtype)

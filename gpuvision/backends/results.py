@@ -111,6 +111,19 @@ def concatenate(parts: Sequence[Result]) -> Result:
     return Result(fields, sum(part.frames for part in parts), parts[0].backend)
 
 
+def without_first(result: Result, count: int) -> Result:
+    """Drop the rows of frames that were run only for the history of those after them."""
+    fields: dict[str, Any] = {}
+    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
+    for name, field in result.items():
+        if isinstance(field, Ragged):
+            kept = counts.setdefault(id(field.counts), field.counts[count:])
+            fields[name] = Ragged(field.values[field.counts[:count].sum() :], kept)
+        else:
+            fields[name] = field[count:]
+    return Result(fields, result.frames - count, result.backend)
+
+
 def _cells(field: Any) -> np.ndarray:
     if isinstance(field, np.ndarray) and field.ndim == 1:
         return field
@@ -127,17 +140,18 @@ class Collector:
         for buffer in graph.results.values():
             if rows := buffer.rows:
                 self.arrays[rows.count] = np.empty(frames, np.int64)
-                self.pieces[buffer] = {-1: np.empty((0, *buffer.shape[1:]), buffer.dtype)}
+                self.pieces[buffer] = {} if frames else {0: np.empty((0, *buffer.shape[1:]), buffer.dtype)}
             else:
-                self.arrays[buffer] = np.empty((frames, *buffer.axes), buffer.dtype)
+                self.arrays[buffer] = np.empty(
+                    (frames, *buffer.shape) if buffer.axes else frames, buffer.dtype
+                )
 
     def result(self, backend: str, **fields: Any) -> Result:
         for name, buffer in self.graph.results.items():
             if rows := buffer.rows:
-                pieces = self.pieces.pop(buffer)
-                fields[name] = Ragged(
-                    np.concatenate([pieces[s] for s in sorted(pieces)]), self.arrays[rows.count]
-                )
+                pieces = [piece for _, piece in sorted(self.pieces.pop(buffer).items())]
+                values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+                fields[name] = Ragged(values, self.arrays[rows.count])
             else:
                 fields[name] = self.arrays[buffer]
         return Result(fields, self.frames, backend)

@@ -1,6 +1,7 @@
 """A run's parameter values, and all that follows from them alone, packed for the kernels."""
 
 from collections.abc import Hashable, Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,13 @@ class Settings:
 
 def fingerprint(value: Any) -> Hashable:
     """Equal only for values that trace alike: 1, 1.0 and True differ, and an array counts by its contents."""
+    kind: Any = type(value)
+    if kind is int or kind is FunctionType:  # the usual cases, and this runs on every call
+        return value
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, list | tuple):
-        return type(value), *map(fingerprint, value)
+        return kind, *map(fingerprint, value)
     if isinstance(value, dict):
         return dict, *map(fingerprint, value.items())
-    return type(value), value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)
+    return kind, value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)

@@ -193,7 +193,7 @@ class Writer(ABC):
         return self.scopes[self._depth(expr)].known.get(expr)
 
     def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
-        """Write folds in one inner loop. For each, returns the variables of its running value and its result."""
+        """Write folds in one inner loop. Returns the variables of each one's running value and result."""
         variables = [self._start_fold(fold) for fold in folds]
         with loops:
             self.codes(*(fold.args[0] for fold in folds))  # together, so that what they share is found

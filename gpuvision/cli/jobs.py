@@ -16,11 +16,11 @@ import typer
 from typer import Argument, Option
 
 import gpuvision as gv
-from gpuvision import workflow
 from gpuvision.backends import runners
 from gpuvision.io import Window
 from gpuvision.jobs import naming, run_to_file
 from gpuvision.jobs.running import check_output, frame_range
+from gpuvision.pipeline import default_stages
 from gpuvision.recipes import Recipe, frame_slot
 
 LOG_EVERY_S = 10
@@ -158,7 +158,7 @@ def _program(
     slots = tuple(frame_slot(given.shape[1:], given.dtype) for given in recordings)
     if plan is None:
         backend = runners.resolve(backend or "auto")
-        stages = ("baseline",) if backend == "reference" else workflow.DEFAULT
+        stages = default_stages(backend)
         return gv.Program(pipeline, Recipe(slots, backend, stages, threads), parameters)
     saved = pipeline.load(plan, backend=backend)
     for planned, given in zip(saved.recipe.frames, slots, strict=True):

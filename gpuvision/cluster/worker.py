@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from gpuvision.backends.results import Result
+from gpuvision.backends.results import Result, without_first
 from gpuvision.cluster.gpus import claim_gpu
 from gpuvision.io.recording import Recording
-from gpuvision.io.window import Window, without_first
+from gpuvision.io.window import Window
 
 if TYPE_CHECKING:
     from gpuvision.pipeline import Pipeline

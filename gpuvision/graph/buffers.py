@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,12 +70,12 @@ class Buffer:
                 f"{MAX_ELEMENTS:,}. Crop the frame, or replace an axis by an inner gv.sum or gv.min."
             )
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """The worst case: every table full."""
         return tuple(map(capacity, self.axes))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -82,12 +83,12 @@ class Buffer:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
+    @cached_property
     def rows(self) -> Rows | None:
         """The table that this buffer is a column of, if any."""
         return self.axes[0] if self.axes and isinstance(self.axes[0], Rows) else None
 
-    @property
+    @cached_property
     def row_size(self) -> int:
         return math.prod(self.shape[1:])
 

@@ -44,7 +44,7 @@ def record(node: Node, is_reusable: bool = False) -> Node:
             "This operation works on a whole value, so it cannot depend on the index of a gv.map or gv.sum. "
             "Compute it before the gv.map, and read its elements inside."
         )
-    key = type(node), node.indices, node.values, getattr(node, "axis", None)
+    key: Any = type(node), node.indices, node.values, getattr(node, "axis", None)
     if is_reusable and (earlier := current.shared.setdefault(key, node)) is not node:
         return earlier
     current.nodes.append(node)

@@ -1,4 +1,4 @@
-"""Which kernels may run side by side, and which buffers may share memory. Both follow from what reads what."""
+"""Which kernels may run side by side, and which buffers may share memory, from what reads what."""
 
 from collections.abc import Iterable, Sequence
 

@@ -42,7 +42,7 @@ class Value:
     """
 
     expr: Expr
-    shape: tuple[Axis, ...] = ()
+    shape: tuple[Any, ...] = ()  # each axis is a length, or a table's `Rows`
     is_weak: bool = False  # a Python number, which takes the float type of whatever it meets
     is_position: bool = False  # counts from the full frame's corner, even when it indexes a crop
 

@@ -7,12 +7,17 @@ Numba is slow to import, so readers import this file only when they meet packed 
 bounds: each of `rows` must hold `skip` bytes and then a packed frame.
 """
 
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from gpuvision.backends.cpu.compiler import array_type, compile_functions
 
 
 @intrinsic
@@ -37,7 +42,6 @@ def _unpack_16_pixels(_: Any, source: Any, target: Any) -> Any:
     return numba.void(numba.intp, numba.intp), generate
 
 
-@numba.njit(nogil=True, cache=True)
 def unpack_12(rows: np.ndarray, skip: int, out: np.ndarray) -> None:
     """Fill each row of `out` from a row of bytes. Bytes AB CD EF give 0xABC and 0xDEF."""
     for frame in range(len(rows)):
@@ -53,7 +57,6 @@ def unpack_12(rows: np.ndarray, skip: int, out: np.ndarray) -> None:
             pixels[2 * pair + 1] = (packed[3 * pair + 1] & 15) << 8 | packed[3 * pair + 2]
 
 
-@numba.njit(nogil=True, cache=True)
 def unpack_10(rows: np.ndarray, skip: int, table: np.ndarray, out: np.ndarray) -> None:
     """Fill each row of `out` from a row of bytes, looking each code up in `table`."""
     for frame in range(len(rows)):
@@ -65,3 +68,12 @@ def unpack_10(rows: np.ndarray, skip: int, table: np.ndarray, out: np.ndarray) -
                 bits = bits << 8 | packed[5 * group + byte]
             for place in range(4):
                 pixels[4 * group + place] = table[bits >> (30 - 10 * place) & 1023]
+
+
+@cache
+def compiled() -> SimpleNamespace:
+    """The two functions above, kept in the user's cache like all compiled code."""
+    rows, table = array_type("uint8", 2, readonly=True), array_type("uint16", 1, readonly=True)
+    out = array_type("uint16", 2)
+    signatures = {"unpack_12": (rows, numba.int64, out), "unpack_10": (rows, numba.int64, table, out)}
+    return compile_functions(Path(__file__).read_text("utf-8"), signatures)

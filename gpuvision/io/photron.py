@@ -18,9 +18,9 @@ class PackedRecording(PlainRecording):
     """Two 12-bit pixels in every three bytes."""
 
     def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
-        from gpuvision.io.packed import unpack_12
+        from gpuvision.io import packed
 
-        unpack_12(rows, 0, out.reshape(len(out), -1))
+        packed.compiled().unpack_12(rows, 0, out.reshape(len(out), -1))
 
 
 def recognises(path: Path, head: bytes) -> bool:

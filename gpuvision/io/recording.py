@@ -60,6 +60,8 @@ class Recording(ABC):
         frames[::10, 20:80, 20:80] # a crop of every tenth frame
     """
 
+    is_thread_safe = True
+
     ndim = 3
 
     def __init__(

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.backends.results import Ragged, Result
-
 
 class Window:
     """Frames `start` to `stop` of anything sliceable, numbered from 0, for a pipeline to run on.
@@ -41,16 +39,3 @@ class Window:
     def _read(self, numbers: range) -> np.ndarray:
         stop = None if numbers.stop < 0 else numbers.stop  # going backwards to frame 0
         return self._frames[numbers.start : stop : numbers.step] if numbers else self._frames[:0]
-
-
-def without_first(result: Result, count: int) -> Result:
-    """Drop the rows of frames that were run only for the history of those after them."""
-    fields: dict[str, Any] = {}
-    counts: dict[int, np.ndarray] = {}  # columns of one table go on sharing theirs
-    for name, field in result.items():
-        if isinstance(field, Ragged):
-            kept = counts.setdefault(id(field.counts), field.counts[count:])
-            fields[name] = Ragged(field.values[field.counts[:count].sum() :], kept)
-        else:
-            fields[name] = field[count:]
-    return Result(fields, result.frames - count, result.backend)

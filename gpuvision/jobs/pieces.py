@@ -6,8 +6,8 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from gpuvision.backends.results import Ragged, Result
-from gpuvision.io.window import Window, without_first
+from gpuvision.backends.results import Ragged, Result, without_first
+from gpuvision.io.window import Window
 from gpuvision.program import Program
 
 PIECE_S = 0.5  # about as much work as an interruption loses

@@ -185,7 +185,7 @@ class _Climb:
         if tuning.best == tuning.default:
             return (
                 program,
-                f"none of {len({str(t.knobs) for t in tuning.trials}) - 1} other settings beat the default by more than the noise",
+                f"in {BUDGET} trials, no setting beat the default by more than the noise",
             )
         return program.with_knobs(tuning.best), None
 

@@ -1,4 +1,4 @@
-"""`gv.specialization`: what compiling for one set of parameter values gains, and when it has paid for itself."""
+"""`gv.specialization`: what compiling for fixed parameters gains, and when it has paid for itself."""
 
 import math
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class Specialization:
 
     def __repr__(self) -> str:
         variants = self.general, self.specialized
-        rows = {
+        rows: dict[str, list[Any]] = {
             "CUDA source, lines (counted)": [len(v.cuda_source.splitlines()) for v in variants],
             "registers (counted)": [v.costs.registers for v in variants],
             "spilled bytes (counted)": [v.costs.spill_bytes for v in variants],
@@ -61,7 +61,7 @@ class Specialization:
                 else f"pays for itself after {self.payback_frames:,.0f} frames"
             )
             lines.append(
-                f"{self.speedup:.2f}× on {self.hardware}. The compile took {self.compile_s:.1f} s, and {when}."
+                f"{self.speedup:.2f}× on {self.hardware}. Its {self.compile_s:.1f} s compile {when}."
             )
         return "\n".join(lines)
 

@@ -93,23 +93,24 @@ def verdict(ladder: Ladder) -> list[str]:
     if ladder.cpu:
         gpu, cpu = ladder.top, ladder.cpu.top
         lines.append(
-            f"The {'CPU' if best is cpu else 'GPU'} wins: {gpu.name} on the GPU does {gpu.fps:,.0f} frames a second, "
-            f"and {cpu.name} on the CPU ({ladder.cpu.hardware}) {cpu.fps:,.0f}."
+            f"The {'CPU' if best is cpu else 'GPU'} wins: {gpu.name} on the GPU does {gpu.fps:,.0f} "
+            f"frames a second, and {cpu.name} on the CPU ({ladder.cpu.hardware}) {cpu.fps:,.0f}."
         )
     if best.fps and best.replay:
         lines.append(f"Best: {best.name}, at {best.fps:,.0f} frames a second.")
         if goal.fps:
             status = "Keeps up" if goal.keeps_up(best) else "Does NOT keep up"
             lines.append(
-                f"{status} with {goal.fps:,.0f} frames a second: it has {best.fps / goal.fps:,.2f}× that rate."
+                f"{status} with {goal.fps:,.0f} frames a second: it has {best.fps / goal.fps:,.2f}× that."
             )
             if best.replay.dropped and not goal.deadline_us:
                 lines.append(f"Its replay dropped {best.replay.dropped:,} frames.")
         if goal.deadline_us:
             report, status = best.replay, "Meets" if goal.is_in_time(best) else "MISSES"
             lines.append(
-                f"{status} the {goal.deadline_us:,g} µs deadline for 99% of frames: {report.late:,} of {report.frames:,} "
-                f"were late, {report.dropped:,} dropped, and the worst took {duration(report.max_us)}."
+                f"{status} the {goal.deadline_us:,g} µs deadline for 99% of frames: {report.late:,} of "
+                f"{report.frames:,} were late, {report.dropped:,} dropped, and the worst "
+                f"took {duration(report.max_us)}."
             )
     elif goal.fps or goal.deadline_us:
         lines.append('There is no verdict without times. Use backend="cpu" or "cuda".')

@@ -150,8 +150,8 @@ class Stream:
         for first, stop, first_id in pieces:
             if not expected <= first_id < 2**63 - count:
                 raise ValueError(
-                    f"Frame ids rise, within int64, but {first_id} comes after {expected - 1}. If the camera's "
-                    "counter wraps, add its period each time that it does."
+                    f"Frame ids rise, within int64, but {first_id} comes after {expected - 1}. If the "
+                    "camera's counter wraps, add its period each time that it does."
                 )
             expected = first_id + stop - first
         return pieces

@@ -63,8 +63,8 @@ def compare_with_function(
             returned = dict(zip(result, parts, strict=True)) if len(parts) == len(result) else {}
         if not returned or not set(returned) <= set(result):
             raise ValueError(
-                f"check= must return a dict with some of the pipeline's fields ({', '.join(result)}), or a tuple "
-                f"of all of them. It returned {f'the fields {list(returned)}' if returned else 'neither'}."
+                f"check= must return a dict with some of the pipeline's fields ({', '.join(result)}), or "
+                f"a tuple of all of them. It returned {list(returned) if returned else 'neither'}."
             )
         compared.update(returned)
         return returned

@@ -52,9 +52,11 @@ def find_limit(events: Sequence[Event]) -> Limit:
         by_name[kernel.name] += (kernel.end_ns or 0) - (kernel.start_ns or 0)
     name, costliest = by_name.most_common(1)[0]
     if cause == "kernel":
-        finding = f"Kernels take {share:.0%} of the time, and the one for {name!r} {costliest / by_name.total():.0%} of that"
+        part = costliest / by_name.total()
+        finding = f"Kernels take {share:.0%} of the time, and the one for {name!r} {part:.0%} of that"
     else:
-        finding = f"{cause.capitalize()}{' and the gaps between them' * (cause == 'launches')} take {share:.0%} of the time"
+        subject = "Launches and the gaps between them" if cause == "launches" else cause.capitalize()
+        finding = f"{subject} take {share:.0%} of the time"
     return Limit(cause, stage, share, f"{finding}: {advice}.", name)
 
 

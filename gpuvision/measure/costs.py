@@ -1,5 +1,6 @@
 """What a CUDA plan costs, counted from the plan and the compiler. It needs no GPU, and is not a time."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpuvision.backends import cache, runners
@@ -44,12 +45,11 @@ def count_costs(plan: Plan) -> Costs:
             count * buffer.dtype.itemsize for buffer, count in touched.items() if buffer not in plan.on_chip
         )
 
-    try:
+    registers = spills = None
+    with suppress(BackendUnavailable):
         architecture = open_gpu().architecture if runners.has_gpu() else USUAL_ARCHITECTURE
         resources = nvrtc.compile_cubin(source.whole, architecture).resources.values()
         registers, spills = max(r.registers for r in resources), sum(r.spill_bytes for r in resources)
-    except BackendUnavailable:
-        registers = spills = None
     shared = max(layout.nbytes for layout in source.memory.shared)
     launches, copies_a_frame = (number / plan.batch for number in calls)
     return Costs(

@@ -1,4 +1,4 @@
-"""`gv.profile()`: every kernel, copy, compilation and wait, on one timeline (after doi:10.1145/1964179.1964193)."""
+"""`gv.profile()`: every kernel, copy, compile and wait on a timeline (after doi:10.1145/1964179.1964193)."""
 
 from __future__ import annotations
 

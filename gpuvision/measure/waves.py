@@ -75,9 +75,9 @@ class WaveModel:
 
     def __repr__(self) -> str:
         return (
-            f"Model, not a measurement, for one frame on the {self.gpu.name}: {len(self.kernels)} kernels take "
-            f"{len(self.one_stream)} waves on one stream and {len(self.several_streams)} on {self.streams}, "
-            f"a gain of {self.gain:.2f}×."
+            f"Model, not a measurement, for one frame on the {self.gpu.name}: {len(self.kernels)} kernels "
+            f"take {len(self.one_stream)} waves on one stream and {len(self.several_streams)} on "
+            f"{self.streams}, a gain of {self.gain:.2f}×."
         )
 
 

@@ -45,7 +45,7 @@ def gaussian(
 
 
 def box(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
-    """The mean of each `size`×`size` window, as OpenCV's blur. Integer images are rounded and keep their type.
+    """The mean of each `size`×`size` window, as OpenCV's blur. Integers are rounded, and keep their type.
 
     Example: `gv.box(frame, 3)`
     """

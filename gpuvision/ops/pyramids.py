@@ -35,7 +35,7 @@ def pyr_down(image: Any) -> Value:
     return basics.map(along, ((height + 1) // 2, (width + 1) // 2), name="down")
 
 
-def pyr_up(image: Any, shape: Sequence[int] | None = None) -> Value:
+def pyr_up(image: Any, shape: Sequence[Any] | None = None) -> Value:
     """Double the size, to `shape` if that is given, and blur. Example: `gv.pyr_up(coarse, fine.shape)`"""
     image = _floats(image, "pyr_up")
     height, width = map(capacity, image.shape)
@@ -63,12 +63,15 @@ def pyr_up(image: Any, shape: Sequence[int] | None = None) -> Value:
 
 
 def gaussian_pyramid(image: Any, levels: int) -> list[Value]:
-    """The image and its halvings: `levels` images, finest first. Example: `gv.gaussian_pyramid(frame, 5)[-1]`"""
+    """The image and its halvings: `levels` images, finest first.
+
+    Example: `gv.gaussian_pyramid(frame, 5)[-1]`
+    """
     pyramid = [_floats(image, "gaussian_pyramid")]
     most = (min(map(capacity, pyramid[0].shape)) - 1).bit_length() + 1
     if not hasattr(levels, "__index__") or not 1 <= operator.index(levels) <= most:
         raise PipelineError(
-            f"An image of shape {pyramid[0].shape} has 1 to {most} levels, the last one pixel across, not {levels}."
+            f"Shape {pyramid[0].shape} has 1 to {most} levels, down to one pixel across, not {levels}."
         )
     while len(pyramid) < levels:
         pyramid.append(pyr_down(pyramid[-1]))
@@ -85,7 +88,10 @@ def laplacian_pyramid(image: Any, levels: int) -> list[Value]:
 
 
 def collapse(pyramid: Sequence[Any]) -> Value:
-    """The image of a Laplacian pyramid. Example: `gv.collapse([2 * detail for detail in details] + [base])`"""
+    """The image of a Laplacian pyramid.
+
+    Example: `gv.collapse([2 * level for level in gv.laplacian_pyramid(frame, 4)])`
+    """
     if not pyramid:
         raise PipelineError("A pyramid has at least one level.")
     image = as_value(pyramid[-1])
@@ -136,7 +142,7 @@ def bilateral(image: Any, size: int, sigma_color: Any, sigma_space: Any = None) 
 
 
 def _exponent(sigma: Any) -> Value:
-    """The k in exp(-d² / 2σ²) = 2 ** (k d²). It stays finite for σ = 0, which then leaves the image alone."""
+    """The k in exp(-d² / 2 sigma²) = 2 ** (k d²). It stays finite for sigma = 0."""
     return basics.float32(-math.log2(math.e) / 2 / basics.maximum(basics.float64(sigma) ** 2, 1e-30))
 
 

@@ -174,7 +174,7 @@ def _shape_columns(sums: dict[str, Value], height: int, width: int) -> dict[str,
 
 
 def _covariance(area: Value, sum_ab: Value, a: tuple[Value, int], b: tuple[Value, int]) -> Value:
-    """Moves the origin to the region's centre in integers first, or floats would lose the small difference."""
+    """Moves the origin to the region's centre in integers first, or floats would lose the difference."""
     (sum_a, centre_a), (sum_b, centre_b) = (
         (total, basics.minimum(total // area, size)) for total, size in (a, b)
     )

@@ -123,7 +123,7 @@ def _at_age(buffer: Buffer, age: int, like: Value) -> Value:
 
 def _ago(value: Value, k: int, starts_empty: bool = False) -> Value:
     plain = Value(value.expr, value.shape, is_position=value.is_position)
-    return _at_age(*_remember([plain], k, starts_empty), k, plain)
+    return _at_age(_remember([plain], k, starts_empty)[0], k, plain)
 
 
 def _rows_ago(rows: Rows, k: int) -> Rows:

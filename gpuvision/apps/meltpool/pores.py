@@ -112,7 +112,7 @@ def train(
     levels = monitor.arguments.bind(
         {"level": level, "spatter_level": spatter_level}, first.dtype.newbyteorder("=")
     )
-    program = monitor.compile(first.shape[1:], first.dtype, **levels | {"window": len(first)})
+    program = monitor.using(**levels | {"window": len(first)}).compile(first.shape[1:], first.dtype)
 
     rows = [program.run(clip) for clip in windows]
     table = np.ma.masked_invalid([[_scaled(name, row[name][-1]) for name in inputs] for row in rows])
@@ -125,11 +125,14 @@ def train(
     network.fit(((table - centre) / spread).filled(0), (labels - labels.mean()) / labels.std())
 
     (hidden_weights, output_weights), (hidden_bias, output_bias) = network.coefs_, network.intercepts_
-    arrays = (centre, spread, hidden_weights.T, hidden_bias, output_weights[:, 0] * labels.std())
     simulated = simulated or isinstance(windows, SimulatedWindows) or isinstance(windows[0], Simulation)
     return Model(
-        tuple(inputs),
-        *(array.astype(np.float32, order="C") for array in arrays),
+        inputs=tuple(inputs),
+        centre=centre.astype(np.float32),
+        spread=spread.astype(np.float32),
+        hidden_weights=hidden_weights.T.astype(np.float32),
+        hidden_bias=hidden_bias.astype(np.float32),
+        output_weights=(output_weights[:, 0] * labels.std()).astype(np.float32),
         output_bias=float(output_bias[0] * labels.std() + labels.mean()),
         window=len(first),
         dtype=first.dtype.name,

@@ -17,7 +17,7 @@ CELLS, SAMPLES = 4, 5  # the descriptor has 4×4 cells of 5×5 samples, one scal
 _DISC = np.array([(i, j) for i in range(-5, 6) for j in range(-5, 6) if i * i + j * j < 36])
 _DISC_WEIGHTS = np.exp(-(_DISC**2).sum(axis=1) / (2 * 2.5**2)).astype(np.float32)
 _WEDGE_ANGLES = np.linspace(0, 2 * np.pi, WEDGES, endpoint=False)
-_WEDGE_DIRECTIONS = np.float32([np.cos(_WEDGE_ANGLES), np.sin(_WEDGE_ANGLES)])
+_WEDGE_DIRECTIONS = np.array([np.cos(_WEDGE_ANGLES), np.sin(_WEDGE_ANGLES)], np.float32)
 _STEPS = np.arange(CELLS * SAMPLES, dtype=np.float32) - np.float32((CELLS * SAMPLES - 1) / 2)
 _STEP_WEIGHTS = np.exp(-(_STEPS**2) / np.float32(2 * 6.0**2))
 

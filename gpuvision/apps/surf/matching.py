@@ -115,8 +115,9 @@ def fit(matches: Matches, tolerance: float = 3.0, seed: int = 0) -> tuple[np.nda
             or _is_a_line(b[agrees], tolerance)
         ):
             raise TooFewMatches(
-                f"Of {len(matches)} matches, {agrees.sum()} agree, and a homography needs {FEWEST_AGREEING} that are "
-                "not in a line. Check that the images overlap, or find more keypoints with a lower threshold."
+                f"Of {len(matches)} matches, {agrees.sum()} agree, and a homography needs "
+                f"{FEWEST_AGREEING} that are not in a line. Check that the images overlap, or find more "
+                "keypoints with a lower threshold."
             )
         matrix = _solve(a[agrees], b[agrees])
         agrees = _misses(matrix, a, b) < tolerance

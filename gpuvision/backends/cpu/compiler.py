@@ -1,16 +1,16 @@
 """Compiles Numba source. It is kept as a file in the user's cache, where Numba keeps the machine code."""
 
-import importlib.util
 import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import float64, int64, types
 
 from gpuvision.backends import cache as disk
@@ -21,7 +21,14 @@ HELPERS = {
     name: (HERE / name).read_text("utf-8")
     for name in ("machine.py", "regions.py", "correlation.py", "ring.py", "../ring.py")
 }
-OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+TOOLCHAIN = (
+    sys.version,
+    numba.__version__,
+    binding.get_host_cpu_name(),
+    binding.get_host_cpu_features().flatten(),
+)
+OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy"}
+OPTIONS |= {"_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}  # what generated code never needs
 
 _modules: dict[str, SimpleNamespace] = {}
 _lock = threading.Lock()
@@ -35,14 +42,24 @@ BYTES, WORDS = array_type("uint8", 1), array_type("int64", 1)
 
 
 def compile_functions(source: str, signatures: Mapping[str, tuple[Any, ...]]) -> SimpleNamespace:
-    name = f"gpuvision_{disk.digest(source, str(signatures), *HELPERS.values())}"
+    name = f"gpuvision_{disk.digest(source, str(signatures), *HELPERS.values(), *TOOLCHAIN)}"
+
+    def load(folder: Path) -> None:
+        path = folder / f"{name}.py"
+        sys.modules[name] = module = ModuleType(name)
+        exec(compile(source, path, "exec"), vars(module))
+        compiled = {f: numba.njit(types, **OPTIONS)(getattr(module, f)) for f, types in signatures.items()}
+        _modules[name] = SimpleNamespace(**compiled)
+
+    def build(folder: Path) -> None:
+        (folder / f"{name}.py").write_bytes(source.encode())
+        load(folder)
+
     with _lock:
         if name not in _modules:
-            module = _import(name, source)
-            compiled = {
-                f: numba.njit(types, **OPTIONS)(getattr(module, f)) for f, types in signatures.items()
-            }
-            _modules[name] = SimpleNamespace(**compiled)
+            folder = disk.entry("cpu", name, build)
+        if name not in _modules:
+            load(folder)
         return _modules[name]
 
 
@@ -66,14 +83,3 @@ def ring_functions() -> SimpleNamespace:
         ),
     }
     return compile_functions(HELPERS["ring.py"], signatures)
-
-
-def _import(name: str, source: str) -> Any:
-    path = disk.folder("cpu") / f"{name}.py"
-    if not path.exists() or path.read_bytes() != source.encode():
-        disk.write(path, source.encode())
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -141,7 +141,7 @@ def _without_margins(index: Expr, values: Sequence[Expr]) -> Expr:
 
 
 def _moves_with(expr: Expr, index: Expr) -> bool:
-    """Whether it follows from this index and the inner loops alone. A node's own loops are numbered below 0."""
+    """Whether it follows from this index and inner loops alone. A node's own loops have numbers below 0."""
     return {loop for loop in expr.loops if loop < 0} == {index.detail} and not ex.loads([expr])
 
 

@@ -52,7 +52,10 @@ class CpuRunner:
         signatures = {
             f"kernel{k}": (*usual, *map(self._type_of, own)) for k, own in enumerate(source.arguments)
         }
-        self.kernels = list(vars(compile_functions(source.text, signatures)).values())
+        compiled = vars(compile_functions(source.text, signatures)).values()
+        # Arrays are checked before they get here, so calls skip Numba's own look at every argument's type.
+        self.kernels = [kernel.get_overload(kernel.signatures[0]) for kernel in compiled]
+        self.in_order = [(number, 0, 1) for number in range(len(self.kernels))]
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels(plan.kernels)]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.idle: list[Workspace] = []
@@ -122,7 +125,7 @@ class CpuRunner:
     def _run_frames(self, frames: range, job: Job, shares_frames: bool = False) -> None:
         workspace, arrays, start = self._borrow(), dict(job.results.arrays), frames.start
         if job.past.memory is None:
-            job.past.memory = self.new_history()
+            job.past.memory = self.new_history() if self.source.history.rings else workspace.scratch
         while start < frames.stop:
             wanted = min(self.plan.batch, frames.stop - start)
             for buffer, recording in zip(self.plan.graph.frames, job.recordings, strict=True):
@@ -133,15 +136,14 @@ class CpuRunner:
             for column, room in workspace.columns.items():
                 assert column.rows is not None
                 counts = arrays[column.rows.count][job.first : job.first + done]
-                job.results.pieces[column][job.first] = room[: counts.sum()].copy()
+                job.results.pieces[column][job.first] = room[: sum(counts.tolist())].copy()
                 if done < wanted and len(room) < column.shape[0] * self.plan.batch:
                     workspace.make_room(column, 4 * len(room))
             start, job.first, job.past.clock = start + done, job.first + done, job.past.clock + done
         self.idle.append(workspace)
 
     def _run_alone(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
-        calls = ((number, 0, 1) for number in range(len(self.kernels)))
-        return self._call(calls, job, workspace.scratch, workspace.crossing, arrays, count)
+        return self._call(self.in_order, job, workspace.scratch, workspace.crossing, arrays, count)
 
     def _run_shared(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
         counts = [count]

@@ -42,7 +42,7 @@ class Stream(Protocol):
         """Hold later work back until an event of another stream. The host does not wait."""
 
     def times_of(self, events: Sequence[Any]) -> list[int]:
-        """When timed events happened, once they all have: as `time.perf_counter_ns`, or with no clock in order."""
+        """When timed events happened, by `time.perf_counter_ns`. With no clock, just their order."""
 
     def record(self, work: Callable[[], None]) -> Any:
         """Capture what `work` queues, here and on streams that fork and join, as a graph. Nothing runs."""

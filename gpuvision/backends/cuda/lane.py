@@ -26,7 +26,7 @@ STAGING_BYTES = 2**21  # one core copies at a fraction of PCIe's rate, so larger
 
 
 class Lane:
-    """Stream 0 does the copies. The others fork from it and join it again, so waiting for it waits for all."""
+    """Stream 0 does the copies. The others fork from it and rejoin it, so waiting for it waits for all."""
 
     def __init__(self, runner: CudaRunner, capacity: int, number: int) -> None:
         device, plan, memory = runner.device, runner.plan, runner.source.memory
@@ -114,7 +114,7 @@ class Lane:
         has_arrived = main.signal() if others else None
         for stream in others:
             stream.wait_for(has_arrived)
-        is_done = {}
+        is_done: dict[int, Any] = {}
         for number, (kernel, is_in_order, blocks_a_frame) in enumerate(runner.kernels):
             on = runner.stream_of[number]
             for earlier in runner.waits[number]:
@@ -151,7 +151,7 @@ class Lane:
             start, end = self.streams[0].times_of(around)
             fields = {"start_ns": start, "end_ns": end} if has_clock else {"queued_ns": None, "order": start}
             if report := events.log:
-                report(event._replace(**fields))  # type: ignore[arg-type]
+                report(event._replace(**fields))
 
     def collect(self, results: Collector) -> Lane:
         self.wait()

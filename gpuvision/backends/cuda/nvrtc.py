@@ -14,6 +14,7 @@ from gpuvision.errors import BackendUnavailable, KernelFault
 
 # No fused multiply-add and no flushing, so that floats match NumPy's bit for bit.
 OPTIONS = ("--fmad=false", "--ftz=false", "-lineinfo", "-std=c++17", "--ptxas-options=-v")
+FILES = {"ProgramLog": "kernel.log", "PTX": "kernel.ptx", "CUBIN": "kernel.cubin"}
 INSTALL = 'pip install "gpuvision[cuda13]" (or "gpuvision[cuda12]" for a CUDA 12 driver)'
 
 
@@ -46,14 +47,15 @@ def architectures() -> list[int]:
 def compile_cubin(source: str, architecture: int) -> Compiled:
     """Compile for a compute capability, such as 75 for a T4, or fetch the result from the cache."""
     options = [f"-arch=sm_{architecture}", *OPTIONS]
-    cubin = cache.folder("nvrtc") / f"{cache.digest(source, *options, _version())}.cubin"
-    paths = {"ProgramLog": cubin.with_suffix(".log"), "PTX": cubin.with_suffix(".ptx"), "CUBIN": cubin}
-    if not all(path.exists() for path in paths.values()):
+    name = cache.digest(source, *options, _version())
+
+    def build(folder: Path) -> None:
         for output, content in _compile(source, options).items():
-            cache.write(paths[output], content)
-    return Compiled(
-        cubin, _text(paths["PTX"].read_bytes()), _resources(_text(paths["ProgramLog"].read_bytes()))
-    )
+            (folder / FILES[output]).write_bytes(content)
+
+    folder = cache.entry("nvrtc", name, build)
+    ptx, log = (_text((folder / FILES[output]).read_bytes()) for output in ("PTX", "ProgramLog"))
+    return Compiled(folder / FILES["CUBIN"], ptx, _resources(log))
 
 
 @functools.cache
@@ -82,7 +84,7 @@ def _compile(source: str, options: list[str]) -> dict[str, bytes]:
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _text(read(program, "ProgramLog"))
             raise KernelFault(f"The kernel did not compile with {options[0]} ({status.name}):\n{log}")
-        return {output: read(program, output) for output in ("ProgramLog", "PTX", "CUBIN")}
+        return {output: read(program, output) for output in FILES}
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -66,8 +66,8 @@ class CudaSource:
         }
         if self.is_persistent:
             copies = [
-                f"block_copy({self._address(frame, 0)}, (u8*)(all_{frame.name} + slot * {frame.size}), {frame.nbytes});"
-                for frame in frames
+                f"block_copy({self._address(f, 0)}, (u8*)(all_{f.name} + slot * {f.size}), {f.nbytes});"
+                for f in frames
             ]
             blanks |= {"copy_frames": "\n    ".join(copies), "heap_header": HEAP_HEADER}
             blanks |= {

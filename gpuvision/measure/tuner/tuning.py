@@ -63,9 +63,11 @@ class Tuning:
         samples = self._samples()
         scores = {point: statistics.median(each) for point, each in samples.items()} | {self._start: 1.0}
         loss = sum(score - 1 for point, each in samples.items() if point != self._start for score in each)
-        if len(self.trials) < BUDGET - FINAL and loss < MOST_LOSS:
-            if point := STRATEGIES[self.strategy](self.space, self._start, scores, random.Random(0)):
-                return self.space.named(point)
+        may_explore = len(self.trials) < BUDGET - FINAL and loss < MOST_LOSS
+        if may_explore and (
+            point := STRATEGIES[self.strategy](self.space, self._start, scores, random.Random(0))
+        ):
+            return self.space.named(point)
         promising = [
             p
             for p in sorted(samples, key=scores.__getitem__)
@@ -96,7 +98,7 @@ class Tuning:
 
     @property
     def best(self) -> dict[str, int]:
-        """The fastest setting so far, if it beats the default by more than the noise; otherwise the default."""
+        """The fastest setting so far, if it beats the default by more than the noise, or the default."""
         # A setting's first time is why it was tried again, so it is left out as likely to be lucky.
         repeats = {point: each[1:] for point, each in self._samples().items() if len(each) > 2}
         scores = {point: statistics.median(each) for point, each in repeats.items()}

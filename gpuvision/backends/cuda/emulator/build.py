@@ -2,13 +2,11 @@
 
 import ctypes
 import functools
-import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -64,7 +62,7 @@ def require() -> None:
         )
 
 
-def tool(*command: str | Path, folder: str | None = None) -> str:
+def tool(*command: str | Path, folder: str | Path | None = None) -> str:
     finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if finished.returncode:
         raise KernelFault(f"The kernel did not compile for the emulator:\n{finished.stderr}")
@@ -100,17 +98,17 @@ def kernel_library(source: str, names: Iterable[str]) -> Path:
 
 def shared_library(file_name: str, source: str, flags: list[str], libraries: list[str]) -> Path:
     key = cache.digest(source, *flags, *libraries, toolchain())
-    path = cache.folder("emulator") / f"{Path(file_name).stem}-{key}.so"
-    if path.exists():
-        return path
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        Path(folder, file_name).write_text(source, encoding="utf-8")
+    name = f"{Path(file_name).stem}-{key}.so"
+
+    def build(folder: Path) -> None:
+        (folder / file_name).write_text(source, encoding="utf-8")
         tool("g++", *flags, "-xc++", "-c", file_name, "-o", "code.o", folder=folder)
         # Linking is a step of its own so that g++ does not add the sanitizers' libraries.
-        options = f"-Wl,-z,defs,-Bsymbolic,-soname,{path.name}"
-        tool("g++", "-shared", options, "code.o", *libraries, "-o", "code.so", folder=folder)
-        os.replace(Path(folder, "code.so"), path)
-    return path
+        options = f"-Wl,-z,defs,-Bsymbolic,-soname,{name}"
+        tool("g++", "-shared", options, "code.o", *libraries, "-o", name, folder=folder)
+        (folder / "code.o").unlink()
+
+    return cache.entry("emulator", key, build) / name
 
 
 @functools.cache

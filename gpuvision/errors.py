@@ -2,12 +2,21 @@
 
 
 class PipelineError(TypeError):
-    """The pipeline's function does something that cannot be recorded."""
+    """The pipeline's function does something that cannot be recorded.
+
+    Example: `if frame.max() > 80:` inside a pipeline raises it.
+    """
 
 
 class BackendUnavailable(RuntimeError):
-    """A back end needs something that this machine lacks. The message says how to get it."""
+    """A back end needs something that this machine lacks. The message says how to get it.
+
+    Example: `sparks.run(frames, backend="cuda")` raises it where there is no GPU.
+    """
 
 
 class KernelFault(RuntimeError):
-    """A CUDA kernel did not compile, or the emulator caught it doing something illegal."""
+    """A CUDA kernel did not compile, or the emulator caught it doing something illegal.
+
+    Example: a missing `__syncthreads()` raises it in the emulator, naming the line.
+    """

@@ -35,7 +35,10 @@ KEPT = 32  # compiled programs for each pipeline; each holds scratch memory
 
 
 class Pipeline:
-    """Made by `@gv.pipeline`."""
+    """A per-frame function that runs on whole recordings. Made by `@gv.pipeline`.
+
+    Example: `sparks.run(frames)`, or `sparks.compile((100, 100), "uint8")`
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -227,6 +230,7 @@ def pipeline(function: Callable[..., Any]) -> Pipeline:
 
     Arguments with a default, and keyword-only ones, are parameters. They change without a recompile.
 
+    Example:
         @gv.pipeline
         def sparks(frame, level=60):
             return {"count": gv.regions(frame > level).count()}

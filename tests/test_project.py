@@ -17,10 +17,9 @@ from tests.conftest import ROOT
 # Lowest first. A module may import from its own layer and from those before it.
 LAYERS = [
     *("errors", "graph", "ops", "backends", "workflow", "measure", "io", "live"),
-    *("captured", "parameters", "recipes", "program", "pipeline", "ladder"),
-    *("__init__", "apps", "jobs", "cluster", "lab", "cli", "__main__"),
+    *("captured", "parameters", "recipes", "program", "cluster", "pipeline", "ladder"),
+    *("__init__", "apps", "jobs", "lab", "cli", "__main__"),
 ]
-UPWARDS = {("pipeline", "cluster")}  # `run` hands a Dask array over, importing on demand
 SOURCES = sorted((ROOT / "gpuvision").rglob("*.py"))
 
 
@@ -48,7 +47,7 @@ def test_imports_run_one_way(path):
         package, part, *_ = [*name.split("."), "__init__"]
         if package == "gpuvision":
             part = part if part in LAYERS else "__init__"
-            assert LAYERS.index(part) <= LAYERS.index(layer) or (layer, part) in UPWARDS, name
+            assert LAYERS.index(part) <= LAYERS.index(layer), name
             assert layer != "apps" or part in ("__init__", "apps"), name
         assert package != "cupy" or path.name == "device.py"
         assert package not in ("matplotlib", "ipywidgets") or layer == "lab"

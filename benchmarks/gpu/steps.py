@@ -1,6 +1,7 @@
 """The steps of `make gpu`. On the emulator each does the same on far fewer frames, and takes no time."""
 
 import json
+import statistics
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 import gpuvision as gv
 from gpuvision import workflow
 from gpuvision.apps import meltpool
+from gpuvision.apps.pyramids import denoise
+from gpuvision.apps.surf import features as surf_features
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.measure import timing
 from tests.random_pipelines import random_case
-from tests.support import assert_same, every_field, hard_masks
+from tests.support import assert_same, every_field, hard_masks, random_frames
 
 STEPS = {}
 
@@ -50,7 +53,7 @@ def check(pipeline, frames, backend, stages, **parameters):
         assert program.run(frames[:0]).frames == 0
 
 
-@step(limit_s=110)
+@step(limit_s=100)
 def answers(run):
     """Every stage on the hard masks, on history, and on random pipelines, which include denormals."""
     side = 100 if run.is_real else 12
@@ -66,7 +69,7 @@ def answers(run):
         check(pipeline, frames, run.backend, ["baseline", "batch", "persist"], **parameters)
 
 
-@step(limit_s=80)
+@step(limit_s=110)
 def ladder(run):
     found = gv.optimize(
         meltpool.features,
@@ -144,7 +147,55 @@ def persistent(run):
         run.note("features, persistent, dropped, frames", report.dropped)
 
 
-@step(limit_s=40)
+@step(limit_s=50)
+def pyramids(run):
+    """The same kernels on one stream, on several, and as a graph. Only the time on the GPU is compared."""
+    side, levels = (1024, 5) if run.is_real else (20, 2)
+    frames = random_frames(0, 1, (side, side), "float32")
+    pipeline = denoise.using(sigma_color=10.0, levels=levels)
+    expected, microseconds = pipeline.run(frames, backend="reference"), {}
+    plans = {"one stream": {"stage": "overlap", "streams": 1}, "several streams": {"stage": "overlap"}}
+    for name, plan in (plans | {"a CUDA graph": {"stage": "cuda_graph"}}).items():
+        program = pipeline.compile((side, side), "float32", backend=run.backend, **plan)
+        assert_same(program.run(frames), expected)
+        if run.is_real:
+            run.note(
+                f"pyramid, {name}, host to host, µs", 1e6 / timing.frames_per_second(program.run, [frames])
+            )
+        if run.is_real and name in plans:
+            microseconds[name] = statistics.median(kernels_us(program, frames) for _ in range(20))
+            run.note(f"pyramid, {name}, first kernel to last, µs", microseconds[name])
+    model = gv.wave_model(program.plan, None if run.is_real else "H100")
+    print(model)
+    if run.is_real:
+        gain = microseconds["one stream"] / microseconds["several streams"]
+        run.note("pyramid, measured gain of several streams, ×", gain)
+        run.note("pyramid, the wave model's error, %", 100 * (model.gain / gain - 1))
+
+
+def kernels_us(program, frames):
+    with gv.profile() as found:
+        program.run(frames)
+    kernels = [event for event in found.events if event.kind == "kernel"]
+    return (max(kernel.end_ns for kernel in kernels) - min(kernel.start_ns for kernel in kernels)) / 1e3
+
+
+@step(limit_s=70)
+def surf(run):
+    frames = random_frames(0, 1, (170, 212) if run.is_real else (16, 16)).repeat(4, axis=1).repeat(4, axis=2)
+    features = surf_features.using(octaves=4 if run.is_real else 1)
+    program = features.compile(frames.shape[1:], frames.dtype, backend=run.backend)
+    with gv.profile() as found:
+        result = program.run(frames)
+    assert_same(result, features.run(frames, backend="reference"))
+    assert len(result["x"][0]) > 0
+    print(found.limit)
+    if run.is_real:
+        name = f"SURF, {len(result['x'][0])} keypoints in 848×680, host to host, µs"
+        run.note(name, 1e6 / timing.frames_per_second(program.run, [frames]))
+
+
+@step(limit_s=35)
 def sanitizer(run):
     """A few frames for compute-sanitizer to watch. It would stall a resident kernel, so that is left out."""
     check(every_field, hard_masks((40, 41)).astype(np.uint8), run.backend, ["baseline", "batch"])

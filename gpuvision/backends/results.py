@@ -21,6 +21,8 @@ class Ragged(Sequence):
     """A table's column over many frames. `ragged[7]` is frame 7's rows, as an array.
 
     `values` holds all rows end to end, `counts` how many each frame has, and `frame` each row's frame.
+
+    Example: `np.bincount(result["each_area"].values)`
     """
 
     def __init__(self, values: np.ndarray, counts: np.ndarray) -> None:
@@ -57,6 +59,8 @@ class Result(Mapping[str, Any]):
     """Arrays by name, whose first axis is the frame. A table's column is a `Ragged`.
 
     `backend` says which back end ran, and `frames` how many frames there were.
+
+    Example: `sparks.run(frames)["area"].max()`
     """
 
     def __init__(self, fields: dict[str, Any], frames: int, backend: str) -> None:

@@ -23,6 +23,11 @@ class NotApplicable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """How a graph is run. It never changes: a stage makes a new one.
+
+    Example: `len(ladder["fuse"].plan.kernels)`
+    """
+
     graph: Graph
     target: Target
     kernels: tuple[tuple[Node, ...], ...] = ()  # the nodes that each launch runs

@@ -32,6 +32,8 @@ class Table:
 
     `table.area` is a column, `table[3]` is a row, and `table[table.area > 5]` keeps some rows.
     Row -1, like any row that does not exist, reads as 0 in integer columns and NaN in the others.
+
+    Example: `blobs[blobs.area > 5].count()`
     """
 
     rows: Rows
@@ -110,6 +112,11 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Row:
+    """One row of a table, with an attribute for each column.
+
+    Example: `gv.regions(frame > 80).largest().x`
+    """
+
     table: Table
     index: Value
 

@@ -39,6 +39,8 @@ class Value:
     """A number or an array of up to three axes, known only as a formula for one of its elements.
 
     Arithmetic builds a longer formula and computes nothing. It follows NumPy, but integers never wrap.
+
+    Example: `(frame[10:90, 10:90] > 80).sum()`
     """
 
     expr: Expr

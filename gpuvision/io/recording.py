@@ -20,7 +20,10 @@ MOST_FRAMES = 2**40
 
 
 class RecordingError(ValueError):
-    """A file cannot be read as grey frames. The message names the file, the cause and the way out."""
+    """A file cannot be read as grey frames. The message names the file, the cause and the way out.
+
+    Example: `gv.open("notes.txt")` raises it.
+    """
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,10 @@ class Rung:
 
 @dataclass
 class Ladder:
-    """Prints as a table. `ladder["fuse"]` is one stage's `Rung`, and `ladder.best` the program to use."""
+    """Prints as a table. `ladder["fuse"]` is one stage's `Rung`, and `ladder.best` the program to use.
+
+    Example: `{rung.name: rung.fps for rung in gv.optimize(sparks, frames)}`
+    """
 
     backend: str
     hardware: str

@@ -12,6 +12,8 @@ class Report:
     """Latency runs from a frame's push, or in a replay from when it was due, until its row is in host memory.
 
     Percentiles are rounded up by at most 2%. The emulator gives no times, so there they are NaN.
+
+    Example: `live.report().p99_us`
     """
 
     frames: int  # finished

@@ -32,7 +32,10 @@ class Total:
 
 
 class Profile:
-    """Made by `gv.profile()`. It prints as a summary, with a sentence on what limits the program."""
+    """Made by `gv.profile()`. It prints as a summary, with a sentence on what limits the program.
+
+    Example: `p.summary().head()`
+    """
 
     def __init__(self, max_events: int) -> None:
         self.events: list[Event] = []

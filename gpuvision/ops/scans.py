@@ -32,7 +32,7 @@ def cumsum(value: Any, axis: int = 0) -> Value:
 def integral(image: Any) -> Value:
     """`[y, x]` is the sum of `image[:y, :x]`, so it has one more row and column, as OpenCV's has.
 
-    Example: `sums = gv.integral(frame)`, then a box is `sums[b, r] - sums[t, r] - sums[b, l] + sums[t, l]`
+    Example: `sums = gv.integral(frame)`, and `sums[9, 9] - sums[4, 9] - sums[9, 4] + sums[4, 4]` is a box
     """
     image = basics.as_image(image, "integral") + 0
     height, width = map(capacity, image.shape)

@@ -21,7 +21,10 @@ FEWEST_WINDOWS = 10
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Made by `meltpool.train` or `Model.load`. The score is in the units of the labels that it learned."""
+    """Made by `meltpool.train` or `Model.load`. The score is in the units of the labels that it learned.
+
+    Example: `meltpool.predictor(meltpool.Model.load("pores.npz"))`
+    """
 
     inputs: tuple[str, ...]  # fields of `monitor`; a variance goes in as its square root
     centre: np.ndarray  # inputs become (input - centre) / spread, and NaN becomes 0

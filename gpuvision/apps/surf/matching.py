@@ -14,12 +14,18 @@ FEWEST_AGREEING = 12  # any four pairs fit some homography, and a few more do so
 
 
 class TooFewMatches(ValueError):
-    """Two images do not show enough of the same scene."""
+    """Two images do not show enough of the same scene.
+
+    Example: `surf.homography(image, np.zeros_like(image))` raises it.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Keypoints:
-    """One image's. `Keypoints.of(result, 7)` takes frame 7's from a run of `surf.features`."""
+    """One image's. `Keypoints.of(result, 7)` takes frame 7's from a run of `surf.features`.
+
+    Example: `surf.detect(image).scale`
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -41,7 +47,10 @@ class Keypoints:
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """Row k pairs the point `a[k]`, as (x, y), with `b[k]`. `indices[k]` are their keypoints' numbers."""
+    """Row k pairs the point `a[k]`, as (x, y), with `b[k]`. `indices[k]` are their keypoints' numbers.
+
+    Example: `np.median(pairs.b - pairs.a, axis=0)`
+    """
 
     a: np.ndarray
     b: np.ndarray

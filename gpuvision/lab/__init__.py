@@ -17,7 +17,11 @@ from gpuvision.lab.cuda import run_cuda
 from gpuvision.lab.diagrams import diagram
 from gpuvision.lab.exercises import check, check_cuda
 from gpuvision.lab.explorer import explore
-from gpuvision.lab.schedule import timeline
+from gpuvision.lab.landscape import search
+from gpuvision.lab.lanes import timeline
+from gpuvision.lab.occupancy import waves
+from gpuvision.lab.photos import images, keypoints, matches, photograph
+from gpuvision.lab.switchboard import switches
 from gpuvision.lab.viewer import view
 
 __all__ = [
@@ -28,10 +32,17 @@ __all__ = [
     "compare_batches",
     "diagram",
     "explore",
+    "images",
+    "keypoints",
     "latencies",
+    "matches",
+    "photograph",
     "pixels",
     "plot",
     "run_cuda",
+    "search",
+    "switches",
     "timeline",
     "view",
+    "waves",
 ]

@@ -1,0 +1,184 @@
+"""`timeline`: a profile's events, with a lane for each stream or thread."""
+
+import html
+from typing import Any, overload
+
+import ipywidgets as widgets
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from gpuvision.lab import schedule
+from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.pictures import (
+    GREEN,
+    INK,
+    ORANGE,
+    PALE,
+    PINK,
+    SKY,
+    WIDTH,
+    YELLOW,
+    Picture,
+    duration,
+    new_figure,
+    plain_ticks,
+    styled,
+)
+from gpuvision.measure.profiler import Profile
+
+KINDS = {"span": YELLOW, "run": PALE, "kernel": SKY, "copy": GREEN, "wait": ORANGE, "compile": PINK}
+ENCLOSING = ("span", "run")  # other events lie inside these, so they get rows of their own
+ZOOMS = tuple(2**power for power in range(17))
+MOST_BARS = 3000  # more could not be told apart, and would make the sliders slow
+LANE_WIDTH, LETTER = WIDTH - 190, 5.8  # pixels on screen
+FEWEST_LETTERS = 4
+
+
+@overload
+def timeline(profile: Profile, /, *, zoom: int = 1, at: float = 0) -> "Lanes": ...
+@overload
+def timeline(**model: Any) -> schedule.Timeline: ...
+def timeline(profile: Profile | None = None, /, **options: Any) -> "Lanes | schedule.Timeline":
+    """What ran when in a profile, enlarged `zoom` times and scrolled to `at` percent of the way along.
+
+    The emulator has no clock, so its profiles show only the order. With no profile, this is a model of
+    frames going through a GPU, whose inputs are `streams`, `graph`, `call_us`, `copy_us` and `kernel_us`.
+
+    Example: `lab.timeline(p, zoom=8)` after `with gv.profile() as p:`, or `lab.timeline(streams=3)`
+    """
+    if profile is None:
+        return schedule.timeline(**options)
+    if not isinstance(profile, Profile):
+        raise TypeError("timeline takes the p of `with gv.profile() as p:`. For the model, write streams=.")
+    return Lanes(profile, **options)
+
+
+class Lanes(Panel):
+    """Made by `timeline`. Its controls are `zoom` and `at`, and `in_view` has the events on screen."""
+
+    def __init__(self, profile: Profile, zoom: int = 1, at: float = 0) -> None:
+        super().__init__()
+        if not (zoom >= 1 and 0 <= at <= 100):
+            raise ValueError(f"zoom is 1 or more, and at is from 0 to 100 percent, not {zoom} and {at}.")
+        self.profile, self.has_times = profile, _has_times(profile)
+        self.bars = _timed_bars(profile) if self.has_times else _ordered_bars(profile)
+        if self.bars.empty:
+            raise ValueError("This profile has no events. Call run() inside the `with` block.")
+        self.rows = _rows(self.bars)
+        zooms = [(f"{times:,}×", times) for times in sorted({*ZOOMS, zoom})]
+        self.zoom = widgets.SelectionSlider(options=zooms, value=zoom, description="Zoom")
+        self.at = widgets.FloatSlider(at, min=0, max=100, description="Scroll (%)", layout={"flex": "1"})
+        self.zoom.continuous_update = self.at.continuous_update = False
+        self.readout, self.chart = widgets.HTML(), picture_box()
+        self.children = (widgets.HBox([self.zoom, self.at]), self.error, self.chart, self.readout)
+        self.on_change(self._show, self.zoom, self.at)
+        self._show()
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """The ends of the view, in µs from the first event, or with no clock in places in the order."""
+        whole = max(self.bars["end"].max(), 1)
+        length = whole / self.zoom.value
+        start = (whole - length) * self.at.value / 100
+        return start, start + length
+
+    @property
+    def in_view(self) -> pd.DataFrame:
+        start, end = self.window
+        return self.bars[(self.bars["end"] > start) & (self.bars["start"] < end)]
+
+    def _show(self) -> None:
+        self.at.step = 10 / self.zoom.value  # an arrow key moves a tenth of the view
+        seen = self.in_view
+        kernels = seen[seen["kind"] == "kernel"]
+        sentence = f"Kernels in view: {len(kernels):,}."
+        if self.has_times and len(kernels):
+            name, length = kernels.loc[kernels["length"].idxmax(), ["name", "length"]]
+            sentence += f" The longest is {name!r}, at {duration(length)}."
+        self.readout.value = html.escape(sentence)
+        self.chart.value = self.still().png
+
+    @styled()
+    def still(self) -> Picture:
+        figure = new_figure(115 + 30 * len(self.rows))
+        axes, seen = figure.add_subplot(), self.in_view
+        for (row, kind), bars in seen.nlargest(MOST_BARS, "length").groupby(["row", "kind"]):
+            self._draw(axes, bars, self.rows.index(row), KINDS[kind])
+        axes.set_yticks(range(len(self.rows)), self.rows)
+        axes.set(xlim=self.window, ylim=(len(self.rows) - 0.5, -0.5))
+        if self.has_times:
+            axes.set(title=f"Measured on {self.profile.hardware}", xlabel="time since the first event (µs)")
+        else:
+            axes.set(title="ORDER ONLY: the emulator has no clock", xlabel="place in the order of events")
+        plain_ticks(axes.xaxis)
+        axes.set_title(self._left_out(len(seen)), loc="right", weight="normal", size=9)
+        kinds = set(self.bars["kind"])
+        swatches = [Patch(color=colour, label=kind) for kind, colour in KINDS.items() if kind in kinds]
+        figure.legend(handles=swatches, loc="outside lower center", ncols=len(swatches))
+        return Picture(figure, "timeline of a profile")
+
+    def _draw(self, axes: Axes, bars: pd.DataFrame, row: int, colour: str) -> None:
+        start, end = self.window
+        left, right = bars["start"].clip(lower=start), bars["end"].clip(upper=end)
+        pixels = (right - left) / (end - start) * LANE_WIDTH
+        stretches = list(zip(left, right - left, strict=True))
+        edges = ["white" if width > 3 else colour for width in pixels]  # an edge would hide a thin bar
+        axes.broken_barh(stretches, (row - 0.4, 0.8), facecolor=colour, edgecolor=edges, linewidth=0.5)
+        for name, middle, room in zip(bars["name"], (left + right) / 2, pixels // LETTER, strict=True):
+            if room >= min(len(name), FEWEST_LETTERS):
+                label = name if len(name) <= room else name[: int(room) - 1] + "…"
+                axes.text(middle, row, label, ha="center", va="center", size=7.5, color=INK)
+
+    def _left_out(self, in_view: int) -> str:
+        notes = [f"only the {MOST_BARS:,} longest are drawn: zoom in"] * (in_view > MOST_BARS)
+        notes += [f"the last {self.profile.left_out:,} were past max_events"] * bool(self.profile.left_out)
+        return "; ".join(notes)
+
+
+def _has_times(profile: Profile) -> bool:
+    """An emulated run may lie inside a timed span, but that time would be the emulator's and not a GPU's."""
+    kernels = [event for event in profile.events if event.kind == "kernel"]
+    return any(event.start_ns is not None for event in kernels or profile.events)
+
+
+def _timed_bars(profile: Profile) -> pd.DataFrame:
+    events = profile.to_pandas().dropna(subset="start_us")
+    return _bars(events, events["start_us"] - events["start_us"].min(), events["duration_us"])
+
+
+def _ordered_bars(profile: Profile) -> pd.DataFrame:
+    ordered = [event for event in profile.events if event.order is not None]
+    ordered.sort(key=lambda event: event.order or 0)
+    events = pd.DataFrame([event[:3] for event in ordered], columns=["kind", "name", "lane"])
+    return _bars(events, range(len(events)), 1)
+
+
+def _bars(events: pd.DataFrame, start: Any, length: Any) -> pd.DataFrame:
+    bars = events[["kind", "name", "lane"]].assign(start=start, length=length)
+    bars["end"] = bars["start"] + bars["length"]
+    bars["row"] = bars["lane"]
+    for (lane, kind), group in bars[bars["kind"].isin(ENCLOSING)].groupby(["lane", "kind"]):
+        bars.loc[group.index, "row"] = [f"{lane}: {'inner ' * depth}{kind}s" for depth in _depths(group)]
+    return bars
+
+
+def _depths(bars: pd.DataFrame) -> list[int]:
+    """How many earlier bars are still open when each starts."""
+    depths, open_ends = [], list[float]()
+    for start, end in zip(bars["start"], bars["end"], strict=True):
+        open_ends = [other for other in open_ends if other > start]
+        depths.append(len(open_ends))
+        open_ends.append(end)
+    return depths
+
+
+def _rows(bars: pd.DataFrame) -> list[str]:
+    """Threads before streams, and for each, what encloses above what it encloses."""
+
+    def place(row: tuple[str, str, str]) -> tuple[Any, ...]:
+        name, lane, kind = row
+        return lane.startswith("stream "), lane, kind != "span", kind != "run", len(name)
+
+    rows = bars.drop_duplicates("row")[["row", "lane", "kind"]].itertuples(index=False)
+    return [name for name, _, _ in sorted(rows, key=place)]

@@ -1,0 +1,109 @@
+"""A photograph to work on, and pictures of images, keypoints and matches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import cbook
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from PIL import Image
+
+from gpuvision.apps.surf import Keypoints, Matches
+from gpuvision.lab.layers import CIRCLE, contrast_of
+from gpuvision.lab.pictures import ORANGE, SKY, WIDTH, YELLOW, Picture, new_figure, styled
+
+SIDE, TITLE = 300, 30  # pixels on screen
+RING = 2.5  # scales; about the radius of the blob that a keypoint marks
+MOST_RINGS, MOST_LINES = 300, 40  # more would cover the picture
+
+
+def photograph() -> np.ndarray:
+    """The portrait of Grace Hopper that matplotlib ships, as 512×512 grey `uint8`.
+
+    Example: `pyramids.denoise.run(lab.photograph()[None])`
+    """
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as portrait:
+        return np.array(portrait.convert("L"))[:512, :512]
+
+
+@styled()
+def images(named: Mapping[str, Any], *, contrast: tuple[float, float] | None = None) -> Picture:
+    """Images side by side, enlarged to one size. All share one `contrast`: the values of black and white.
+
+    Example: `lab.images({"noisy": noisy, "clean": clean}, contrast=(0, 255))`
+    """
+    arrays = {name: _grey(image) for name, image in named.items()}
+    if not arrays:
+        raise ValueError("images needs at least one image.")
+    low, high = contrast or contrast_of(np.concatenate([array.ravel() for array in arrays.values()]))
+    side = min(SIDE, WIDTH / len(arrays))
+    figure = new_figure(side + TITLE, side * len(arrays))
+    plots = figure.subplots(1, len(arrays), squeeze=False)[0]
+    for axes, (name, array) in zip(plots, arrays.items(), strict=True):
+        _show(axes, array, (low, high), name)
+    return Picture(figure, f"images of {', '.join(arrays)}")
+
+
+@styled()
+def keypoints(image: Any, points: Keypoints) -> Picture:
+    """A ring for each keypoint, as large as its scale, with a spoke along its direction.
+
+    Example: `lab.keypoints(photo, surf.detect(photo))`
+    """
+    image = _grey(image)
+    figure = new_figure(380 + TITLE, 520)
+    axes = figure.add_subplot()
+    _show(axes, image, contrast_of(image), _counted(len(points), MOST_RINGS, "keypoints"))
+    drawn = _spread(len(points), MOST_RINGS)
+    for sign, colour, name in ((1, SKY, "dark blob"), (-1, ORANGE, "bright blob")):
+        chosen = drawn[points.sign[drawn] == sign]
+        centres = points.x[chosen] + 1j * points.y[chosen]
+        spokes = RING * points.scale[chosen] * np.exp(1j * points.angle[chosen])
+        strokes = centres[:, None] + spokes[:, None] * np.append(0, CIRCLE)
+        lines = list(np.stack([strokes.real, strokes.imag], axis=-1))
+        axes.add_collection(LineCollection(lines, color=colour, linewidth=0.8, label=name), autolim=False)
+    figure.legend(loc="outside right center")
+    return Picture(figure, f"{len(points):,} keypoints")
+
+
+@styled()
+def matches(a: Any, b: Any, pairs: Matches) -> Picture:
+    """Two images side by side, with a line for each match from `a` to `b`.
+
+    Example: `lab.matches(left, right, surf.match(left, right))`
+    """
+    a, b = _grey(a), _grey(b)
+    shift = round(1.03 * a.shape[1])
+    both = np.full((max(len(a), len(b)), shift + b.shape[1]), np.nan)  # NaN is drawn as the page
+    both[: len(a), : a.shape[1]] = a
+    both[: len(b), shift:] = b
+    figure = new_figure(SIDE + TITLE, 2 * SIDE + 20)
+    axes = figure.add_subplot()
+    _show(axes, both, contrast_of(both), _counted(len(pairs), MOST_LINES, "matches"))
+    for row in _spread(len(pairs), MOST_LINES):
+        (x, y), (u, v) = pairs.a[row], pairs.b[row]
+        axes.plot([x, u + shift], [y, v], "o-", color=YELLOW, linewidth=0.6, markersize=2)
+    return Picture(figure, f"{len(pairs):,} matches")
+
+
+def _grey(image: Any) -> np.ndarray:
+    array = np.asarray(image, float)
+    if array.ndim != 2 or not array.size:
+        raise ValueError(f"An image has shape (h, w), not {array.shape}. For a recording, use view.")
+    return array
+
+
+def _show(axes: Axes, image: np.ndarray, contrast: tuple[float, float], title: str) -> None:
+    axes.imshow(image, cmap="gray", vmin=contrast[0], vmax=contrast[1], interpolation="nearest")
+    axes.set_title(title)
+    axes.set_axis_off()
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    """Rows from the whole list, since its first are the finest or the best and would flatter it."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def _counted(count: int, most: int, things: str) -> str:
+    return f"{count:,} {things}" + f", of which {most} are drawn" * (count > most)

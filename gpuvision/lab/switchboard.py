@@ -1,0 +1,124 @@
+"""`switches`: turn a pipeline's features off and on, and see what is left of its kernel."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as widgets
+from matplotlib.axes import Axes
+
+from gpuvision import workflow
+from gpuvision.backends import runners
+from gpuvision.graph.plan import Plan
+from gpuvision.lab import differences
+from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.pictures import BLUE, PALE, Picture, new_figure, styled
+from gpuvision.measure.costs import count_costs
+from gpuvision.pipeline import Pipeline
+from gpuvision.program import Program
+from gpuvision.recipes import Recipe, frame_slot
+
+SPECIALIZED = (*workflow.DEFAULT, "specialize")
+
+
+def switches(
+    pipeline: Pipeline,
+    shape: tuple[int, int],
+    dtype: Any,
+    /,
+    *,
+    choices: Mapping[str, Mapping[str, Any]] | None = None,
+    **parameters: Any,
+) -> "Switchboard":
+    """A box to tick for each parameter that is true or false, and the CUDA kernel specialised for them.
+
+    `choices` gives other parameters a menu of named values, and `parameters` the values to start from.
+
+    Example: `lab.switches(particles.survey, (100, 100), "uint8", measure_shape=True).specialized`
+    """
+    if not isinstance(pipeline, Pipeline):
+        raise TypeError("switches takes a pipeline first: lab.switches(pipeline, shape, dtype).")
+    pipeline.arguments.check_names(choices or {})
+    slots = (frame_slot(shape, dtype),) * len(pipeline.arguments.frames)
+    return Switchboard(Program(pipeline, Recipe(slots, "cuda", workflow.DEFAULT), parameters), choices or {})
+
+
+class Switchboard(Panel):
+    """Made by `switches`. `controls` go by parameter, and `general` and `specialized` hold the counts."""
+
+    def __init__(self, program: Program, choices: Mapping[str, Mapping[str, Any]]) -> None:
+        super().__init__()
+        self._program, self._source = program, ""
+        self.controls = _controls(program.parameters, choices)
+        self.general = _counts(program.plan)
+        self.chart, self.readout, self.code = picture_box(), widgets.HTML(), widgets.HTML()
+        board = widgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        self.children = (board, self.error, self.chart, self.readout, self.code)
+        self.on_change(self._show, *self.controls.values())
+        self._show()
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Every parameter as it is now set. Example: `particles.survey.run(frames, **board.values)`"""
+        return self._program.parameters | {name: control.value for name, control in self.controls.items()}
+
+    def _show(self) -> None:
+        recipe = replace(self._program.recipe, stages=SPECIALIZED)
+        plan = Program(self._program.pipeline, recipe, self.values).plan
+        self.specialized = _counts(plan)
+        source = runners.source_of(plan)
+        lines = differences.difference(self._source or source, source)
+        heading = "What that changed in the CUDA source:" if self._source else "The specialised CUDA source:"
+        self._source = source
+        self.readout.value = html.escape(heading)
+        self.code.value = differences.as_html(lines, "cuda")
+        self.chart.value = self.still().png
+
+    @styled()
+    def still(self) -> Picture:
+        figure = new_figure(150)
+        settings = {name: control.value for name, control in self.controls.items()}
+        on = [name if value is True else f"{name}={value}" for name, value in settings.items() if value]
+        title = f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}"
+        figure.suptitle(title, x=0.005, ha="left", size=9.5, weight="bold", wrap=True)
+        for axes, name in zip(figure.subplots(1, len(self.general), sharey=True), self.general, strict=True):
+            _draw(axes, name, self.general[name], self.specialized[name])
+        return Picture(figure, "the general kernel beside the specialised one")
+
+
+def _controls(values: Mapping[str, Any], choices: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    controls = {}
+    for name, value in values.items():
+        if name in choices:
+            if value not in choices[name].values():
+                raise ValueError(f"{name} starts as {value!r}, which is not among {dict(choices[name])}.")
+            controls[name] = widgets.Dropdown(options=dict(choices[name]), value=value, description=name)
+        elif isinstance(value, bool):
+            controls[name] = widgets.Checkbox(value, description=name, indent=False)
+    if not controls:
+        raise ValueError("No parameter is True or False. Name the values to try, with choices=.")
+    for control in controls.values():
+        control.layout = {"width": "190px", "margin": "2px 20px 2px 2px"}
+    return controls
+
+
+def _counts(plan: Plan) -> dict[str, int | None]:
+    costs = count_costs(plan)
+    return {
+        "lines of CUDA": len(runners.source_of(plan).splitlines()),
+        "registers a thread": costs.registers,
+        "spilled bytes": costs.spill_bytes,
+        "shared bytes a block": costs.shared_bytes,
+    }
+
+
+def _draw(axes: Axes, name: str, general: int | None, specialized: int | None) -> None:
+    counts = [general or 0, specialized or 0]
+    bars = axes.barh(["general", "specialised"], counts, color=[PALE, BLUE])
+    labels = ["needs NVRTC" if count is None else f"{count:,}" for count in (general, specialized)]
+    axes.bar_label(bars, labels, padding=4)
+    axes.set(xlim=(0, 1.4 * max(*counts, 1)), ylim=(1.6, -0.6), xticks=[])
+    axes.set_title(name, weight="normal")
+    axes.spines["bottom"].set_visible(False)
+    axes.tick_params(left=False)

@@ -247,10 +247,10 @@ def test_adjust_has_a_control_for_each_kind_of_parameter(frames):
 def test_compare_labels_recorded_runs_and_stale_kernels(ladder, tmp_path):
     data = ladder.to_dict() | {"hardware": "Made-up GPU", "backend": "cuda"}
     slots = ladder["baseline"].program.recipe.frames
-    for stage in data["stages"][:-1]:
+    data["stages"] = [stage for stage in data["stages"] if stage["costs"] and stage["name"] != "crop"]
+    for stage in data["stages"]:
         plan = Program(spots, Recipe(slots, "emulator", stage["stages"], batch=stage["batch"]), {}).plan
         stage["costs"]["kernel_hash"] = "older" if stage["name"] == "fuse" else kernel_hash(plan)
-    del data["stages"][-1]  # the crop
     ladders = {"spots": data, "larger": data | {"shape": (64, 64)}, "other": data | {"pipeline": "other"}}
     RecordedRun("Made-up GPU", "2001-02-03", ladders, {}).save(tmp_path / "run.json")
 

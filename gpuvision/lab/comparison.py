@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from gpuvision import workflow
+from gpuvision.graph.tracing import Slot
 from gpuvision.lab.panel import Panel, picture_box
 from gpuvision.lab.pictures import COLOURS, GREY, RED, Picture, new_figure, number, plain_ticks, styled
 from gpuvision.ladder import Ladder
@@ -27,6 +28,7 @@ MEASURES = {
     "99% latency": "99th percentile of latency (µs)",
 }
 MARKERS = "osD^vPX"
+BLOCKS = (32, 64, 128, 256, 512, 1024)
 
 
 def compare(
@@ -93,14 +95,20 @@ def _recorded(runs: Sequence[RecordedRun], pipeline: Pipeline, like: Recipe | No
             frames = (frame_slot(ladder["shape"], ladder["dtype"]),) * len(pipeline.arguments.frames)
             if ladder["pipeline"] != pipeline.name or (like and like.frames != frames):
                 continue
-            stale = set()
-            for stage in ladder["stages"]:
-                recipe = Recipe(frames, "emulator", tuple(stage["stages"]), batch=stage["batch"])
-                is_known = set(recipe.stages) <= set(workflow.STAGES)
-                now = kernel_hash(Program(pipeline, recipe, {}).plan) if is_known else ""
-                if run.is_stale(name, stage["name"], now):
-                    stale.add(stage["name"])
+            stale = [
+                stage["name"]
+                for stage in ladder["stages"]
+                if all(run.is_stale(name, stage["name"], now) for now in _hashes(pipeline, frames, stage))
+            ]
             yield from _both_back_ends(ladder, f"RECORDED on {run.date}", frozenset(stale))
+
+
+def _hashes(pipeline: Pipeline, frames: tuple[Slot, ...], stage: Mapping[str, Any]) -> Iterator[str]:
+    """Of the kernels that a recorded stage would have today. A record does not say which block it had."""
+    if set(stage["stages"]) <= set(workflow.STAGES):
+        recipe = Recipe(frames, "emulator", tuple(stage["stages"]), batch=stage["batch"])
+        plan = Program(pipeline, recipe, {}).plan
+        yield from (kernel_hash(replace(plan, block=block)) for block in (plan.block, *BLOCKS))
 
 
 class Comparison(Panel):

@@ -10,10 +10,10 @@ from tests.support import FIELDS, random_frames
 SHAPES = [(1, 1), (1, 37), (29, 1), (2, 2), (7, 9), (16, 32), (13, 65), (33, 47), (5, 130)]
 
 
-def random_case(seed):
+def random_case(seed, shapes=SHAPES):
     """A pipeline, its frames, and values for its parameters."""
     rng = random.Random(seed)
-    dtype, shape = rng.choice(["uint8", "uint8", "uint16", "float32"]), rng.choice(SHAPES)
+    dtype, shape = rng.choice(["uint8", "uint8", "uint16", "float32"]), rng.choice(shapes)
     frames = random_frames(seed, 6, shape, dtype)
     if dtype == "float32":
         frames.reshape(-1)[::41] = np.resize([np.nan, np.inf, -0.0, 1e-42, -np.inf, -3.5], frames.size)[::41]
@@ -71,6 +71,12 @@ class Builder:
             lambda: a - gv.delay(a, rng.randint(1, 3)),
             lambda: rng.choice([gv.rolling_mean, gv.rolling_variance])(a, 3),
             lambda: gv.running_mean(a, 0.25),
+            lambda: gv.cumsum(gv.int16(a), rng.randrange(2)),
+            lambda: gv.pyr_up(gv.pyr_down(a), a.shape),
+            lambda: gv.bilateral(a, 3, self.level),
+            lambda: gv.map(
+                lambda y, x: gv.sum(lambda j, i: a[y + j - 9, x + i - 2] * (i - j), (19, 7)), a.shape
+            ),
             lambda: self.table(depth - 1, can_paint=True).labels + 0,
         )
 
@@ -103,6 +109,7 @@ class Builder:
             lambda: getattr(self.table(depth), field).min(),
             lambda: self.table(depth, can_paint=True).labels[0, self.frame.argmax()[1]],
             lambda: gv.select(self.mask(depth)).x.sum(),
+            lambda: gv.concat([gv.peaks(self.image(depth), self.level), gv.peaks(self.frame)]).value.max(),
             lambda: gv.history(self.image(depth)[0, 0], 4).argmin(),
         )
         return gv.int16(number) if number.dtype.kind in "iub" else number

@@ -69,7 +69,12 @@ def test_a_page_s_examples_run(page, reader, monkeypatch):
         import distributed
 
         local = distributed.Client(
-            processes=False, host="127.0.0.1", dashboard_address=None, set_as_default=False
+            n_workers=1,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address=None,
+            set_as_default=False,
         )
         monkeypatch.setattr(distributed, "Client", lambda address: local)
     for block in blocks:
@@ -112,5 +117,5 @@ def test_an_op_s_example_runs(name):
         return {"count": blobs.count()}
 
     ran = []
-    gv.pipeline(example).run(FRAMES[:1, 34:66, 34:66], backend="reference")
+    gv.pipeline(example).run(FRAMES[:1], backend="reference")
     assert any(name in code for code in ran)

@@ -212,4 +212,5 @@ def test_large_frames_run_in_strips_and_on_a_grid(compiled_backend):
 def test_variables_can_be_looked_at():
     result = sparks.with_variables().run(FRAME[None], backend="reference")
     assert result["blobs.labels"][0].tolist() == [[-1, -1, 0, 0], [-1, -1, 0, -1], [0, 0, -1, 0]]
+    assert {name.partition(".")[0] for name in result} == {"count", "area", "x", "each_area", "blobs", "pool"}
     assert result["pool.area"] == result["area"] == [6]

@@ -5,6 +5,10 @@ import os
 import pytest
 
 from gpuvision import workflow
+from gpuvision.backends.cpu import runner as cpu_runner
+from gpuvision.backends.cpu import source as cpu_source
+from gpuvision.graph import plan
+from gpuvision.workflow import fuse
 from tests.conftest import skip_without
 from tests.random_pipelines import random_case
 from tests.support import assert_same
@@ -13,10 +17,10 @@ SEEDS = range(int(os.environ.get("GPUVISION_SEEDS", 16)))
 STAGES = list(workflow.STAGES)
 
 
-def check(seed, backend, **plan):
+def check(seed, backend, **options):
     pipeline, frames, parameters = random_case(seed)
     program = pipeline.compile(
-        frames.shape[1:], frames.dtype, backend=skip_without(backend), **plan, **parameters
+        frames.shape[1:], frames.dtype, backend=skip_without(backend), **options, **parameters
     )
     assert_same(program.run(frames), pipeline.run(frames, backend="reference", **parameters))
 
@@ -35,3 +39,17 @@ class TestCuda:
 
     def test_the_default_plan_with_a_last_short_batch(self, seed, backend):
         check(1000 + seed, backend, batch=4)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_strips_and_threads_on_frames_that_count_as_large(seed, monkeypatch):
+    """Lowering the thresholds makes small frames, which are quick to check, take the paths of large ones."""
+    for module in (plan, cpu_runner, cpu_source):
+        monkeypatch.setattr(module, "BLOCK_ELEMENTS", 100)
+    monkeypatch.setattr(fuse, "SMALL", 50)
+    pipeline, frames, parameters = random_case(2000 + seed, [(70, 161)])
+    expected = pipeline.run(frames[:2], backend="reference", **parameters)
+    program = pipeline.compile(
+        (70, 161), frames.dtype, backend="cpu", threads=3, tile=300, batch=2, **parameters
+    )
+    assert_same(program.run(frames[:2]), expected)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from types import FrameType
@@ -13,6 +14,8 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node, reads_whole
+
+LIBRARIES = {"gpuvision", "numpy", *sys.stdlib_module_names}
 
 
 class Recorder:
@@ -59,7 +62,8 @@ def record(node: Node, is_reusable: bool = False) -> Node:
 def is_users(call: FrameType) -> bool:
     """Whether a running function is a pipeline or one of its helpers, and not part of the machinery."""
     module = call.f_globals.get("__name__", "")
-    return module.startswith("gpuvision.apps") or not module.startswith(("gpuvision.", "numpy."))
+    is_library = module.partition(".")[0] in LIBRARIES
+    return module.startswith("gpuvision.apps") or not is_library
 
 
 def new_buffer(name: str, expr: Expr, axes: tuple[Axis, ...]) -> Buffer:

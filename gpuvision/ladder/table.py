@@ -168,6 +168,7 @@ def as_data(ladder: Ladder) -> dict[str, Any]:
             **{name: getattr(rung, name) for name in ("name", "reason", "same", "kept", "fps", "speedup")},
             "stages": rung.plan.stages,
             "batch": rung.plan.batch,
+            "block": rung.cuda_plan.block,
             "replay": rung.replay and {name: getattr(rung.replay, name) for name in names},
             "errors": rung.errors
             and {

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -28,7 +28,6 @@ MEASURES = {
     "99% latency": "99th percentile of latency (µs)",
 }
 MARKERS = "osD^vPX"
-BLOCKS = (32, 64, 128, 256, 512, 1024)
 
 
 def compare(
@@ -98,17 +97,17 @@ def _recorded(runs: Sequence[RecordedRun], pipeline: Pipeline, like: Recipe | No
             stale = [
                 stage["name"]
                 for stage in ladder["stages"]
-                if all(run.is_stale(name, stage["name"], now) for now in _hashes(pipeline, frames, stage))
+                if run.is_stale(name, stage["name"], _hash_today(pipeline, frames, stage))
             ]
             yield from _both_back_ends(ladder, f"RECORDED on {run.date}", frozenset(stale))
 
 
-def _hashes(pipeline: Pipeline, frames: tuple[Slot, ...], stage: Mapping[str, Any]) -> Iterator[str]:
-    """Of the kernels that a recorded stage would have today. A record does not say which block it had."""
-    if set(stage["stages"]) <= set(workflow.STAGES):
-        recipe = Recipe(frames, "emulator", tuple(stage["stages"]), batch=stage["batch"])
-        plan = Program(pipeline, recipe, {}).plan
-        yield from (kernel_hash(replace(plan, block=block)) for block in (plan.block, *BLOCKS))
+def _hash_today(pipeline: Pipeline, frames: tuple[Slot, ...], stage: Mapping[str, Any]) -> str:
+    """Of the kernels that a recorded stage would have now."""
+    if not set(stage["stages"]) <= set(workflow.STAGES):
+        return "no such plan"
+    recipe = Recipe(frames, "emulator", tuple(stage["stages"]), batch=stage["batch"], block=stage["block"])
+    return kernel_hash(Program(pipeline, recipe, {}).plan)
 
 
 class Comparison(Panel):

@@ -1,6 +1,7 @@
 """What every widget has: a still picture, and a place where its errors show."""
 
 import html
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +17,9 @@ class Panel(widgets.VBox):
         super().__init__(layout={"max_width": f"{WIDTH + 10}px"})
         self.error = widgets.HTML(layout={"display": "none"})
 
+    @abstractmethod
     def still(self) -> Picture:
         """The widget as it is now. Example: `lab.explore(ladder, "fuse").still().save("fuse.png")`"""
-        raise NotImplementedError
 
     def on_change(self, action: Callable[[], None], *controls: widgets.Widget) -> None:
         """JupyterLab shows nothing of an exception in a callback, so it is caught and shown here."""

@@ -25,7 +25,8 @@ def cells_of(path, kind):
 def test_a_lesson_has_a_question_a_widget_and_exercises(path):
     code, prose = cells_of(path, "code"), cells_of(path, "markdown")
     assert re.match(r"# \d+\. .*\n\n\*\*.*\?\*\*", prose[0].source)
-    assert any(re.search(r"lab\.(explore|view|adjust|compare|timeline)", cell.source) for cell in code)
+    widgets = r"lab\.(explore|view|adjust|compare|timeline|waves|switches|search)"
+    assert any(re.search(widgets, cell.source) for cell in code)
     assert max(len(cell.source.splitlines()) for cell in code) <= 25
     checks = sum("lab.check" in cell.source for cell in code)
     assert checks == sum(cell.source.startswith("<details>") for cell in prose) >= 2

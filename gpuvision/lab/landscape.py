@@ -38,7 +38,7 @@ def search(programs: Program | Sequence[Program], frames: Any, *, trial: int | N
 
     Example: `lab.search(program, frames).landscape`, for a program that has run with `tune=True`
     """
-    programs = [programs] if isinstance(programs, Program) else list(programs)
+    programs = list(programs) if isinstance(programs, Sequence) else [programs]
     tunings = [tuning for program in programs if (tuning := getattr(program, "tuning", None))]
     if not programs or len(tunings) < len(programs) or not all(tuning.trials for tuning in tunings):
         raise ValueError("search takes programs that were compiled with tune=True and have been run.")
@@ -90,14 +90,14 @@ class Search(Panel):
         self.readout.value = "<br>".join(lines)
         self.chart.value = self.still().png
 
-    def _place(self, knobs: dict[str, int]) -> tuple[float, int]:
-        """Left of a cell's centre, which leaves room for its number."""
+    def _place(self, knobs: dict[str, int]) -> tuple[float, float]:
+        """Off a cell's centre, which leaves room for its number."""
         first, *others = (knobs[name] for name in self.space.knobs)
-        return self._columns.index(first) - 0.28, self._rows.index(tuple(others))
+        return self._columns.index(first) - 0.28, self._rows.index(tuple(others)) + 0.18
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(135 + max(30 * len(self._rows), 60))
+        figure = new_figure(125 + max(30 * len(self._rows), 130))
         title = f"Each setting's time over the default's; paler is faster. Measured on {self.device}"
         figure.suptitle(title, x=0.005, ha="left", size=9.5, weight="bold")
         plots = figure.subplots(1, len(self.tunings), sharey=True, squeeze=False)[0]
@@ -118,7 +118,7 @@ class Search(Panel):
         darkest = times.min() * math.pow(max(times.max() / times.min(), 2), 1.6)
         axes.imshow(times, cmap="Blues", norm=LogNorm(times.min(), darkest), aspect="auto")
         for (row, column), ratio in np.ndenumerate(times):
-            axes.text(column + 0.17, row, f"{ratio:.2f}", ha="center", va="center", size=8)
+            axes.text(column + 0.17, row - 0.15, f"{ratio:.2f}", ha="center", va="center", size=8)
         names = [", ".join(f"{n} {s:,}" for n, s in zip(others, row, strict=True)) for row in self._rows]
         axes.set_xticks(range(len(self._columns)), [f"{setting:,}" for setting in self._columns])
         axes.set_yticks(range(len(self._rows)), names)
@@ -130,7 +130,7 @@ class Search(Panel):
         default = self._place(tuning.default)
         moves = list(dict.fromkeys(places))  # in order of first visit, without the repeats that judge noise
         for start, end in pairwise(moves[-TAIL - 1 :]):
-            arrow = {"arrowstyle": "->", "color": RED, "linewidth": 1, "connectionstyle": "arc3,rad=0.3"}
+            arrow = {"arrowstyle": "->", "color": RED, "linewidth": 1, "connectionstyle": "arc3,rad=0.12"}
             axes.annotate("", end, start, arrowprops=arrow)
         is_over = tuning.is_done and len(places) == len(tuning.trials)
         marked = [[default], moves, places[-1:], [self._place(tuning.best)] * is_over]

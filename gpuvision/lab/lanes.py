@@ -22,7 +22,6 @@ from gpuvision.lab.pictures import (
     Picture,
     duration,
     new_figure,
-    plain_ticks,
     styled,
 )
 from gpuvision.measure.profiler import Profile
@@ -33,6 +32,7 @@ ZOOMS = tuple(2**power for power in range(17))
 MOST_BARS = 3000  # more could not be told apart, and would make the sliders slow
 LANE_WIDTH, LETTER = WIDTH - 190, 5.8  # pixels on screen
 FEWEST_LETTERS = 4
+LONG_US = 5000  # a longer view is labelled in milliseconds
 
 
 @overload
@@ -107,16 +107,22 @@ class Lanes(Panel):
             self._draw(axes, bars, self.rows.index(row), KINDS[kind])
         axes.set_yticks(range(len(self.rows)), self.rows)
         axes.set(xlim=self.window, ylim=(len(self.rows) - 0.5, -0.5))
-        if self.has_times:
-            axes.set(title=f"Measured on {self.profile.hardware}", xlabel="time since the first event (µs)")
-        else:
-            axes.set(title="ORDER ONLY: the emulator has no clock", xlabel="place in the order of events")
-        plain_ticks(axes.xaxis)
+        self._label(axes)
         axes.set_title(self._left_out(len(seen)), loc="right", weight="normal", size=9)
         kinds = set(self.bars["kind"])
         swatches = [Patch(color=colour, label=kind) for kind, colour in KINDS.items() if kind in kinds]
         figure.legend(handles=swatches, loc="outside lower center", ncols=len(swatches))
         return Picture(figure, "timeline of a profile")
+
+    def _label(self, axes: Axes) -> None:
+        if not self.has_times:
+            axes.set(title="ORDER ONLY: the emulator has no clock", xlabel="place in the order of events")
+            axes.locator_params(axis="x", integer=True)
+            return
+        start, end = self.window
+        unit, microseconds = ("ms", 1000) if end - start > LONG_US else ("µs", 1)
+        axes.set(title=f"Measured on {self.profile.hardware}", xlabel=f"time since the first event ({unit})")
+        axes.xaxis.set_major_formatter(lambda time, _: f"{time / microseconds:,.10g}")
 
     def _draw(self, axes: Axes, bars: pd.DataFrame, row: int, colour: str) -> None:
         start, end = self.window

@@ -50,10 +50,11 @@ class Waves(Panel):
         self.readout.value = "Compiling, to count each kernel's registers…"
         try:
             shape = (self.size.value, self.size.value)
-            self._plan = self.pipeline.plan(shape, "uint8", target="cuda", levels=self.levels.value)
-            self.model = wave_model(self._plan, self.gpu.value)
+            plan = self.pipeline.plan(shape, "uint8", target="cuda", levels=self.levels.value)
+            self._plan, self.model = plan, wave_model(plan, self.gpu.value)
         finally:
             self.readout.value = ""
+        self._setting = f"{shape[0]}×{shape[1]}, {self.levels.value} levels, on the {self.model.gpu.name}"
         self.readout.value = html.escape(self._sentence())
         self.chart.value = self.still().png
 
@@ -66,15 +67,9 @@ class Waves(Panel):
 
     @styled()
     def still(self) -> Picture:
-        model, size = self.model, self.size.value
-        figure = new_figure(380)
-        figure.suptitle(
-            f"A MODEL, not a measurement: {size}×{size}, {self.levels.value} levels, on the {model.gpu.name}",
-            x=0.005,
-            ha="left",
-            size=9.5,
-            weight="bold",
-        )
+        model, figure = self.model, new_figure(380)
+        title = f"A MODEL, not a measurement: {self._setting}"
+        figure.suptitle(title, x=0.005, ha="left", size=9.5, weight="bold")
         above, below = figure.subplots(2, sharex=True)
         self._draw(above, model.one_stream, "One stream", "")
         name = f"{model.streams} streams" if model.streams > 1 else "Nothing can run side by side"
@@ -82,7 +77,7 @@ class Waves(Panel):
         below.set(xlabel="waves, one after another", xlim=(0, max(len(model.one_stream), 4)))
         below.locator_params(axis="x", integer=True)
         figure.legend(*above.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-        return Picture(figure, f"model of waves: {size}×{size} on the {model.gpu.name}")
+        return Picture(figure, f"model of waves: {self._setting}")
 
     def _draw(self, axes: Axes, packed: list[Wave], name: str, gain: str) -> None:
         """A kernel has its stream's colour in both charts, so that the eye can follow it."""

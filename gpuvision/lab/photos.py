@@ -15,7 +15,7 @@ from gpuvision.lab.pictures import ORANGE, SKY, WIDTH, YELLOW, Picture, new_figu
 
 SIDE, TITLE = 300, 30  # pixels on screen
 RING = 2.5  # scales; about the radius of the blob that a keypoint marks
-MOST_RINGS, MOST_LINES = 300, 40  # more would cover the picture
+MOST_RINGS, MOST_LINES = 150, 40  # more would cover the picture
 
 
 def photograph() -> np.ndarray:
@@ -62,7 +62,7 @@ def keypoints(image: Any, points: Keypoints) -> Picture:
         spokes = RING * points.scale[chosen] * np.exp(1j * points.angle[chosen])
         strokes = centres[:, None] + spokes[:, None] * np.append(0, CIRCLE)
         lines = list(np.stack([strokes.real, strokes.imag], axis=-1))
-        axes.add_collection(LineCollection(lines, color=colour, linewidth=0.8, label=name), autolim=False)
+        axes.add_collection(LineCollection(lines, color=colour, linewidth=1.1, label=name), autolim=False)
     figure.legend(loc="outside right center")
     return Picture(figure, f"{len(points):,} keypoints")
 

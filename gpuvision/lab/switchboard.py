@@ -1,6 +1,7 @@
 """`switches`: turn a pipeline's features off and on, and see what is left of its kernel."""
 
 import html
+import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -78,10 +79,9 @@ class Switchboard(Panel):
     @styled()
     def still(self) -> Picture:
         figure = new_figure(150)
-        settings = {name: control.value for name, control in self.controls.items()}
-        on = [name if value is True else f"{name}={value}" for name, value in settings.items() if value]
+        on = [_named(name, control) for name, control in self.controls.items() if control.value]
         title = f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}"
-        figure.suptitle(title, x=0.005, ha="left", size=9.5, weight="bold", wrap=True)
+        figure.suptitle(textwrap.fill(title, 105), x=0.005, ha="left", size=9.5, weight="bold")
         for axes, name in zip(figure.subplots(1, len(self.general), sharey=True), self.general, strict=True):
             _draw(axes, name, self.general[name], self.specialized[name])
         return Picture(figure, "the general kernel beside the specialised one")
@@ -101,6 +101,10 @@ def _controls(values: Mapping[str, Any], choices: Mapping[str, Mapping[str, Any]
     for control in controls.values():
         control.layout = {"width": "190px", "margin": "2px 20px 2px 2px"}
     return controls
+
+
+def _named(name: str, control: Any) -> str:
+    return f"{name} ({control.label})" if isinstance(control, widgets.Dropdown) else name
 
 
 def _counts(plan: Plan) -> dict[str, int | None]:

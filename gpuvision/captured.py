@@ -1,20 +1,35 @@
-"""Variables that a pipeline reads from outside itself.
+"""What a pipeline reads from outside itself: globals, enclosing variables, and attributes of objects.
 
 Tracing bakes their values in. In a notebook they are changed all the time, so each run looks at them, and
 the pipeline is traced again if one differs.
 """
 
+import inspect
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from gpuvision.backends.settings import fingerprint
+from gpuvision.graph.recorder import LIBRARIES
+
+Reader = Callable[[], Any]
+PLAIN = (int, float, str, bytes, np.ndarray, np.generic, type(None))
+_NOTHING = object()
 
 
 class Captured:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.readers = list(_readers(function, set()))
+    """Follows functions and objects from the roots. Only attributes that their code names are watched."""
+
+    def __init__(self, *roots: Any) -> None:
+        names: dict[str, None] = {}
+        while True:  # a method that is found late may name more attributes of an object seen earlier
+            count, seen = len(names), dict[int, Any]()
+            self.readers = [read for root in roots for read in _readers(root, names, seen)]
+            if len(names) == count:
+                break
         self.values = self._look()
 
     def has_changed(self) -> bool:
@@ -24,24 +39,54 @@ class Captured:
         return [fingerprint(read()) for read in self.readers]
 
 
-def _readers(function: Any, seen: set[FunctionType]) -> Iterator[Callable[[], Any]]:
-    """A way to read each variable of a function, and of the user's own functions that it calls."""
-    function = getattr(function, "__wrapped__", function)
-    if not isinstance(function, FunctionType) or function in seen:
+def _readers(value: Any, names: dict[str, None], seen: dict[int, Any]) -> Iterator[Reader]:
+    if isinstance(value, PLAIN) or id(value) in seen or _is_library(value):
         return
-    if (function.__module__ or "").startswith("gpuvision.") and not function.__closure__:
-        return
-    seen.add(function)
-    names = list(dict.fromkeys(_names(function.__code__)))
-    readers = [partial(function.__globals__.get, name) for name in names if name in function.__globals__]
-    for read in [*readers, *(partial(_contents, cell) for cell in function.__closure__ or ())]:
-        value = read()
-        if isinstance(value, ModuleType):
-            continue
-        yield read
-        yield from _readers(value, seen)
-        attributes = {} if isinstance(value, FunctionType) else getattr(value, "__dict__", {})
-        yield from (partial(getattr, value, name, None) for name in names if name in attributes)
+    seen[id(value)] = value
+    readers: list[Reader] = []
+    if isinstance(value, FunctionType):
+        own = dict.fromkeys(_names(value.__code__))
+        names |= own
+        readers += [partial(value.__globals__.get, name) for name in own if name in value.__globals__]
+        readers += [partial(_contents, cell) for cell in value.__closure__ or ()]
+    elif not isinstance(value, list | tuple | dict | MethodType | partial | property):
+        named = [name for name in names if inspect.getattr_static(value, name, _NOTHING) is not _NOTHING]
+        readers += [partial(_attribute, value, name) for name in named]
+    readers = [read for read in readers if not _is_library(read())]
+    yield from readers
+    for part in (*_parts(value), *(read() for read in readers)):
+        yield from _readers(part, names, seen)
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case list() | tuple():
+            return list(value)
+        case dict():
+            return list(value.values())
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case partial():
+            return [value.func, *value.args, *value.keywords.values()]
+        case property():
+            return [value.fget]
+    return [inspect.getattr_static(value, name, None) for name in ("__wrapped__", "__call__", "__func__")]
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """Without running a property, whose own code is followed instead."""
+    found = inspect.getattr_static(owner, name, None)
+    return getattr(owner, name, None) if inspect.ismemberdescriptor(found) else found
+
+
+def _is_library(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] in LIBRARIES
+    if isinstance(value, FunctionType | type):
+        return str(value.__module__).partition(".")[0] in LIBRARIES and not getattr(
+            value, "__closure__", None
+        )
+    return inspect.isbuiltin(value) or (inspect.ismethoddescriptor(value) and not hasattr(value, "__func__"))
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """A pipeline's arguments: which are frames, which are parameters, and which changes need new code."""
 
 import difflib
+import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ else:
 
 RESERVED = ("backend", "threads", "client")  # `run` takes these beside the parameters
 REQUIRED = inspect.Parameter.empty
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class ByType:
@@ -46,6 +49,7 @@ class Arguments:
         self.frames: list[str] = []
         self.defaults: dict[str, Any] = {}
         self.constants: set[str] = set()
+        self.settled: set[str] = set()  # by `using`
         for name, given in inspect.signature(function).parameters.items():
             if given.kind in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
                 raise PipelineError(f"A pipeline names each of its arguments, so it cannot take {given}.")
@@ -96,3 +100,23 @@ class Arguments:
                     f"Parameter {name}: {error} To pass it as it is, annotate it gv.Const."
                 ) from None
         return slots, plain
+
+
+def guarding_names(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function that takes its own options beside a pipeline's parameters. A name may not mean both."""
+    options = {name for name, p in inspect.signature(function).parameters.items() if p.kind == p.KEYWORD_ONLY}
+
+    @functools.wraps(function)
+    def guarded(*arguments: P.args, **given: P.kwargs) -> R:
+        known = (
+            getattr(getattr(arguments[0], "pipeline", arguments[0]), "arguments", None) if arguments else None
+        )
+        for name in options.intersection(given, known.defaults) - known.settled if known else ():
+            if given[name] is not None:
+                raise TypeError(
+                    f"{name}= is both an option of {function.__name__}() and a parameter of this pipeline. "
+                    f"Set the parameter first, with pipeline.using({name}=...). Then it means the option."
+                )
+        return function(*arguments, **given)
+
+    return guarded

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,12 +27,13 @@ from gpuvision.graph.tracing import Slot, trace
 from gpuvision.graph.values import Value
 from gpuvision.graph.variables import with_variables
 from gpuvision.ops.basics import crop
-from gpuvision.parameters import Arguments
+from gpuvision.parameters import Arguments, guarding_names
 from gpuvision.program import Program, execute
 from gpuvision.recipes import Recipe, frame_slot, load_recipe
 from gpuvision.workflow.choices import KNOBS, STAGE_OF_KNOB, Choices
 
 KEPT = 32  # compiled programs for each pipeline; each holds scratch memory
+UNCHANGING = (int, float, str, type(None), np.generic)
 
 
 class Pipeline:
@@ -45,7 +47,7 @@ class Pipeline:
         self.function, self.arguments = function, Arguments(function)
         self.name: str = getattr(function, "__name__", "pipeline")
         self._captured: Captured | None = None
-        self._last_call: tuple[Any, Executable, dict[str, Any]] | None = None
+        self._last_call: tuple[Any, Executable, dict[str, Any], Captured] | None = None
         self._graphs: dict[Hashable, Graph] = {}
         self._executables: dict[Hashable, Executable] = {}
 
@@ -77,18 +79,17 @@ class Pipeline:
         given = [(name, fingerprint(value)) for name, value in parameters.items()]
         call = [(recording.shape, recording.dtype) for recording in frames], backend, threads, given
         last = self._last_call
-        if last is None or last[0] != call or self._captured is None or self._captured.has_changed():
+        if last is None or last[0] != call or last[3] is not self.captured():
             slots = tuple(Slot.for_frame(recording.shape, recording.dtype) for recording in frames)
             values, backend = self.arguments.bind(parameters, slots[0].dtype), runners.resolve(backend)
-            last = (
-                call,
-                self.executable(Recipe(slots, backend, default_stages(backend), threads), values),
-                values,
+            executable = self.executable(Recipe(slots, backend, default_stages(backend), threads), values)
+            last = call, executable, values, self.captured()
+            self._last_call = (
+                last if all(isinstance(value, UNCHANGING) for value in values.values()) else None
             )
-            can_change = any(isinstance(value, np.ndarray | list | dict) for value in values.values())
-            self._last_call = None if can_change else last
         return execute(last[1], frames, last[2])
 
+    @guarding_names
     def compile(
         self,
         shape: tuple[int, int],
@@ -109,6 +110,7 @@ class Pipeline:
         """
         return self._program(shape, dtype, runners.resolve(backend), stage, options).compiled().tuned(tune)
 
+    @guarding_names
     def plan(
         self, shape: tuple[int, int], dtype: Any, *, target: Target, stage: str | None = None, **options: Any
     ) -> Plan:
@@ -150,6 +152,7 @@ class Pipeline:
         self.arguments.check_names(parameters)
         other = self._variant(self.function, self.name)
         other.arguments.defaults = {**self.arguments.defaults, **parameters}
+        other.arguments.settled = {*self.arguments.settled, *parameters}
         return other
 
     def cropped(self, *, left: int, top: int, right: int, bottom: int) -> Pipeline:
@@ -180,6 +183,13 @@ class Pipeline:
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code stays behind when a pipeline is sent to another process."""
+        function: Any = getattr(self, "__wrapped__", None)
+        if isinstance(
+            getattr(sys.modules.get(self.__module__), getattr(function, "__qualname__", ""), None), Pipeline
+        ):
+            function.__qualname__ += (
+                ".__wrapped__"  # pickle finds a function by name, and the pipeline took it
+            )
         return {**self.__dict__, "_captured": None, "_last_call": None, "_graphs": {}, "_executables": {}}
 
     def __copy__(self) -> Pipeline:
@@ -195,6 +205,11 @@ class Pipeline:
         parameters |= dict(zip(self.arguments.defaults, frames[count:], strict=False))
         return self.function(*frames[:count], **self.arguments.bind(parameters, frames[0].dtype))
 
+    def stream(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"A stream is for one size of frame. Write {self.name}.compile(shape, dtype).stream()."
+        )
+
     def check_recordings(self, recordings: Sequence[Any]) -> list[Frames]:
         if len(recordings) != len(self.arguments.frames):
             raise TypeError(
@@ -203,12 +218,19 @@ class Pipeline:
             )
         return [Frames(recording) for recording in recordings]
 
-    def executable(self, recipe: Recipe, values: Mapping[str, Any]) -> Executable:
+    def captured(self) -> Captured:
+        """What the function reads from outside. After a change this is new, and so is all compiled code."""
         if self._captured is None or self._captured.has_changed():
-            self._graphs, self._executables, self._last_call = {}, {}, None
+            self._graphs, self._executables = {}, {}
             self._captured = Captured(getattr(self, "__wrapped__", self.function))
+        return self._captured
+
+    def executable(self, recipe: Recipe, values: Mapping[str, Any]) -> Executable:
+        self.captured()
         slots, plain = self.arguments.split(values)
-        signature = (recipe.frames, *slots.items(), fingerprint(plain) if plain else None)
+        objects = [value for value in plain.values() if not isinstance(value, UNCHANGING)]
+        contents = Captured(getattr(self, "__wrapped__", self.function), *objects).values if objects else []
+        signature = (recipe.frames, *slots.items(), fingerprint(plain), *contents)
         key = (signature, recipe, fingerprint(dict(values)) if "specialize" in recipe.stages else None)
         if (found := self._executables.get(key)) is None:
             choices, began = Choices(values, **recipe.knobs), time.perf_counter_ns()

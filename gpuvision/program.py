@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.live.stream import Stream, run_through_ring
 from gpuvision.measure.hardware import hardware
 from gpuvision.measure.tuner import Tuning
+from gpuvision.parameters import guarding_names
 from gpuvision.recipes import Recipe, save_recipe
 from gpuvision.workflow import tune
 
@@ -54,13 +56,20 @@ class Program:
 
     def __init__(self, pipeline: Pipeline, recipe: Recipe, parameters: Mapping[str, Any]) -> None:
         self.pipeline, self.recipe = pipeline, recipe
-        self.parameters = {
-            name: value.copy() if isinstance(value, np.ndarray) else value
-            for name, value in pipeline.arguments.bind(parameters, recipe.frames[0].dtype).items()
-        }
-        self._executable = pipeline.executable(recipe, self.parameters)
+        self.parameters = copy.deepcopy(pipeline.arguments.bind(parameters, recipe.frames[0].dtype))
+        self._own = pipeline.captured(), pipeline.executable(recipe, self.parameters)
         self.tuning: Tuning | None = None
         self._candidates: dict[tuple, Program] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.pipeline, self.recipe, self.parameters)
+
+    @property
+    def _executable(self) -> Executable:
+        """Like the pipeline, a program follows a change in a variable that the function reads."""
+        if (captured := self.pipeline.captured()) is not self._own[0]:
+            self._own = captured, self.pipeline.executable(self.recipe, self.parameters)
+        return self._own[1]
 
     @property
     def plan(self) -> Plan:
@@ -94,10 +103,7 @@ class Program:
                 f'Tuning compares times, and the {self.backend} has none. Use backend="cpu" or "cuda".'
             )
         strategy, knobs = "hill_climb" if strategy is True else strategy, tune.knobs(self.plan)
-        graph = self.plan.graph
-        program = f"{self.pipeline.name} {list(graph.results)} {[b.shape for b in graph.parameters.values()]}"
-        frames = [(slot.shape, slot.dtype.name) for slot in self.recipe.frames]
-        name = cache.digest(program, str(frames), hardware(self.backend), str(knobs), str(strategy))
+        name = cache.digest(self.source, hardware(self.backend), str(knobs), str(strategy))
         tuned = Program(self.pipeline, self.recipe, self.parameters)
         tuned.tuning = Tuning(
             knobs, tune.setting_of(self.plan), str(strategy), cache.folder("tuning") / f"{name}.json"
@@ -132,15 +138,27 @@ class Program:
         if self.tuning is None or not frames[0].count:
             return self._run(frames, parameters)
         knobs = self.tuning.propose(frames[0].count)
+        try:
+            return self._run_trial(self.tuning, knobs, frames, parameters)
+        except Exception:  # each driver has errors of its own for a kernel that cannot launch
+            if knobs == self.tuning.default:
+                raise
+        result = self._run(frames, parameters)  # if this fails too, the fault is in the input
+        self.tuning.drop(knobs, frames[0].count)
+        return result
+
+    def _run_trial(
+        self, tuning: Tuning, knobs: dict[str, int], frames: Sequence[Frames], changes: Mapping[str, Any]
+    ) -> Result:
         program = self.candidate(knobs)
-        if self.tuning.is_done:
+        if tuning.is_done:
             self._candidates = {tuple(knobs.items()): program}  # the others' memory can go
-            return program._run(frames, parameters)
-        executable, values = program._for_parameters(parameters)
+            return program._run(frames, changes)
+        executable, values = program._for_parameters(changes)
         _ = executable.runner  # other parameters may need other code, and compiling is no part of a trial
         began = time.perf_counter()
         result = execute(executable, frames, values)
-        self.tuning.record(knobs, frames[0].count, time.perf_counter() - began)
+        tuning.record(knobs, frames[0].count, time.perf_counter() - began)
         return result
 
     def _run(self, frames: Sequence[Frames], changes: Mapping[str, Any]) -> Result:
@@ -155,6 +173,7 @@ class Program:
         is_same = all(fingerprint(values[name]) == fingerprint(self.parameters[name]) for name in changes)
         return self.pipeline.executable(self.recipe if is_same else self.recipe.general(), values), values
 
+    @guarding_names
     def stream(
         self,
         *,

@@ -16,6 +16,7 @@ from gpuvision.backends.cuda import device as gpu_module
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.emulator import open_emulator
 from gpuvision.errors import BackendUnavailable, KernelFault
+from gpuvision.measure import waves
 
 SOURCE = """
 extern "C" __global__ void add(int* x, int amount) {
@@ -219,7 +220,7 @@ def test_every_cupy_name_that_is_used_exists(cupy):
         used = set(re.findall(rf"\b{name}\.([\w.]+)", source))
         assert used, name
         attrgetter(*used)(owner)
-    for attribute in re.findall(r'attributes\["(\w+)"\]', source):
+    for attribute in re.findall(r'attributes\["(\w+)"\]', source) + list(waves.ATTRIBUTES):
         assert hasattr(cupy.cuda.runtime, f"cudaDevAttr{attribute}")
 
 
@@ -235,6 +236,11 @@ def test_every_cupy_name_that_is_used_exists(cupy):
         ("MemoryPointer", "mem offset"),
         ("PinnedMemoryPointer", "mem offset"),
         ("Graph.launch", "self stream"),
+        ("Stream.record", "self event"),
+        ("Stream.wait_event", "self event"),
+        ("Event.__init__", "self block disable_timing interprocess"),
+        ("get_elapsed_time", "start_event end_event"),
+        ("nvtx.RangePush", "message id_color"),
     ],
 )
 def test_cupy_takes_positional_arguments_in_the_order_used(cupy, name, parameters):

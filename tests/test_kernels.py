@@ -91,3 +91,8 @@ def test_the_emulator_catches_a_bug_planted_in_the_library(emulator, monkeypatch
     monkeypatch.setattr(source, "LIBRARY", source.LIBRARY.replace(right, wrong))
     with pytest.raises(gv.KernelFault, match=message):
         gv.pipeline(every_field.function).run(hard_masks((30, 40)).astype(np.uint8), backend=emulator)
+
+
+def test_the_ring_s_fallback_for_old_gpus_compiles_to_fences(compiler):
+    ptx = compiler.compile_cubin(text_of(meltpool.features, "persist").replace(">= 700", ">= 9900"), 75).ptx
+    assert "ld.acquire" not in ptx and re.search(r"membar\.sys|fence\S*\.sys", ptx)

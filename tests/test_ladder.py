@@ -166,6 +166,15 @@ def test_a_stage_that_lost_is_tried_again_after_batch(monkeypatch, ladder):
     assert (found["overlap"].kept, found.winner.name, found.best.plan.lanes) == (False, "overlap again", 2)
 
 
+def test_a_replay_that_drops_frames_does_not_keep_up(ladder):
+    rungs = {
+        name: replace(rung, replay=rung.replay and replace(rung.replay, dropped=7))
+        for name, rung in ladder.rungs.items()
+    }
+    assert replace(ladder, rungs=rungs).keeps_up is False
+    assert "dropped 7 frames" in replace(ladder, rungs=rungs).verdict
+
+
 def test_on_a_gpu_it_says_when_the_cpu_wins(ladder):
     slow = {name: replace(rung, fps=rung.fps and 1.0) for name, rung in ladder.rungs.items()}
     on_gpu = replace(ladder, rungs=slow, cpu=ladder, goal=Goal())

@@ -214,3 +214,16 @@ def test_variables_can_be_looked_at():
     assert result["blobs.labels"][0].tolist() == [[-1, -1, 0, 0], [-1, -1, 0, -1], [0, 0, -1, 0]]
     assert {name.partition(".")[0] for name in result} == {"count", "area", "x", "each_area", "blobs", "pool"}
     assert result["pool.area"] == result["area"] == [6]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_numpy_s_methods(dtype):
+    frame = FRAME.astype(dtype)
+    for call in (
+        *(lambda f, m=m, a=a: getattr(f, m)(axis=a) for m in ("sum", "mean", "min", "max") for a in (0, -1)),
+        lambda f: f.std(),
+        lambda f: f.T[..., 1:],
+    ):
+        np.testing.assert_allclose(one(call, frame), call(frame), 1e-6)
+    np.testing.assert_array_equal(one(lambda f: gv.clip(f, None, 9), frame), frame.clip(None, 9))
+    assert one(lambda f: gv.regions(f > 60)["area"], frame).tolist() == [6]

@@ -101,6 +101,10 @@ def test_known_shifts_to_a_tenth_of_a_pixel():
     errors = np.column_stack([result["x"] - 57.5, result["y"] - 37.5])
     assert abs(errors[:-1] - shifts).max() < 0.1
     assert np.isnan(errors[-1]).all()
+    lost = tracking.track.run(
+        frames[:1], template=frames[0, :9, :9], near=(np.nan, np.nan), backend="reference"
+    )
+    assert np.isnan(lost["x"]).all()
 
 
 def test_several_patches_are_followed_beyond_their_first_windows():

@@ -64,6 +64,12 @@ def test_a_program_limited_by_one_kernel():
     assert "'roots'" in limit.sentence
 
 
+def test_a_resident_kernel_is_not_blamed_for_waiting():
+    with gv.profile() as found, sparks.compile((12, 20), "uint8", backend="cpu").stream() as live:
+        live.push(FRAMES)
+    assert found.limit.cause is None and "live.report()" in found.limit.sentence
+
+
 def timeline(*spans):
     return [
         Event(kind, kind, lane, start * 1000, start * 1000, end * 1000) for kind, lane, start, end in spans

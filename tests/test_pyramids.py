@@ -76,6 +76,8 @@ class TestApplications:
         left, right = np.full((2, 1, 64, 64), [[[[50]]], [[[150]]]], np.uint8)
         row = pyramids.mosaic.run(left, right, levels=4, backend="reference")["image"][0, 30]
         assert (row[0], row[-1]) == pytest.approx((50, 150), abs=0.01) and 0 < np.diff(row).max() < 8
+        whole = pyramids.mosaic.run(left, right, mask=np.full((64, 64), 255, np.uint8), backend="reference")
+        np.testing.assert_allclose(whole["image"], left, atol=0.01)
         with pytest.raises(ValueError, match=r"one size, not \(64, 64\), \(60, 64\)"):
             pyramids.mosaic.run(left, right[:, :60])
 

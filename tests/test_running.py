@@ -2,12 +2,15 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -267,3 +270,85 @@ class TestSavedPlans:
         (tmp_path / "plan.json").write_text(json.dumps(document | change))
         with pytest.raises(ValueError, match=message):
             sparks.load(tmp_path / "plan.json")
+
+
+@dataclass
+class Camera:
+    level: int
+    dark: np.ndarray
+
+    def count(self, frame):
+        return {"count": (frame - self.dark > self.twice_the_level / 2).sum()}
+
+    @property
+    def twice_the_level(self):
+        return 2 * self.level
+
+
+def scaled(frame):
+    return {"count": frame.sum() * GAIN}
+
+
+def ways_to_read_from_outside():
+    """Each is a pipeline, its parameters, and a change that it must notice."""
+    camera, config, steps = Camera(60, np.zeros((40, 40), np.uint8)), ModuleType("config"), [scaled]
+    plain, config.LEVEL = SimpleNamespace(inner=SimpleNamespace(level=60)), 60
+
+    def more_gain():
+        globals()["GAIN"] += 1
+
+    def with_object(frame, given: gv.Const = None):
+        return given(frame) if callable(given) else given.count(frame)
+
+    yield lambda frame: {"count": (frame > config.LEVEL).sum()}, {}, lambda: setattr(config, "LEVEL", 200)
+    yield (
+        lambda frame: {"count": (frame > plain.inner.level).sum()},
+        {},
+        lambda: setattr(plain.inner, "level", 200),
+    )
+    yield camera.count, {}, lambda: setattr(camera, "level", 100)
+    yield lambda frame: steps[0](frame), {}, more_gain
+    yield with_object, {"given": scaled}, more_gain
+    yield with_object, {"given": camera}, lambda: camera.dark[10:30, 10:30].fill(200)
+
+
+def test_every_way_of_reading_from_outside_is_noticed(monkeypatch):
+    monkeypatch.setitem(globals(), "GAIN", 1)
+    frames = random_frames(0, 1, (40, 40))
+    for function, parameters, change in ways_to_read_from_outside():
+        pipeline = gv.pipeline(function).using(**parameters)
+        before = pipeline.run(frames, backend="reference")["count"]
+        change()
+        fresh = gv.pipeline(function).run(frames, backend="reference", **parameters)["count"]
+        assert before != pipeline.run(frames, backend="reference")["count"] == fresh
+
+
+def test_a_program_gives_one_answer_after_a_global_changes(monkeypatch):
+    program = gv.pipeline(lambda frame, k=0: scaled(frame + k)).compile(
+        (12, 20), "uint8", backend="reference"
+    )
+    monkeypatch.setitem(globals(), "GAIN", 5)
+    assert program.run(FRAMES[:1])["count"] == program.run(FRAMES[:1], k=0)["count"] == 5 * FRAMES[0].sum()
+
+
+def test_a_tuple_parameter_indexes_one_pixel():
+    probe = gv.pipeline(lambda frame, at=(2, 9): {"pixel": frame[at], "y": at[0]})
+    np.testing.assert_array_equal(probe.run(FRAMES, at=(3, 7), backend="reference")["pixel"], FRAMES[:, 3, 7])
+
+
+def test_a_name_never_means_both_an_option_and_a_parameter():
+    clashing = gv.pipeline(lambda frame, drop=3, tune=1: {"sum": frame.sum() * drop * tune})
+    with pytest.raises(TypeError, match=r"using\(tune=\.\.\.\)"):
+        clashing.compile((12, 20), "uint8", tune=0)
+    with pytest.raises(TypeError, match="both an option of stream"):
+        clashing.compile((12, 20), "uint8", backend="reference").stream(drop=0)
+    with clashing.using(drop=2).compile((12, 20), "uint8", backend="reference").stream(drop=True) as live:
+        live.push(FRAMES[0])
+    assert live.poll()["sum"] == 2 * FRAMES[0].sum()
+
+
+def test_pipelines_and_programs_can_be_pickled():
+    for sent in (sparks.using(level=90), sparks.compile((12, 20), "uint8", backend="cpu", level=90)):
+        assert_same(
+            pickle.loads(pickle.dumps(sent)).run(FRAMES), sparks.run(FRAMES, level=90, backend="reference")
+        )

@@ -43,7 +43,7 @@ def test_the_integral_of_a_large_deep_frame_does_not_overflow(backend):
 def test_otsu(dtype):
     for frame in random_frames(1, 3, (40, 50), dtype):
         assert one(gv.otsu, frame) == filters.threshold_otsu(frame)
-    assert one(gv.otsu, np.zeros((4, 4), dtype)) == 0
+    assert one(gv.otsu, np.full((4, 4), 40, dtype)) == 40
 
 
 def test_the_background_pipeline_is_the_same_everywhere(compiled_backend):

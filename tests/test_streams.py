@@ -134,6 +134,12 @@ def test_dropping_is_on_request_and_counted(gate):
     assert (live.report().frames, live.report().dropped) == (5, 5)
 
 
+def test_a_stream_that_keeps_no_rows_still_runs_every_frame():
+    with program().stream(slots=2, keeps_rows=False) as live:
+        live.push(FRAMES)
+    assert (live.report().frames, live.report().dropped, live.poll().frames) == (9, 0, 0)
+
+
 def test_late_frames_are_counted_and_latency_includes_the_wait(gate):
     with program().stream(deadline_us=20_000) as live:
         live.push(FRAMES)
@@ -223,6 +229,15 @@ class TestResidentKernel:
             live.push(FRAMES)
         assert launches == [(1, 1)]
         assert np.isnan(live.report().p99_us)
+
+    def test_it_steps_aside_while_another_stream_allocates(self, emulator, launches):
+        with self.resident().stream(idle_s=60) as first:
+            first.push(FRAMES[:4])
+            first.flush()
+            with self.resident().stream(idle_s=60):
+                until(lambda: first.worker.is_asleep)
+                first.push(FRAMES[4:])
+        assert_same(first.poll(), EXPECTED)
 
     def test_under_a_watchdog_it_is_relaunched_while_frames_flow(self, emulator, launches, monkeypatch):
         monkeypatch.setattr(cuda_server, "WATCHDOG_LIFETIME_NS", 2_000_000)

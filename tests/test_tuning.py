@@ -88,7 +88,8 @@ def test_version_1_state_opens_and_other_files_do_no_harm(tmp_path):
     assert Tuning(KNOBS, DEFAULT, "hill_climb", path).scores[1] == 0.5
     for damaged in ("", "[1]", '{"version": 1, "format": "gpuvision tuning", "trials": [{"knobs": 3}]}'):
         path.write_text(damaged)
-        assert len(tuned(bowl, calls=2, path=path)[0].trials) == 2
+        with pytest.warns(UserWarning, match="damaged, so the search starts again"):
+            assert len(tuned(bowl, calls=2, path=path)[0].trials) == 2
     path.write_text('{"version": 2}')
     tuned(bowl, calls=2, path=path)
     assert json.loads(path.read_text()) == {"version": 2}
@@ -139,6 +140,32 @@ class TestTuningWhileWorking:
         for level in (60, 60, 60, 60.5):
             program.run(FRAMES, level=level)
         assert clock[0] > 100 and max(trial.seconds for trial in program.tuning.trials) < 1
+
+    def test_a_candidate_that_cannot_launch_is_dropped_and_the_call_succeeds(self, monkeypatch):
+        program, build = (
+            gv.pipeline(sparks.function).compile((12, 20), "uint8", backend="cpu", threads=2, tune=True),
+            runners.build,
+        )
+        monkeypatch.setattr(
+            runners, "build", lambda plan, backend: build(plan, backend) if plan.lanes == 2 else 1 / 0
+        )
+        for _ in range(BUDGET):
+            assert program.run(FRAMES)["count"][1] == 0
+        dropped = [str(trial.knobs) for trial in program.tuning.trials if trial.knobs["threads"] == 1]
+        assert len(set(dropped)) == len(dropped) > 0 and program.tuning.best["threads"] == 2
+        assert self.compile().tuning.trials == program.tuning.trials
+
+    def test_another_function_of_the_same_name_has_its_own_state(self):
+        functions = [lambda frame: {"it": frame.max()}, lambda frame: {"it": frame.min()}]
+        assert (
+            len(
+                {
+                    gv.pipeline(f).compile((2, 2), "uint8", backend="cpu", tune=True).tuning.path
+                    for f in functions
+                }
+            )
+            == 2
+        )
 
     def test_the_emulator_is_refused(self, emulator):
         with pytest.raises(ValueError, match="compares times"):

@@ -15,6 +15,8 @@ from gpuvision.apps.pyramids import denoise
 from gpuvision.apps.surf import features as surf_features
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.measure import timing
+from gpuvision.ops.matching import METHODS
+from gpuvision.workflow import tune
 from tests.random_pipelines import random_case
 from tests.support import assert_same, every_field, hard_masks, random_frames
 
@@ -193,6 +195,30 @@ def surf(run):
     if run.is_real:
         name = f"SURF, {len(result['x'][0])} keypoints in 848×680, host to host, µs"
         run.note(name, 1e6 / timing.frames_per_second(program.run, [frames]))
+
+
+@step(limit_s=70)
+def block_tuning(run):
+    """Each method of template matching, at every size of block. The gain is the best over the default's."""
+    frames = random_frames(0, *((8, (512, 512)) if run.is_real else (1, (12, 14))))
+    template = frames[0, :32, :32] if run.is_real else frames[0, :3, :4]
+    scores = gv.pipeline(
+        lambda frame, *, template, method: {"score": gv.match_template(frame, template, method)}
+    )
+    for method in METHODS if run.is_real else METHODS[-1:]:
+        pipeline, microseconds = scores.using(template=template, method=method), {}
+        expected = pipeline.run(frames[:1], backend="cpu" if run.is_real else "reference")
+        for block in tune.BLOCKS:
+            program = pipeline.compile(frames.shape[1:], frames.dtype, backend=run.backend, block=block)
+            assert_same(program.run(frames[:1]), expected)
+            if run.is_real:
+                microseconds[block] = statistics.median(kernels_us(program, frames) for _ in range(10))
+        if run.is_real:
+            best = min(microseconds, key=microseconds.get)
+            run.note(
+                f"{method}, kernels with the best block ({best}) over 256, ×",
+                microseconds[256] / microseconds[best],
+            )
 
 
 @step(limit_s=35)

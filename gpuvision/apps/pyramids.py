@@ -38,11 +38,12 @@ def denoise(
 def mosaic(left: gv.Value, right: gv.Value, levels: gv.Const = 5, mask: Any = None) -> dict[str, gv.Value]:
     """Join two images with no visible seam: each level is blended over a width that suits it.
 
-    `mask` is 1 where `left` shows and 0 where `right` does. By default that is the left half.
+    `left` shows where `mask` is not 0, by default in the left half. A float mask is its share, from 0 to 1.
 
     Example: `pyramids.mosaic.run(apples, oranges)["image"]`
     """
     mask = gv.map(lambda y, x: 2 * x < left.size // len(left), left.shape) if mask is None else mask
+    mask = gv.clip(mask, 0, 1) if mask.dtype.kind == "f" else mask != 0
     if not left.shape == right.shape == mask.shape:
         raise ValueError(
             f"The images and the mask must be one size, not {left.shape}, {right.shape} and {mask.shape}."

@@ -16,7 +16,7 @@ def track(frame: gv.Value, *, template: Any, near: Any = None, reach: gv.Const =
 
     `template` is (h, w), or (k, h, w) for several, and then each result has k values a frame. With `near`,
     an (x, y) for each, only `reach` pixels around there are searched. Where nothing correlates, as in a
-    blank frame, the position is NaN.
+    blank frame, or `near` is NaN, the position is NaN.
 
     Example: `tracking.track.run(frames, template=frames[0, 20:36, 40:56])["x"]`
     """
@@ -45,7 +45,7 @@ def _find(frame: gv.Value, template: gv.Value, near: gv.Value | None, reach: int
     score = gv.match_template(window, template, "ccoeff_normed")
     y, x = score.argmax()
     dx, dy = _summit(lambda j, i: gv.float64(score[y + j, x + i]))
-    is_found = score[y, x] > 0
+    is_found = (score[y, x] > 0) & (near is None or ~gv.isnan(near).any())
     centre = left + x + dx + (width - 1) / 2, top + y + dy + (height - 1) / 2
     return *(gv.where(is_found, at, math.nan) for at in centre), score[y, x]
 

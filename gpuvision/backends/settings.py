@@ -1,5 +1,6 @@
 """A run's parameter values, and all that follows from them alone, packed for the kernels."""
 
+import pickle
 from collections.abc import Hashable, Mapping
 from types import FunctionType
 from typing import Any
@@ -36,4 +37,11 @@ def fingerprint(value: Any) -> Hashable:
         return kind, *map(fingerprint, value)
     if isinstance(value, dict):
         return dict, *map(fingerprint, value.items())
-    return kind, value if isinstance(value, Hashable) and not isinstance(value, float) else repr(value)
+    if isinstance(value, float):
+        return kind, repr(value)
+    if isinstance(value, Hashable):
+        return kind, value
+    try:
+        return kind, pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return kind, id(value)

@@ -30,7 +30,8 @@ def narrowest(low: int, high: int) -> np.dtype:
             return dtype
     raise PipelineError(
         f"This integer could reach {max(low, high, key=abs):.1e}, past int64, and integers never wrap. "
-        "Convert an operand first with gv.float64(value), or bound it with gv.clip(value, low, high)."
+        "Convert an operand first with gv.float64(value), or bound it with gv.clip(value, low, high). "
+        "A whole-number parameter counts as up to a million: make it a float, or annotate it gv.Const."
     )
 
 

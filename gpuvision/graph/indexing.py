@@ -30,6 +30,8 @@ def position(index: values.Value, axis: Axis) -> values.Value:
 
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
+    if dots := [place for place, part in enumerate(key) if part is Ellipsis]:
+        key = (*key[: dots[0]], *[slice(None)] * (value.ndim + 1 - len(key)), *key[dots[0] + 1 :])
     if len(key) == 1 < value.ndim and isinstance(key[0], values.Value) and key[0].shape:
         return _take(value, key[0])
     key += (slice(None),) * (value.ndim - len(key))
@@ -103,6 +105,11 @@ def _crop(value: values.Value, key: tuple[Any, ...]) -> values.Value:
 
 
 def cropped_axis(part: slice, axis: Axis) -> Axis:
+    if any(isinstance(end, values.Value) for end in (part.start, part.stop, part.step)):
+        raise PipelineError(
+            "A slice's ends are fixed. If they are parameters, annotate them gv.Const. For a window that "
+            "moves, write gv.map(lambda j, i: image[y + j, x + i], (height, width)), or gv.sum likewise."
+        )
     if isinstance(axis, Rows):
         if part != slice(None):
             raise PipelineError("A table's rows cannot be sliced. Write table[table.index < 5].")

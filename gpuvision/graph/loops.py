@@ -57,6 +57,10 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
 
 
 def inner(kind: str, function: Callable[..., Any], over: Any) -> Any:
+    if isinstance(function, values.Value) or over is None:
+        raise PipelineError(
+            f"gv.{kind} takes a function and what it runs over. For an array, write image.{kind}()."
+        )
     axes = _several(over)
     if kind.startswith("arg") and any(isinstance(axis, range) for axis in axes):
         raise PipelineError(f"gv.{kind} runs over lengths and tables, since -1 means that it found nothing.")
@@ -110,7 +114,14 @@ def locate(kind: str, value: values.Value) -> Any:
     return inner(kind, lambda *at: _element(value, at), value.shape)
 
 
-def reduce(kind: str, value: values.Value) -> values.Value:
+def reduce(kind: str, value: values.Value, axis: int | None = None) -> values.Value:
+    if axis is not None:
+        if not isinstance(axis, int) or not -value.ndim <= axis < value.ndim:
+            raise PipelineError(
+                f"A value of shape {value.shape} has no axis {axis!r}. Give one whole number."
+            )
+        if value.ndim > 1:
+            return _along(kind, value, axis % value.ndim)
     if not value.shape:
         return value
     if not value.expr.is_float:
@@ -121,15 +132,18 @@ def reduce(kind: str, value: values.Value) -> values.Value:
     # Float addition depends on its order, so each row is summed in order, and then the rows are.
     total = value.astype(FLOAT64)
     while total.shape:
-        total = _sum_last_axis(total)
+        total = _along("sum", total, total.ndim - 1)
     return total.astype(value.dtype)
 
 
-def _sum_last_axis(value: values.Value) -> values.Value:
-    kept = value.shape[:-1]
-    return inner(
-        "sum", lambda at: values.Value(value.read([*ex.own_indices(kept), at.expr]), kept), value.shape[-1]
-    )
+def _along(kind: str, value: values.Value, axis: int) -> values.Value:
+    kept = value.shape[:axis] + value.shape[axis + 1 :]
+    own = ex.own_indices(kept)
+
+    def term(at: values.Value) -> values.Value:
+        return values.Value(value.read([*own[:axis], at.expr, *own[axis:]]), kept)
+
+    return inner(kind, term, value.shape[axis])
 
 
 def _element(value: values.Value, indices: Sequence[values.Value]) -> values.Value:

@@ -81,6 +81,10 @@ class Table:
         return self.columns[name]
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return getattr(self, key)
+        if isinstance(key, slice):
+            raise PipelineError("A table's rows cannot be sliced. Write table[table.index < 5].")
         key = as_value(key)
         if key.dtype != BOOL:
             return Row(self, key)

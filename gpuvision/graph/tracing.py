@@ -13,7 +13,7 @@ from gpuvision.graph import recorder
 from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, Rows, limits, narrowest
 from gpuvision.graph.nodes import Graph, Map, reads_whole
 from gpuvision.graph.tables import Row, Table
-from gpuvision.graph.values import Value, as_array, as_value, not_for_traced_values
+from gpuvision.graph.values import TupleParameter, Value, as_array, as_value, not_for_traced_values
 
 # A whole-number parameter may take any value within one of these without a recompile. The first holds any
 # pixel level, yet leaves room in int64 to square it and sum over a large frame.
@@ -27,6 +27,7 @@ class Slot(NamedTuple):
     shape: tuple[int, ...] = ()
     low: int = 0
     high: int = 0
+    is_tuple: bool = False
 
     @classmethod
     def for_frame(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Slot":
@@ -36,6 +37,8 @@ class Slot(NamedTuple):
     def for_parameter(cls, given: Any) -> "Slot":
         if type(given) is int and abs(given) <= INTEGER_BOUNDS[0]:
             return _SMALL_INTEGER  # the usual case, and this runs on every call
+        if isinstance(given, tuple):
+            return cls.for_parameter(list(given))._replace(is_tuple=True)
         array = as_array(given)
         if array.dtype.kind == "f":
             return cls(array.dtype if array.ndim else FLOAT64, array.shape)
@@ -55,9 +58,12 @@ def trace(
     parameters: Mapping[str, Slot],
     constants: Mapping[str, Any],
 ) -> Graph:
-    buffers = {name: Buffer(name, *slot) for name, slot in {**frames, **parameters}.items()}
+    buffers = {name: Buffer(name, *slot[:4]) for name, slot in {**frames, **parameters}.items()}
     traced = {name: Value.of(buffer) for name, buffer in buffers.items()}
     traced |= {name: Value(traced[name].expr, is_weak=True) for name in parameters if not traced[name].shape}
+    traced |= {
+        name: TupleParameter(traced[name].expr, s.shape) for name, s in parameters.items() if s.is_tuple
+    }
 
     current = recorder.Recorder(inspect.currentframe())
     token = recorder.active.set(current)

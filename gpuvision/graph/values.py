@@ -88,7 +88,7 @@ class Value:
         return replace(Value.of(buffer, self.shape), is_position=self.is_position)
 
     def __getitem__(self, key: Any) -> Value:
-        return indexing.get(self, key if isinstance(key, tuple) else (key,))
+        return indexing.get(self, tuple(key) if isinstance(key, tuple | TupleParameter) else (key,))
 
     def at(self, *indices: Any, border: Any = "mirror") -> Value:
         """One element. Outside the array, `border` is "mirror", "nearest" or a number."""
@@ -98,17 +98,31 @@ class Value:
         """The element at indices that are known to lie inside."""
         return ex.substitute([self.expr], ex.own_indices(self.shape), indices)[0]
 
-    def sum(self) -> Value:
-        return loops.reduce("sum", self)
+    def sum(self, axis: int | None = None) -> Value:
+        return loops.reduce("sum", self, axis)
 
-    def mean(self) -> Value:
-        return self.sum() / self.size
+    def mean(self, axis: int | None = None) -> Value:
+        return self.sum(axis) / (
+            self.size if axis is None else Value(ex.length(self.shape[axis]), is_weak=True)
+        )
 
-    def min(self) -> Value:
-        return loops.reduce("min", self)
+    def var(self) -> Value:
+        wide = self.astype(FLOAT64)
+        return ((wide - wide.mean()) ** 2).mean().astype(FLOAT64 if self.dtype == FLOAT64 else FLOAT32)
 
-    def max(self) -> Value:
-        return loops.reduce("max", self)
+    def std(self) -> Value:
+        return self.var() ** 0.5
+
+    def min(self, axis: int | None = None) -> Value:
+        return loops.reduce("min", self, axis)
+
+    def max(self, axis: int | None = None) -> Value:
+        return loops.reduce("max", self, axis)
+
+    @property
+    def T(self) -> Value:
+        shape = self.shape[::-1]
+        return Value(self.read(ex.own_indices(shape)[::-1]), shape, is_position=self.is_position)
 
     def argmin(self) -> Any:
         """Where the least element is: an index, or (y, x) in an image. -1 if there is none."""
@@ -195,6 +209,11 @@ class Value:
 
     __int__ = __float__ = __round__ = __index__
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"A traced value has no .{name}. See if there is a gv.{name}(value), or write it with gv.map."
+        )
+
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise PipelineError("A value never changes. For image[mask] = 0, write gv.where(mask, 0, image).")
 
@@ -213,6 +232,10 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} value of shape {self.shape}>"
+
+
+class TupleParameter(Value):
+    """An array like any other, but `frame[corner]` takes one index from each of its elements."""
 
 
 _OPERATORS = {
@@ -241,9 +264,14 @@ def as_value(given: Any) -> Value:
 
 
 def as_array(given: Any) -> np.ndarray:
-    array = (
-        np.array(given) if isinstance(given, np.ndarray | np.generic | list | tuple | int | float) else None
-    )
+    try:
+        array = (
+            np.array(given)
+            if isinstance(given, np.ndarray | np.generic | list | tuple | int | float)
+            else None
+        )
+    except ValueError:
+        raise PipelineError("The parts of an array must all be one size.") from None
     if array is None or array.dtype.kind not in "biuf":
         raise PipelineError(f"Expected a number, an array or a traced value, not {given!r:.60}.")
     if array.ndim > 3 or array.size == 0:

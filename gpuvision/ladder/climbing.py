@@ -23,6 +23,7 @@ from gpuvision.measure.agreement import compare_with_function, first_difference,
 from gpuvision.measure.costs import count_costs
 from gpuvision.measure.hardware import hardware
 from gpuvision.measure.tuner.tuning import BUDGET, Tuning
+from gpuvision.parameters import guarding_names
 from gpuvision.pipeline import Pipeline
 from gpuvision.program import Program
 from gpuvision.recipes import Recipe
@@ -37,6 +38,7 @@ REPLAY_S, REPLAY_FRAMES = 0.25, 8
 Say = Callable[[str], None]
 
 
+@guarding_names
 def optimize(
     pipeline: Pipeline,
     /,
@@ -179,9 +181,14 @@ class _Climb:
             if len(tuning.trials) % 20 == 0:
                 self.say(f"tune on {ladder.backend}: {len(tuning.trials)} of {BUDGET} trials")
             setting = tuning.propose(count)
-            candidate, began = program.candidate(setting), time.perf_counter()
-            candidate.run(*frames)
-            tuning.record(setting, count, time.perf_counter() - began)
+            try:
+                candidate, began = program.candidate(setting), time.perf_counter()
+                candidate.run(*frames)
+                tuning.record(setting, count, time.perf_counter() - began)
+            except Exception:  # each driver has errors of its own for a kernel that cannot launch
+                if setting == tuning.default:
+                    raise
+                tuning.drop(setting, count)
         if tuning.best == tuning.default:
             return (
                 program,

@@ -24,7 +24,8 @@ class Goal:
     deadline_us: float | None = None
 
     def keeps_up(self, rung: Rung) -> bool:
-        return self.fps is None or (rung.fps or 0) >= self.fps
+        """It is fast enough on a recording, and a replay at the camera's rate dropped nothing."""
+        return self.fps is None or ((rung.fps or 0) >= self.fps and not (rung.replay and rung.replay.dropped))
 
     def is_in_time(self, rung: Rung) -> bool:
         """In the replay, nothing was dropped and 99% of the frames met the deadline."""

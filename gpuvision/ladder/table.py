@@ -22,6 +22,8 @@ WIDTH = 110
 def outcome(rung: Rung) -> str:
     if rung.errors is not None:
         return "lossy"
+    if rung.reason and rung.reason.endswith("the noise"):
+        return "no gain"
     return "does not apply" if rung.reason else "kept" if rung.kept else "not kept"
 
 
@@ -104,7 +106,7 @@ def verdict(ladder: Ladder) -> list[str]:
                 f"{status} with {goal.fps:,.0f} frames a second: it has {best.fps / goal.fps:,.2f}× that."
             )
             if best.replay.dropped and not goal.deadline_us:
-                lines.append(f"Its replay dropped {best.replay.dropped:,} frames.")
+                lines.append(f"Live, its replay dropped {best.replay.dropped:,} frames.")
         if goal.deadline_us:
             report, status = best.replay, "Meets" if goal.is_in_time(best) else "MISSES"
             lines.append(

@@ -37,9 +37,9 @@ def replay(
 
     Example: `gv.replay(program, frames, fps=20_000, seconds=2, deadline_us=200).p99_us`
     """
-    positive("fps", fps)
-    positive("seconds", seconds)
-    if not hasattr(program, "stream"):
+    positive("fps", fps, is_optional=False)
+    positive("seconds", seconds, is_optional=False)
+    if not hasattr(program, "backend"):
         raise TypeError("replay takes a program. Write pipeline.compile(frames.shape[1:], frames.dtype).")
     if program.backend == "emulator":
         raise ValueError("A replay measures time, and the emulator has none. Use program.stream() with it.")

@@ -26,8 +26,10 @@ GRACE_S = 1.0  # after an exception, frames in the ring get this long to finish
 Rebind = Callable[[Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any]]  # (values, changes) to values
 
 
-def positive(name: str, number: float | None) -> None:
-    if number is not None and not (isinstance(number, int | float | np.number) and 0 < number < math.inf):
+def positive(name: str, number: float | None, is_optional: bool = True) -> None:
+    if (number is not None or not is_optional) and not (
+        isinstance(number, int | float | np.number) and 0 < number < math.inf
+    ):
         raise ValueError(f"{name} is a positive number, not {number!r}.")
 
 
@@ -52,8 +54,9 @@ class Stream:
         idle_s: float = 1.0,
         keeps_rows: bool = True,
     ) -> None:
-        for name, number in (("deadline_us", deadline_us), ("slots", slots), ("idle_s", idle_s)):
+        for name, number in (("deadline_us", deadline_us), ("slots", slots)):
             positive(name, number)
+        positive("idle_s", idle_s, is_optional=False)
         self._executable, self._rebind, self._graph = executable, rebind, executable.plan.graph
         self.parameters, self.deadline_us, self._drops_when_full = parameters, deadline_us, drop
         self.dropped, self._next_id, self._has_id = 0, 0, False
@@ -110,6 +113,8 @@ class Stream:
 
         self.worker.wait_until(has_room, 0 if self._drops_when_full else math.inf)
         self.worker.take_rows()
+        if not self.worker.keeps_rows:
+            words[TAKEN] = words[FINISHED]
         return words[PUBLISHED] - words[TAKEN] < self._ring.slots
 
     def checked(self, given: Any) -> list[np.ndarray]:
@@ -156,13 +161,13 @@ class Stream:
             expected = first_id + stop - first
         return pieces
 
-    def poll(self, timeout_s: float = 0.0) -> Result:
+    def poll(self, timeout_s: float | None = 0.0) -> Result:
         """The rows finished since the last poll, in order, with their `frame_id`.
 
-        If there are none, it waits up to `timeout_s` for one, and then gives empty arrays.
+        If there are none, it waits up to `timeout_s` (None is for ever), and then gives empty arrays.
         """
         worker, words = self.worker, self._words
-        if timeout_s:
+        if timeout_s != 0:
             worker.wait_until(
                 lambda: bool(worker.rows or words[FINISHED] > words[TAKEN] or words[STOP]), timeout_s
             )
@@ -175,7 +180,7 @@ class Stream:
         return concatenate(rows)
 
     def set(self, /, **parameters: Any) -> int:
-        """Change parameters for every frame pushed from now on. Returns the next frame's id.
+        """Change parameters for every frame pushed from now on. Returns the least id that such a frame can have.
 
         Example: `live.set(level=90)`
         """
@@ -190,7 +195,7 @@ class Stream:
             self.parameters, self._version = values, self._version + 1
             return self._next_id
 
-    def flush(self, timeout_s: float = math.inf) -> None:
+    def flush(self, timeout_s: float | None = None) -> None:
         """Wait until every frame pushed so far is finished."""
         published = self._words[PUBLISHED]
         with events.during("wait", "for the stream", self._executable.has_clock):
@@ -201,7 +206,7 @@ class Stream:
         abandoned = int(self._words[PUBLISHED] - self._words[FINISHED]) if not self._stop.alive else 0
         return Report.of(self._ring, self.dropped + abandoned, self.deadline_us, self.worker.backend)
 
-    def close(self, timeout_s: float = math.inf) -> None:
+    def close(self, timeout_s: float | None = None) -> None:
         """Finish the frames in the ring and stop the worker. `poll` then gives the remaining rows."""
         try:
             if self._stop.alive:

@@ -1,5 +1,6 @@
 """The thread behind a stream. It keeps a server on the ring, and takes finished rows off it."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -58,7 +59,7 @@ class Worker:
             while not words[STOP]:
                 began, fitted = time.perf_counter_ns(), self.server.serve()
                 if self.is_resident:
-                    events.note("kernel", "resident", began, self.backend != "emulator")
+                    events.note("kernel", events.RESIDENT, began, self.backend != "emulator")
                 if not fitted:
                     with self.rows_lock:  # finished rows move out before their memory is replaced
                         self.take_rows()
@@ -91,8 +92,8 @@ class Worker:
                 f"The stream's worker died ({self.error!r}). Open a new stream."
             ) from self.error
 
-    def wait_until(self, condition: Callable[[], bool], timeout_s: float = float("inf")) -> None:
-        give_up = time.perf_counter() + timeout_s
+    def wait_until(self, condition: Callable[[], bool], timeout_s: float | None = None) -> None:
+        give_up = math.inf if timeout_s is None else time.perf_counter() + timeout_s
         while not condition() and time.perf_counter() < give_up:
             self.raise_if_dead()
             if self.ring.words[STOP]:

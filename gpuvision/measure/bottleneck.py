@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuvision.backends.events import Event
+from gpuvision.backends.events import RESIDENT, Event
 
 SHORT_KERNEL_NS = 5_000  # about what a launch costs, so a shorter kernel is mostly its launch
 # Where several things go on at once, the moment belongs to the first of these.
@@ -31,9 +31,17 @@ class Limit:
 
 
 def find_limit(events: Sequence[Event]) -> Limit:
+    was_resident = any(event.name == RESIDENT for event in events)
+    events = [event for event in events if event.name != RESIDENT]
     kernels = [event for event in events if event.kind == "kernel"]
+    if not kernels and was_resident:
+        return Limit(
+            None, None, None, "A resident kernel's time includes waiting for frames. See live.report()."
+        )
     if not kernels:
-        return Limit(None, None, None, "No kernel ran. Call run() inside the `with` block.")
+        return Limit(
+            None, None, None, "No kernel ran. Call run() in the `with` block, on a back end that compiles."
+        )
     if all(kernel.start_ns is None for kernel in kernels):
         counts = Counter(event.kind for event in events)
         counted = (

@@ -110,7 +110,9 @@ class Profile:
         """Write a Chrome trace, which ui.perfetto.dev opens."""
         timed = self.to_pandas().dropna(subset="start_us")
         if timed.empty:
-            raise ValueError("No event has a time. The emulator gives only their order: see to_pandas().")
+            raise ValueError(
+                "No event has a time. Either nothing ran, or the emulator did, which gives only their order."
+            )
         threads = {lane: number for number, lane in enumerate(dict.fromkeys(timed["lane"]), 1)}
         trace = [
             {"ph": "M", "name": "thread_name", "pid": 1, "tid": number, "args": {"name": lane}}

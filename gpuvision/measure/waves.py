@@ -18,6 +18,7 @@ from gpuvision.graph.buffers import round_up
 from gpuvision.graph.plan import Plan
 
 KIB = 1024
+ATTRIBUTES = ("MaxThreadsPerMultiProcessor", "MaxBlocksPerMultiprocessor", "MaxSharedMemoryPerMultiprocessor")
 REGISTER_POOLS, REGISTERS_A_POOL, REGISTER_UNIT = 4, 16_384, 256  # a warp's registers all come from one pool
 
 
@@ -131,8 +132,5 @@ def pack(loads: Sequence[Fraction], needs: Sequence[set[int]], streams: Sequence
 
 def _gpu_at_hand() -> GpuLimits:
     gpu = open_gpu()
-    each = (
-        gpu.attributes[f"Max{what}"]
-        for what in ("ThreadsPerMultiProcessor", "BlocksPerMultiprocessor", "SharedMemoryPerMultiprocessor")
-    )
+    each = (gpu.attributes[name] for name in ATTRIBUTES)
     return GpuLimits(gpu.name, gpu.architecture, gpu.multiprocessors, *each)

@@ -24,7 +24,7 @@ def map(function: Callable[..., Any], over: Any, *, dtype: Any = None, name: str
     return loops.map_over(function, over, dtype, name)
 
 
-def sum(function: Callable[..., Any], over: Any) -> Any:
+def sum(function: Callable[..., Any], over: Any = None) -> Any:
     """Add `function(index, ...)` in index order. `over` is as in `map`, and may hold a `range`.
 
     Example: `gv.map(lambda y, x: gv.sum(lambda i: frame[y, x + i], range(-2, 3)), frame.shape)`
@@ -32,7 +32,7 @@ def sum(function: Callable[..., Any], over: Any) -> Any:
     return loops.inner("sum", function, over)
 
 
-def min(function: Callable[..., Any], over: Any) -> Any:
+def min(function: Callable[..., Any], over: Any = None) -> Any:
     """The least `function(index, ...)`. NaN is skipped. With nothing to pick it is NaN, or integer 0.
 
     Example: `gv.min(lambda j: abs(blobs.x[j] - pool.x), blobs)`
@@ -40,7 +40,7 @@ def min(function: Callable[..., Any], over: Any) -> Any:
     return loops.inner("min", function, over)
 
 
-def max(function: Callable[..., Any], over: Any) -> Any:
+def max(function: Callable[..., Any], over: Any = None) -> Any:
     """The greatest `function(index, ...)`. NaN is skipped. With nothing to pick it is NaN, or integer 0.
 
     Example: `gv.max(lambda j: blobs.length[j], blobs)`
@@ -48,7 +48,7 @@ def max(function: Callable[..., Any], over: Any) -> Any:
     return loops.inner("max", function, over)
 
 
-def argmin(function: Callable[..., Any], over: Any) -> Any:
+def argmin(function: Callable[..., Any], over: Any = None) -> Any:
     """The first index at which `function` is least, or -1. Over several axes it is a tuple.
 
     Example: `nearest = blobs[gv.argmin(lambda j: abs(blobs.x[j] - 50), blobs)]`
@@ -56,7 +56,7 @@ def argmin(function: Callable[..., Any], over: Any) -> Any:
     return loops.inner("argmin", function, over)
 
 
-def argmax(function: Callable[..., Any], over: Any) -> Any:
+def argmax(function: Callable[..., Any], over: Any = None) -> Any:
     """The first index at which `function` is greatest, or -1. Over several axes it is a tuple.
 
     Example: `y, x = gv.argmax(lambda y, x: frame[y, x] + frame[y, x + 1], frame.shape)`
@@ -158,8 +158,9 @@ def maximum(a: Any, b: Any) -> Value:
 
 
 def clip(value: Any, low: Any, high: Any) -> Value:
-    """Limit to [low, high]. Example: `gv.clip(frame * 2, 0, 255)`"""
-    return minimum(maximum(value, low), high)
+    """Limit to [low, high]. Either may be None. Example: `gv.clip(frame * 2, 0, 255)`"""
+    value = as_value(value) if low is None else maximum(value, low)
+    return value if high is None else minimum(value, high)
 
 
 def abs(value: Any) -> Value:

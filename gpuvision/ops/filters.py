@@ -66,8 +66,15 @@ def sobel(image: Any, *, border: Any = "mirror") -> tuple[Value, Value]:
 
 
 def odd_size(size: Any) -> int:
-    if not hasattr(size, "__index__") or not 1 <= operator.index(size) <= MAX_SIZE or size % 2 == 0:
-        raise PipelineError(f"A window's size is an odd whole number from 1 to {MAX_SIZE}, not {size!r}.")
+    if (
+        isinstance(size, np.ndarray)
+        or not hasattr(size, "__index__")
+        or not 1 <= operator.index(size) <= MAX_SIZE
+        or size % 2 == 0
+    ):
+        raise PipelineError(
+            f"A window is square, and its size an odd whole number up to {MAX_SIZE}, not {size!r:.20}."
+        )
     return operator.index(size)
 
 

@@ -42,9 +42,12 @@ def integral(image: Any) -> Value:
 
 def otsu(image: Any, bins: int | None = None) -> Value:
     """The level that best splits the pixels in two, by Otsu's method. Example: `frame > gv.otsu(frame)`"""
+    if as_value(image).expr.is_float:
+        raise PipelineError("gv.otsu takes whole numbers. Scale the image first: gv.uint8(image * 255).")
     counts = basics.histogram(image, bins)
     last = len(counts) - 1
     below, mass_below = cumsum(counts), cumsum(basics.map(lambda k: k * basics.int64(counts[k]), len(counts)))
     below, above = basics.float64(below), basics.float64(below[last] - below)
     gap = mass_below * above - (mass_below[last] - mass_below) * below
-    return where(below * above > 0, gap**2 / (below * above), 0).argmax()
+    # A flat image has no split. Its level is then its own value, so that nothing is above it.
+    return where(below * above > 0, gap**2 / (below * above), where(below > 0, 0, -1)).argmax()

@@ -2,6 +2,10 @@
 
 import gc
 import math
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,24 +22,40 @@ WATCHDOG_LIFETIME_NS = 500_000_000  # Windows kills a kernel after two seconds o
 FOR_EVER_NS = 2**62
 FAULT_CHECK_NS = 50_000_000  # a kernel that faults says nothing, so the stream is asked this often
 
+_servers: weakref.WeakSet["CudaServer"] = weakref.WeakSet()
+_launching = threading.Lock()
+
+
+@contextmanager
+def _no_resident_kernel() -> Iterator[None]:
+    """Allocating and freeing can wait for every running kernel, so other streams' kernels step out."""
+    with _launching:
+        for server in _servers:
+            server.ring.words[LEAVE] = 1
+        yield
+
 
 class CudaServer:
-    """Everything is allocated here or in `make_room`, because allocating can wait for a resident kernel."""
-
     def __init__(self, runner: CudaRunner, slots: int) -> None:
-        graph, device = runner.plan.graph, runner.device
+        device = runner.device
         self.runner, self.stream, self.functions = runner, device.stream(), ring_functions()
         # History needs frames in order. Otherwise a power of two, so that each slot is always one block's.
         self.blocks = (
             1 if runner.source.history.rings else min(2 ** int(math.log2(device.resident_blocks)), slots)
         )
         self.mapped: list[HostMemory] = []
+        self.heap_bytes = HEAP_HEADER + runner.heap_share
+        with _no_resident_kernel():
+            self._allocate(slots)
+            gc.collect()  # so that no forgotten device memory is freed in mid-stream
+            _servers.add(self)
+        self.make_room()
+
+    def _allocate(self, slots: int) -> None:
+        runner, graph, device = self.runner, self.runner.plan.graph, self.runner.device
         self.ring = Ring(graph.frames, graph.settings.stride, slots, self._map)
         self.scratch = device.allocate(self.blocks * runner.source.memory.scratch.stride)
         self.history = runner.new_history()
-        self.heap_bytes = HEAP_HEADER + runner.heap_share
-        self.make_room()
-        gc.collect()  # so that no forgotten device memory is freed in mid-stream
 
     def _map(self, nbytes: int) -> np.ndarray:
         self.mapped.append(self.runner.device.allocate_host(nbytes))
@@ -44,22 +64,23 @@ class CudaServer:
     def make_room(self) -> None:
         device, self.heap_bytes = self.runner.device, round_up(self.heap_bytes, 16)
         stride = self.runner.source.memory.record.stride + self.heap_bytes
-        self.results = device.allocate_host(self.ring.slots * stride)
-        self.outboxes = device.allocate(self.blocks * stride)
+        with _no_resident_kernel():
+            self.results = device.allocate_host(self.ring.slots * stride)
+            self.outboxes = device.allocate(self.blocks * stride)
         self.stream.zero(self.outboxes.address, self.blocks * stride)  # their padding is copied out too
         self.ring.per_slot[:, DONE] = 0  # frames that other blocks did ahead went with the old memory
 
     def serve(self) -> bool:
         words = self.ring.words
-        words[LEFT] = 0
-        self._launch()
+        with _launching:
+            words[LEFT] = words[LEAVE] = 0
+            self._launch()
         try:
             while not words[LEFT] and not words[STOP] and not self.stream.done():
                 self.functions.watch_gpu(words, FAULT_CHECK_NS)
         finally:
             words[LEAVE] = 1  # blocks leave one by one, so call the others home
             self.stream.wait()
-            words[LEAVE] = 0
         self.functions.watch_gpu(words, 0)
 
         records = self.results.array.reshape(self.ring.slots, -1)

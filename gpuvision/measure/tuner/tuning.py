@@ -5,6 +5,7 @@ import math
 import random
 import statistics
 import threading
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -62,6 +63,7 @@ class Tuning:
             return self.default
         samples = self._samples()
         scores = {point: statistics.median(each) for point, each in samples.items()} | {self._start: 1.0}
+        scores |= dict.fromkeys(self._dropped, math.inf)
         loss = sum(score - 1 for point, each in samples.items() if point != self._start for score in each)
         may_explore = len(self.trials) < BUDGET - FINAL and loss < MOST_LOSS
         if may_explore and (
@@ -82,6 +84,17 @@ class Tuning:
             if not self.is_done:
                 self.trials.append(Trial(dict(knobs), frames, seconds))
                 self._store()
+
+    def drop(self, knobs: Mapping[str, int], frames: int) -> None:
+        """This setting could not run. It counts as a trial that never ends, so it is not tried again."""
+        with self._lock:
+            self.trials.append(Trial(dict(knobs), frames, math.inf))
+            self._decided = None
+            self._store()
+
+    @property
+    def _dropped(self) -> set[Point]:
+        return {self._point(trial.knobs) for trial in self.trials if trial.seconds == math.inf}
 
     @property
     def scores(self) -> list[float]:
@@ -111,9 +124,9 @@ class Tuning:
         return self.space.named(min(proven, key=scores.__getitem__, default=self._start))
 
     def _samples(self) -> dict[Point, list[float]]:
-        samples = defaultdict(list)
+        samples, dropped = defaultdict(list), self._dropped
         for trial, score in zip(self.trials, self.scores, strict=False):
-            if math.isfinite(score):
+            if math.isfinite(score) and self._point(trial.knobs) not in dropped:
                 samples[self._point(trial.knobs)].append(score)
         return samples
 
@@ -121,29 +134,34 @@ class Tuning:
         return tuple(knobs[name] for name in self.space.knobs)
 
     def _stored(self) -> list[Trial]:
-        """A damaged file costs only its trials. A newer version's is left alone."""
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            document = json.loads(self.path.read_bytes()) if self.path else {}
+        """A newer version's file is left alone."""
+        if self.path is None or not self.path.exists():
+            return []
+        try:
+            document = json.loads(self.path.read_bytes())
             if document["version"] > VERSION:
                 self.path = None
-            elif document["format"] == FORMAT:
-                trials = [Trial(**trial) for trial in document["trials"]]
-                return [
-                    t
-                    for t in trials
-                    if self._point(t.knobs) in self.space.points and t.frames > 0 < t.seconds
-                ]
+                return []
+            trials = [
+                Trial(t["knobs"], int(t["frames"]), float(t["seconds"] or math.inf))
+                for t in document["trials"]
+            ]
+            if all(self._point(t.knobs) in self.space.points and t.frames > 0 < t.seconds for t in trials):
+                return trials
+        except (OSError, ValueError, LookupError, TypeError):
+            pass
+        warnings.warn(
+            f"The tuning state in {self.path} is damaged, so the search starts again.", stacklevel=2
+        )
         return []
 
     def _store(self) -> None:
         if self.path:
-            document = {
-                "format": FORMAT,
-                "version": VERSION,
-                "trials": [vars(trial) for trial in self.trials],
-            }
-            with suppress(OSError):  # a full or read-only disk must not stop the real work
-                cache.write(self.path, json.dumps(document).encode())
+            trials = [vars(t) | {"seconds": None} if t.seconds == math.inf else vars(t) for t in self.trials]
+            with suppress(OSError):  # a full disk must not stop the real work
+                cache.write(
+                    self.path, json.dumps({"format": FORMAT, "version": VERSION, "trials": trials}).encode()
+                )
 
     def __repr__(self) -> str:
         choice = "the default" if self.best == self.default else self.best

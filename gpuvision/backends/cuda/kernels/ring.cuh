@@ -7,13 +7,23 @@
 #ifndef GPUVISION_EMULATOR
 // A volatile access is not enough. These also order the frame and the results around the flag.
 __device__ __forceinline__ unsigned load_acquire(const unsigned* flag) {
+#if __CUDA_ARCH__ >= 700
   unsigned value;
   asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+#else
+  const unsigned value = *(const volatile unsigned*)flag;
+  __threadfence_system();
+#endif
   return value;
 }
 
 __device__ __forceinline__ void store_release(unsigned* flag, unsigned value) {
+#if __CUDA_ARCH__ >= 700
   asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+#else
+  __threadfence_system();
+  *(volatile unsigned*)flag = value;
+#endif
 }
 
 __device__ __forceinline__ u64 now_ns() {

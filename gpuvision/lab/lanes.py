@@ -67,7 +67,9 @@ class Lanes(Panel):
             raise ValueError("This profile has no events. Call run() inside the `with` block.")
         self.rows = _rows(self.bars)
         zooms = [(f"{times:,}×", times) for times in sorted({*ZOOMS, zoom})]
-        self.zoom = widgets.SelectionSlider(options=zooms, value=zoom, description="Zoom")
+        self.zoom = widgets.SelectionSlider(
+            options=zooms, value=zoom, description="Zoom", layout={"flex": "1"}
+        )
         self.at = widgets.FloatSlider(at, min=0, max=100, description="Scroll (%)", layout={"flex": "1"})
         self.zoom.continuous_update = self.at.continuous_update = False
         self.readout, self.chart = widgets.HTML(), picture_box()

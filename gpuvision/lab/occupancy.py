@@ -63,7 +63,7 @@ class Waves(Panel):
         if len(kernels) == 1:
             return "An image this small is fused into one kernel, so only a batch can fill the GPU."
         small = sum(kernel.blocks < kernel.resident * gpu.multiprocessors for kernel in kernels)
-        return f"{small} of the {len(kernels)} kernels cannot fill its {gpu.multiprocessors} multiprocessors."
+        return f"{small} of the {len(kernels)} kernels are too small to fill this GPU even once."
 
     @styled()
     def still(self) -> Picture:

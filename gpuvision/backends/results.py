@@ -139,23 +139,22 @@ class Collector:
 
     def __init__(self, graph: Graph, frames: int) -> None:
         self.graph, self.frames = graph, frames
-        self.arrays: dict[Buffer, np.ndarray] = {}  # by result, or for a table by its count
-        self.pieces: dict[Buffer, dict[int, np.ndarray]] = {}  # a column's rows, by first frame of the batch
-        for buffer in graph.results.values():
-            if rows := buffer.rows:
-                self.arrays[rows.count] = np.empty(frames, np.int64)
-                self.pieces[buffer] = {} if frames else {0: np.empty((0, *buffer.shape[1:]), buffer.dtype)}
-            else:
-                self.arrays[buffer] = np.empty(
-                    (frames, *buffer.shape) if buffer.axes else frames, buffer.dtype
-                )
+        # `arrays` is by result, or for a table by its count. A column's `pieces` are by their first frame.
+        self.arrays = {
+            buffer: np.empty((frames, *buffer.shape) if buffer.axes else frames, dtype)
+            for buffer, dtype in graph.given_each_frame.items()
+        }
+        self.pieces: dict[Buffer, dict[int, np.ndarray]] = {}
+        for column in graph.returned_columns:
+            self.pieces[column] = {} if frames else {0: np.empty((0, *column.shape[1:]), column.dtype)}
 
-    def result(self, backend: str, **fields: Any) -> Result:
-        for name, buffer in self.graph.results.items():
-            if rows := buffer.rows:
-                pieces = [piece for _, piece in sorted(self.pieces.pop(buffer).items())]
-                values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-                fields[name] = Ragged(values, self.arrays[rows.count])
-            else:
-                fields[name] = self.arrays[buffer]
-        return Result(fields, self.frames, backend)
+    def result(self, backend: str, **first: Any) -> Result:
+        found: dict[Buffer, Any] = self.arrays
+        for column in self.graph.returned_columns:
+            assert column.rows is not None
+            pieces = [piece for _, piece in sorted(self.pieces.pop(column).items())]
+            found[column] = Ragged(
+                pieces[0] if len(pieces) == 1 else np.concatenate(pieces), found[column.rows.count]
+            )
+        first.update(zip(self.graph.results, map(found.get, self.graph.results.values()), strict=False))
+        return Result(first, self.frames, backend)

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, Buffer, Layout
+from gpuvision.graph.buffers import BOOL, INT64, Buffer, Layout
 from gpuvision.graph.expressions import Expr
 
 
@@ -179,6 +181,12 @@ def is_window_sum(expr: Expr, x: Expr) -> bool:
     )
 
 
+def halves_x(node: Node) -> bool:
+    """Whether a node reads at x // 2, as in upsampling."""
+    halved = [e.args[0] for e in ex.walk(node.values) if e.op == "shift" and e.args[1] is ex.const(1)]
+    return any(ex.distance(at, x) is not None for at in halved for x in node.indices[-1:])
+
+
 def initial(kind: str, values: Expr | Buffer) -> Expr:
     """What a sum, min or max holds before it has seen an element."""
     if kind == "sum":
@@ -244,6 +252,15 @@ class Graph:
             earlier = max((reach.get(buffer, 0) for buffer in node.inputs), default=0)
             reach |= dict.fromkeys(node.outputs, own + earlier)
         return max(reach.values())
+
+    @cached_property
+    def returned_columns(self) -> list[Buffer]:
+        return [buffer for buffer in self.results.values() if buffer.rows]
+
+    @cached_property
+    def given_each_frame(self) -> dict[Buffer, np.dtype]:
+        """The results of fixed shape, and the counts of returned tables, each with its type on the host."""
+        return dict((b.rows.count, INT64) if b.rows else (b, b.dtype) for b in self.results.values())
 
     def readers(self, buffer: Buffer) -> list[Node]:
         return [node for node in self.nodes if buffer in node.inputs]

@@ -164,7 +164,7 @@ class Stream:
     def poll(self, timeout_s: float | None = 0.0) -> Result:
         """The rows finished since the last poll, in order, with their `frame_id`.
 
-        If there are none, it waits up to `timeout_s` (None is for ever), and then gives empty arrays.
+        With none, it waits up to `timeout_s` (None is for ever), and then gives empty arrays.
         """
         worker, words = self.worker, self._words
         if timeout_s != 0:
@@ -180,7 +180,7 @@ class Stream:
         return concatenate(rows)
 
     def set(self, /, **parameters: Any) -> int:
-        """Change parameters for every frame pushed from now on. Returns the least id that such a frame can have.
+        """Change parameters for every frame pushed from now on. Returns the least id that one can have.
 
         Example: `live.set(level=90)`
         """

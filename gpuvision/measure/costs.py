@@ -31,7 +31,7 @@ class Costs:
 
 def count_costs(plan: Plan) -> Costs:
     source = CudaSource(plan)
-    has_tables = any(buffer.rows for buffer in plan.graph.results.values())
+    has_tables = bool(plan.graph.returned_columns)
     copies = len(plan.graph.frames) + 1 + has_tables + (has_tables or bool(source.history.rings))
     calls = {"direct": (len(plan.kernels), copies), "graph": (1, copies), "persistent": (0, 0)}[plan.launch]
 

@@ -17,7 +17,7 @@ from gpuvision.backends.cuda.memory import SHARED_BYTES, elements_on_chip, share
 from gpuvision.backends.cuda.nodes import threads_wanted
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Graph, Map, Node
+from gpuvision.graph.nodes import Graph, Map, Node, halves_x
 from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline, just_in_time
 from gpuvision.graph.strips import strips
@@ -88,7 +88,11 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
 
     is_read_once = len({load.args[1:] for load in reads}) == 1
     if plan.target == "cpu":
-        return is_read_once
+        # Upsampling takes pixels in pairs, which would double a heavy formula and scatter its reads.
+        would_pair = any(
+            halves_x(a) and not halves_x(b) and _is_heavy(b) for a, b in ((node, reader), (reader, node))
+        )
+        return is_read_once and not would_pair
     # A GPU computes far faster than it stores, so many outputs are cheaper worked out twice than kept.
     if len(node.outputs) >= 4 and len(reads) <= 2 * len(node.outputs):
         return True

@@ -36,14 +36,13 @@ def correlate(
 ) -> None:
     """sums[y, x] = the total of image[y + j, x + i] * taps[j, i], for at least ROWS by COLUMNS outputs.
 
-    `pairs` is scratch for the taps as int16, in rows of even length, with empty rows above and below.
+    `pairs` is scratch for the taps as int16, in rows of even length. There are at least ROWS rows of taps.
     """
     padded = width + width % 2
-    for place in range((height + 2 * (ROWS - 1)) * padded):
-        pairs[place] = 0
     for j in range(height):
+        pairs[j * padded + padded - 2] = 0
         for i in range(width):  # an odd last tap pairs with an empty one on its left, so nothing is overread
-            pairs[(j + ROWS - 1) * padded + i + (i == width - 1) * (width % 2)] = taps[j * width + i]
+            pairs[j * padded + i + (i == width - 1) * (width % 2)] = taps[j * width + i]
 
     for first_row in range(top, bottom, ROWS):
         y = min(first_row, bottom - ROWS)  # the last blocks overlap the ones before
@@ -97,24 +96,27 @@ def _write_block(builder: Any, is_signed: bool, *args: Any) -> None:
         products = builder.mul(builder.sext(pixels, wide), builder.sext(taps, wide))
         return builder.add(*(pick(products, list(range(parity, COLUMNS, 2))) for parity in (0, 1)))
 
-    with (
-        cgutils.for_range(builder, builder.add(height, _I64(ROWS - 1))) as row,
-        cgutils.for_range(builder, pairs_a_row) as pair,
-    ):
-        column, last = builder.shl(pair.index, _I64(1)), builder.sub(width, _I64(2))
-        column = builder.select(builder.icmp_signed("<", column, last), column, last)
-        offset = builder.add(builder.add(corner, builder.mul(row.index, stride)), column)
-        even_and_odd = pixels_from(offset), pixels_from(builder.add(offset, _I64(1)))
-        for below, row_totals in enumerate(totals):
-            place = builder.add(
-                builder.mul(builder.add(row.index, _I64(ROWS - 1 - below)), pairs_a_row), pair.index
-            )
-            two_taps = builder.load(
-                pointer_to(pairs, builder.shl(place, _I64(1)), ir.VectorType(_I32, 1)), align=1
-            )
-            taps = builder.bitcast(pick(two_taps, [0] * LANES), ir.VectorType(_I16, COLUMNS))
-            for pixels, total in zip(even_and_odd, row_totals, strict=True):
-                builder.store(builder.add(builder.load(total), multiply_and_add(pixels, taps)), total)
+    def add_row(row: Any, served: range) -> None:
+        """One row of the image, into those rows of outputs whose windows hold it."""
+        with cgutils.for_range(builder, pairs_a_row) as pair:
+            column, last = builder.shl(pair.index, _I64(1)), builder.sub(width, _I64(2))
+            column = builder.select(builder.icmp_signed("<", column, last), column, last)
+            offset = builder.add(builder.add(corner, builder.mul(row, stride)), column)
+            even_and_odd = pixels_from(offset), pixels_from(builder.add(offset, _I64(1)))
+            for below in served:
+                place = builder.add(builder.mul(builder.sub(row, _I64(below)), pairs_a_row), pair.index)
+                two_taps = pointer_to(pairs, builder.shl(place, _I64(1)), ir.VectorType(_I32, 1))
+                taps = pick(builder.load(two_taps, align=1), [0] * LANES)
+                taps = builder.bitcast(taps, ir.VectorType(_I16, COLUMNS))
+                for pixels, total in zip(even_and_odd, totals[below], strict=True):
+                    builder.store(builder.add(builder.load(total), multiply_and_add(pixels, taps)), total)
+
+    for row in range(ROWS - 1):
+        add_row(_I64(row), range(row + 1))
+    with cgutils.for_range(builder, height, start=_I64(ROWS - 1)) as middle:
+        add_row(middle.index, range(ROWS))
+    for row in range(ROWS - 1):
+        add_row(builder.add(height, _I64(row)), range(row + 1, ROWS))
 
     in_order = [lane // 2 + lane % 2 * LANES for lane in range(COLUMNS)]
     for below, (even, odd) in enumerate(totals):

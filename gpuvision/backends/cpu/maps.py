@@ -14,7 +14,7 @@ from gpuvision.backends.cpu.sums import BLOCK_ROWS, Correlation, are_sums, as_co
 from gpuvision.backends.writer import index_names
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Node
+from gpuvision.graph.nodes import Node, halves_x
 from gpuvision.graph.strips import is_picture
 
 Rows = tuple[Expr, Expr]  # [top, bottom)
@@ -30,7 +30,7 @@ def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | N
     else:
         x = node.indices[-1]
         middle = _without_margins(x, node.values)
-        if _halves(x, node.values) and middle.high > middle.low:
+        if halves_x(node) and middle.high > middle.low:
             middle = loops.in_pairs(middle)
         elif not loops.flat(middle):
             loops.by_rows(middle)
@@ -143,13 +143,6 @@ def _without_margins(index: Expr, values: Sequence[Expr]) -> Expr:
 def _moves_with(expr: Expr, index: Expr) -> bool:
     """Whether it follows from this index and inner loops alone. A node's own loops have numbers below 0."""
     return {loop for loop in expr.loops if loop < 0} == {index.detail} and not ex.loads([expr])
-
-
-def _halves(x: Expr, values: Sequence[Expr]) -> bool:
-    return any(
-        e.op == "shift" and e.args[1] is ex.const(1) and ex.distance(e.args[0], x) is not None
-        for e in ex.walk(values)
-    )
 
 
 def _flattened(node: Node, x: Expr, values: Sequence[Expr]) -> tuple[Expr, Expr, tuple[Expr, ...]] | None:

@@ -7,7 +7,8 @@ share each frame instead: its independent kernels, and the rows of its large one
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,6 +56,7 @@ class CpuRunner:
         compiled = vars(compile_functions(source.text, signatures)).values()
         # Arrays are checked before they get here, so calls skip Numba's own look at every argument's type.
         self.kernels = [kernel.get_overload(kernel.signatures[0]) for kernel in compiled]
+        self.stretch = max(plan.batch, STRETCH_PER_LOOKBACK * plan.graph.lookback)
         self.in_order = [(number, 0, 1) for number in range(len(self.kernels))]
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels(plan.kernels)]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
@@ -80,23 +82,19 @@ class CpuRunner:
         return np.zeros(self.source.history.layout.nbytes, np.uint8)
 
     def run(self, recordings: Sequence[Frames], settings: Settings, results: Collector, past: Past) -> None:
-        lookback, frames = self.plan.graph.lookback, range(results.frames)
-        stretch = max(self.plan.batch, STRETCH_PER_LOOKBACK * lookback)
-        if self.plan.lanes == 1 or stretch >= len(frames) or (lookback and past.is_kept):
-            shares_frames = self.plan.lanes > 1 and self.can_share_frames
-            return self._run_frames(frames, Job(recordings, settings, results, past, 0), shares_frames)
+        job, plan = Job(recordings, settings, results, past, 0), self.plan
+        is_one_stretch = self.stretch >= results.frames or (past.is_kept and plan.graph.lookback)
+        if plan.lanes == 1 or is_one_stretch:
+            self._run_frames(0, results.frames, job, plan.lanes > 1 and self.can_share_frames)
+        else:
+            self._share_out(partial(self._run_stretch, job), range(0, results.frames, int(self.stretch)))
 
-        def run_stretch(start: int) -> None:
-            before, own_past = range(max(start - int(lookback), 0), start), Past()
-            if before:
-                self._run_frames(
-                    before, Job(recordings, settings, Collector(self.plan.graph, len(before)), own_past, 0)
-                )
-            self._run_frames(
-                frames[start : start + int(stretch)], Job(recordings, settings, results, own_past, start)
-            )
-
-        self._share_out(run_stretch, frames[:: int(stretch)])
+    def _run_stretch(self, whole: Job, start: int) -> None:
+        job, before = replace(whole, past=Past()), min(int(self.plan.graph.lookback), start)
+        if before:
+            self._run_frames(start - before, start, replace(job, results=Collector(self.plan.graph, before)))
+        stop = min(start + int(self.stretch), whole.results.frames)
+        self._run_frames(start, stop, replace(job, first=start))
 
     def _share_out(self, do: Callable[[Task], None], tasks: Sequence[Task]) -> None:
         queue, has_failed = iter(tasks), threading.Event()
@@ -122,28 +120,32 @@ class CpuRunner:
         except IndexError:
             return Workspace(self.source, ROWS_AT_FIRST * self.plan.batch)
 
-    def _run_frames(self, frames: range, job: Job, shares_frames: bool = False) -> None:
-        workspace, arrays, start = self._borrow(), dict(job.results.arrays), frames.start
-        if job.past.memory is None:
-            job.past.memory = self.new_history() if self.source.history.rings else workspace.scratch
-        while start < frames.stop:
-            wanted = min(self.plan.batch, frames.stop - start)
-            for buffer, recording in zip(self.plan.graph.frames, job.recordings, strict=True):
-                arrays[buffer] = recording.read(start, start + wanted)
-            arrays.update(workspace.columns)
-            run_batch = self._run_shared if shares_frames else self._run_alone
-            done = run_batch(job, workspace, arrays, wanted)
-            for column, room in workspace.columns.items():
-                assert column.rows is not None
-                counts = arrays[column.rows.count][job.first : job.first + done]
-                job.results.pieces[column][job.first] = room[: sum(counts.tolist())].copy()
-                if done < wanted and len(room) < column.shape[0] * self.plan.batch:
-                    workspace.make_room(column, 4 * len(room))
-            start, job.first, job.past.clock = start + done, job.first + done, job.past.clock + done
+    def _run_frames(self, start: int, stop: int, job: Job, shares_frames: bool = False) -> None:
+        workspace, plan, past = self._borrow(), self.plan, job.past
+        if past.memory is None:
+            past.memory = self.new_history() if self.source.history.rings else workspace.scratch
+        while start < stop:
+            wanted, arrays = min(plan.batch, stop - start), job.results.arrays | workspace.columns
+            for number, buffer in enumerate(plan.graph.frames):
+                arrays[buffer] = job.recordings[number].read(start, start + wanted)
+            if shares_frames:
+                done = self._run_shared(job, workspace, arrays, wanted)
+            else:
+                done = self._call(self.in_order, job, workspace.scratch, workspace.crossing, arrays, wanted)
+            if workspace.columns:
+                self._take_rows(job, workspace, done, has_overflowed=done < wanted)
+            start += done
+            job.first += done
+            past.clock += done
         self.idle.append(workspace)
 
-    def _run_alone(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
-        return self._call(self.in_order, job, workspace.scratch, workspace.crossing, arrays, count)
+    def _take_rows(self, job: Job, workspace: Workspace, done: int, has_overflowed: bool) -> None:
+        for column, room in workspace.columns.items():
+            assert column.rows is not None
+            counts = job.results.arrays[column.rows.count][job.first : job.first + done]
+            job.results.pieces[column][job.first] = room[: sum(counts.tolist())].copy()
+            if has_overflowed and len(room) < column.shape[0] * self.plan.batch:
+                workspace.make_room(column, 4 * len(room))
 
     def _run_shared(self, job: Job, workspace: Workspace, arrays: dict, count: int) -> int:
         counts = [count]

@@ -21,7 +21,7 @@ class Correlation(NamedTuple):
 
     @property
     def pairs_size(self) -> int:
-        return (self.taps.shape[0] + 2 * BLOCK_ROWS) * (self.taps.shape[1] + 1)
+        return self.taps.shape[0] * (self.taps.shape[1] + 1)
 
 
 def are_sums(values: Sequence[Expr], x: Expr) -> bool:
@@ -64,7 +64,7 @@ def as_correlation(node: Node) -> Correlation | None:
     if (
         taps.args[1:] != tuple(window)
         or taps.detail.shape != tuple(at.high + 1 for at in window)
-        or not window[1].high
+        or min(taps.detail.shape) < BLOCK_ROWS
     ):
         return None
     top, left = (

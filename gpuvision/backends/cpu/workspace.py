@@ -13,9 +13,8 @@ class Workspace:
         self.scratch = _aligned(source.memory.scratch.stride)
         self.crossing = _aligned(source.memory.crossing.stride * source.plan.batch)
         self.columns: dict[Buffer, np.ndarray] = {}  # room for the rows of each returned column
-        for buffer in source.results:
-            if buffer.rows:
-                self.make_room(buffer, rows)
+        for column in source.plan.graph.returned_columns:
+            self.make_room(column, rows)
 
     def make_room(self, column: Buffer, rows: int) -> None:
         self.columns[column] = np.empty((rows, *column.shape[1:]), column.dtype)

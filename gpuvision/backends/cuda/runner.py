@@ -40,7 +40,7 @@ class CudaRunner:
         self.settings = device.allocate(plan.graph.settings.stride)
         self.host_settings = device.allocate_host(plan.graph.settings.stride)
         self.sent: Settings | None = None
-        columns = [buffer for buffer in plan.graph.results.values() if buffer.rows]
+        columns = plan.graph.returned_columns
         self.heap_share = sum(ROWS_AT_FIRST * column.row_size * column.dtype.itemsize for column in columns)
         self.history = self.new_history()
         self.lanes: list[Lane] = []

@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/core
 	$(BIN)/gpuvision demo
 
-lab: .venv/lab
+lab: .venv/course
 	$(BIN)/jupyter lab notebooks
 
 test: .venv/dev
@@ -31,6 +31,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/lab .venv/dev .venv/bench: .venv/%: pyproject.toml | $(BIN)/python
+.venv/course .venv/dev .venv/bench: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

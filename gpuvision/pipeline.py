@@ -71,13 +71,12 @@ class Pipeline:
             from gpuvision.cluster import run_split
 
             return run_split(self, recordings, client, backend, threads, parameters)
+        # A loop that makes the same call for each frame should not pay to look everything up again.
         frames = self.check_recordings(recordings)
+        call: list[Any] = [backend, threads, *parameters, *map(fingerprint, parameters.values())]
         for recording in frames:
             recording.refuse_colour()
-
-        # A loop that makes the same call for each frame should not pay to look everything up again.
-        given = [(name, fingerprint(value)) for name, value in parameters.items()]
-        call = [(recording.shape, recording.dtype) for recording in frames], backend, threads, given
+            call += recording.shape, recording.dtype.char
         last = self._last_call
         if last is None or last[0] != call or last[3] is not self.captured():
             slots = tuple(Slot.for_frame(recording.shape, recording.dtype) for recording in frames)
@@ -216,7 +215,7 @@ class Pipeline:
                 f"{self.name} takes a recording for each of: {', '.join(self.arguments.frames)}; it got "
                 f"{len(recordings)}. Parameters have a default or follow a *, and are passed by name."
             )
-        return [Frames(recording) for recording in recordings]
+        return [*map(Frames, recordings)]
 
     def captured(self) -> Captured:
         """What the function reads from outside. After a change this is new, and so is all compiled code."""

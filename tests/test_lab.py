@@ -283,8 +283,8 @@ def test_compare_batches_measures_each_size(frames):
 @pytest.mark.parametrize(
     ("streams", "graph", "period"), [(1, False, 19), (3, False, 15), (1, True, 17), (3, True, 6)]
 )
-def test_the_timeline_is_paced_by_its_busiest_worker(streams, graph, period):
-    model = lab.timeline()
+def test_the_stream_model_is_paced_by_its_busiest_worker(streams, graph, period):
+    model = lab.stream_model()
     model.controls["streams"].value, model.controls["graph"].value = streams, graph
     assert model.period_us == period
     assert any("MODEL" in word for word in words_in(model.still()))

@@ -167,7 +167,7 @@ def test_images_share_one_contrast():
     [
         (lambda: lab.waves(optional), "`levels` parameter"),
         (lambda: lab.waves(sharpen, gpu="B52"), "Choose from T4"),
-        (lambda: lab.timeline(3), "write streams="),
+        (lambda: lab.timeline(3), "takes the p of"),
         (lambda: lab.timeline(profile_of()), "no events"),
         (lambda: lab.timeline(profile_of(), zoom=0), "zoom is 1 or more"),
         (lambda: lab.switches(sharpen, (8, 8), "uint8"), "choices="),

@@ -41,7 +41,7 @@ class Executable:
         return cache.folder("seconds") / cache.digest(runner.source.text)
 
     def settings(self, parameters: Mapping[str, Any]) -> Settings:
-        key, last = [fingerprint(parameters[name]) for name in self.plan.graph.parameters], self._last
+        key, last = [*map(fingerprint, map(parameters.get, self.plan.graph.parameters))], self._last
         if last is None or last[0] != key:
             self._last = last = key, Settings(self.plan.graph, parameters)
         return last[1]

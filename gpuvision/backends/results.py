@@ -156,5 +156,6 @@ class Collector:
             found[column] = Ragged(
                 pieces[0] if len(pieces) == 1 else np.concatenate(pieces), found[column.rows.count]
             )
-        first.update(zip(self.graph.results, map(found.get, self.graph.results.values()), strict=False))
+        for name, buffer in self.graph.results.items():
+            first[name] = found[buffer]
         return Result(first, self.frames, backend)

@@ -21,6 +21,7 @@ from gpuvision.lab.landscape import search
 from gpuvision.lab.lanes import timeline
 from gpuvision.lab.occupancy import waves
 from gpuvision.lab.photos import images, keypoints, matches, photograph
+from gpuvision.lab.schedule import stream_model
 from gpuvision.lab.switchboard import switches
 from gpuvision.lab.viewer import view
 
@@ -41,6 +42,7 @@ __all__ = [
     "plot",
     "run_cuda",
     "search",
+    "stream_model",
     "switches",
     "timeline",
     "view",

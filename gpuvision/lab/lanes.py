@@ -1,14 +1,13 @@
 """`timeline`: a profile's events, with a lane for each stream or thread."""
 
 import html
-from typing import Any, overload
+from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from gpuvision.lab import schedule
 from gpuvision.lab.panel import Panel, picture_box
 from gpuvision.lab.pictures import (
     GREEN,
@@ -35,23 +34,16 @@ FEWEST_LETTERS = 4
 LONG_US = 5000  # a longer view is labelled in milliseconds
 
 
-@overload
-def timeline(profile: Profile, /, *, zoom: int = 1, at: float = 0) -> "Lanes": ...
-@overload
-def timeline(**model: Any) -> schedule.Timeline: ...
-def timeline(profile: Profile | None = None, /, **options: Any) -> "Lanes | schedule.Timeline":
+def timeline(profile: Profile, /, *, zoom: int = 1, at: float = 0) -> "Lanes":
     """What ran when in a profile, enlarged `zoom` times and scrolled to `at` percent of the way along.
 
-    The emulator has no clock, so its profiles show only the order. With no profile, this is a model of
-    frames going through a GPU, whose inputs are `streams`, `graph`, `call_us`, `copy_us` and `kernel_us`.
+    The emulator has no clock, so its profiles show only the order.
 
-    Example: `lab.timeline(p, zoom=8)` after `with gv.profile() as p:`, or `lab.timeline(streams=3)`
+    Example: `lab.timeline(p, zoom=8)` after `with gv.profile() as p:`
     """
-    if profile is None:
-        return schedule.timeline(**options)
     if not isinstance(profile, Profile):
-        raise TypeError("timeline takes the p of `with gv.profile() as p:`. For the model, write streams=.")
-    return Lanes(profile, **options)
+        raise TypeError("timeline takes the p of `with gv.profile() as p:`.")
+    return Lanes(profile, zoom, at)
 
 
 class Lanes(Panel):

@@ -1,4 +1,4 @@
-"""`timeline`: a model of how launches, copies and kernels share a GPU. Nothing in it is measured."""
+"""`stream_model`: a model of how launches, copies and kernels share a GPU. Nothing in it is measured."""
 
 from typing import NamedTuple
 
@@ -44,20 +44,20 @@ def schedule(
     return spans
 
 
-def timeline(
+def stream_model(
     *, streams: int = 1, graph: bool = False, call_us: float = 5, copy_us: float = 3, kernel_us: float = 6
-) -> "Timeline":
+) -> "StreamModel":
     """A model of frames going through a GPU: copy in, one kernel, copy out. Its times are inputs, not facts.
 
-    Example: `lab.timeline(streams=3, graph=True).period_us`
+    Example: `lab.stream_model(streams=3, graph=True).period_us`
     """
     if streams not in range(1, 5) or min(call_us, copy_us, kernel_us) <= 0:
         raise ValueError("The model takes 1 to 4 streams, and times above zero.")
-    return Timeline(streams, graph, {"call_us": call_us, "copy_us": copy_us, "kernel_us": kernel_us})
+    return StreamModel(streams, graph, {"call_us": call_us, "copy_us": copy_us, "kernel_us": kernel_us})
 
 
-class Timeline(Panel):
-    """Made by `timeline`. Its `controls` have the names of that function's arguments."""
+class StreamModel(Panel):
+    """Made by `stream_model`. Its `controls` have the names of that function's arguments."""
 
     def __init__(self, streams: int, graph: bool, times: dict[str, float]) -> None:
         super().__init__()

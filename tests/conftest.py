@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ RECORDINGS = Path(os.environ.get("GPUVISION_RECORDINGS", ROOT.parent / "shared" 
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C
     if "GPUVISION_CACHE" not in os.environ:  # test kernels do not belong in the user's cache
         folder = tempfile.TemporaryDirectory(prefix="gpuvision-tests-")
         os.environ["GPUVISION_CACHE"] = folder.name

@@ -169,11 +169,10 @@ def test_ctrl_c_a_kill_and_a_full_disk_in_turn_end_in_the_same_table():
     np.save("long.npy", frames)
     # A limit on the size of files fails a write halfway, as a full disk does.
     script = """
-import resource, signal, sys
+import resource, sys
 from gpuvision.cli import app
 from gpuvision.jobs import pieces
 pieces.RESULT_BYTES = 8000
-signal.signal(signal.SIGINT, signal.default_int_handler)
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv.pop()), -1))
 app()
 """

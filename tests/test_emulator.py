@@ -451,13 +451,9 @@ def test_a_resident_kernel_outlasts_the_patience_while_another_stream_works(devi
 def test_ctrl_c_stops_a_kernel_at_once(device, kernels):
     stream, flags = device.stream(), device.allocate_host(8)
     stream.launch(kernels["resident"], (1, 1), THREADS, pointers(flags))
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
     threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            stream.wait()
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        stream.wait()
     assert stream.done()
     stream.launch(kernels["copy"], (1, 1), 1, [np.uint64(flags.address + 4), *pointers(flags)])
     stream.wait()

@@ -80,7 +80,7 @@ PLANTED = {
         "race",
     ),
     "a sum that is not atomic": ("{ atomicAdd(total, term); }", "{ *total += term; }", "race"),
-    "a spill to the wrong place": ("near[i] : far[i]", "near[i] : far[i + 1000000]", "out.of.bounds"),
+    "a spill to the wrong place": ("near[i] : far[i]", "near[i] : far[i + 100000]", "out.of.bounds"),
 }
 
 

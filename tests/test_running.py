@@ -352,3 +352,10 @@ def test_pipelines_and_programs_can_be_pickled():
         assert_same(
             pickle.loads(pickle.dumps(sent)).run(FRAMES), sparks.run(FRAMES, level=90, backend="reference")
         )
+
+
+def test_results_large_enough_for_huge_pages_are_ordinary_arrays():
+    frames = np.random.default_rng(0).integers(0, 256, (130, 255, 257), np.uint8)
+    halves = gv.pipeline(lambda frame: {"half": frame / 2}).run(frames, backend="cpu")["half"]
+    assert halves.ctypes.data % 2**21 == 0 and halves.flags.c_contiguous and halves.flags.writeable
+    np.testing.assert_array_equal(halves, frames / np.float32(2))

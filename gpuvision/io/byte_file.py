@@ -17,7 +17,7 @@ import numpy as np
 from gpuvision.io import recycling
 from gpuvision.io.recording import RecordingError
 
-BLOCK_BYTES = 2**20  # small enough to be still in the processor's cache when it is unpacked or flipped
+BLOCK_BYTES = 2**21  # small enough to be still in the processor's cache when it is unpacked or flipped
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
 
 

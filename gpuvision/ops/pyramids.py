@@ -56,10 +56,11 @@ def pyr_up(image: Any, shape: Sequence[Any] | None = None) -> Value:
         )
         return where(at % 2 == 0, here * 6 + (before + after), (here + after) * 4)
 
-    rows = basics.map(
-        lambda y, x: spread(y, height, lambda j: image[j, x]), (shape[0], width), name="up_rows"
-    )
-    return basics.map(lambda y, x: spread(x, width, lambda i: rows[y, i]) * (1 / 64), shape, name="up")
+    def down(y: Value, x: Value) -> Value:
+        return spread(y, height, lambda j: image[j, x]) * (1 / 64)  # scaled here, where there are fewer
+
+    rows = basics.map(down, (shape[0], width), name="up_rows")
+    return basics.map(lambda y, x: spread(x, width, lambda i: rows[y, i]), shape, name="up")
 
 
 def gaussian_pyramid(image: Any, levels: int) -> list[Value]:

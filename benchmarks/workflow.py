@@ -54,6 +54,14 @@ def run():
             unit=" s",
         )
         report("the same, warm cache", "", seconds_in_new_process(cache, "-c", FIRST_RUN), unit=" s")
+        report(
+            "import gpuvision",
+            "",
+            seconds_in_new_process(cache, "-c", "import gpuvision"),
+            1,
+            at_most=True,
+            unit=" s",
+        )
     with tempfile.TemporaryDirectory() as cache:
         demo = seconds_in_new_process(cache, "-m", "gpuvision", "demo")
         report("gpuvision demo, cold cache", "", demo, 60, at_most=True, unit=" s")

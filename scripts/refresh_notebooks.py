@@ -1,9 +1,11 @@
 """Run lessons and store their outputs: `python scripts/refresh_notebooks.py [notebooks/04-fuse.ipynb ...]`.
 
-Stored times are read by people, so run it on a quiet machine.
+Stored times are read by people, so run it on a quiet machine. Each lesson starts with an empty cache.
 """
 
+import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,7 +18,9 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, record_timing=False, store_widget_state=False).execute(cwd=path.parent)
+    client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
+    with tempfile.TemporaryDirectory() as cache:
+        client.execute(cwd=path.parent, env=os.environ | {"GPUVISION_CACHE": cache})
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         for output in cell.get("outputs", []):

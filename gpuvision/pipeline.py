@@ -157,6 +157,8 @@ class Pipeline:
     def cropped(self, *, left: int, top: int, right: int, bottom: int) -> Pipeline:
         """The same pipeline, seeing only this box of each frame. That changes answers near its edge.
 
+        Positions stay in the full frame, but plain indices and `frame.shape` are then the box's.
+
         Example: `sparks.cropped(left=20, top=20, right=80, bottom=80).run(frames)`
         """
 

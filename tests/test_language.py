@@ -227,3 +227,35 @@ def test_numpy_s_methods(dtype):
         np.testing.assert_allclose(one(call, frame), call(frame), 1e-6)
     np.testing.assert_array_equal(one(lambda f: gv.clip(f, None, 9), frame), frame.clip(None, 9))
     assert one(lambda f: gv.regions(f > 60)["area"], frame).tolist() == [6]
+
+
+def test_positions_made_from_positions_index_a_crop_and_its_integral():
+    @gv.pipeline
+    def inside(frame):
+        blobs, sums, (top, left) = gv.regions(frame > 50), gv.integral(frame), frame.origin
+        p = blobs.largest()
+        rows = gv.map(lambda y, x: frame[y, x] * ((y + top >= p.top) & (x + left < p.right)), frame.shape)
+        return {
+            "box": sums[p.bottom, p.right]
+            - sums[p.top, p.right]
+            - sums[p.bottom, p.left]
+            + sums[p.top, p.left],
+            "centre": frame[
+                gv.int32(blobs.y.mean()), gv.int32((blobs.x * blobs.area).sum() / blobs.area.sum())
+            ],
+            "rows": rows.sum(),
+        }
+
+    frames = np.zeros((1, 40, 50), np.uint8)
+    frames[0, 20:24, 30:33] = 200
+    result = inside.cropped(left=20, top=10, right=45, bottom=35).run(frames, backend="reference")
+    assert [field[0] for field in result.values()] == [2400, 200, 2400]
+
+
+@pytest.mark.parametrize("mix", [lambda at, j: j - at, lambda at, j: at > gv.float32(j + 1)])
+def test_a_position_is_never_set_against_a_crop_s_own_index(mix):
+    mixed = gv.pipeline(lambda frame: {"mixed": gv.map(lambda j, i: mix(frame.argmax()[0], j), frame.shape)})
+    frames = np.zeros((1, 9, 9), np.uint8)
+    assert mixed.run(frames, backend="reference")["mixed"].shape == frames.shape
+    with pytest.raises(gv.PipelineError, match=r"y \+ image\.origin\[0\]"):
+        mixed.cropped(left=2, top=2, right=8, bottom=8).run(frames, backend="reference")

@@ -1,5 +1,7 @@
 """Template matching against OpenCV and exact integers, and the tracker."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -125,3 +127,40 @@ def test_on_real_footage_beside_opencv(recordings):
             abs(x - 15.5 - left) <= 1 and abs(y - 9.5 - top) <= 1 and score == pytest.approx(best, abs=1e-3)
         )
     assert np.ptp(result["y"]) > 0.05
+
+
+@pytest.mark.parametrize("near", [None, (57, 38)])
+def test_a_crop_leaves_tracked_positions_in_the_full_frame(near):
+    frames = shifted([(0, 0), (1.3, -0.6)])
+    cropped = tracking.track.cropped(left=35, top=15, right=90, bottom=70)
+    result = cropped.run(frames, template=frames[0, 30:46, 50:66], near=near, backend="reference")
+    np.testing.assert_allclose([result["x"], result["y"]], [[57.5, 58.8], [37.5, 36.9]], atol=0.05)
+
+
+def test_a_peak_at_the_edge_of_the_search_keeps_its_fraction():
+    frames = shifted([(0, 0), (0.3, -0.2)])
+    result = tracking.track.run(
+        frames, template=frames[0, 30:46, 50:66], near=(57.5, 37.5), reach=0, backend="reference"
+    )
+    np.testing.assert_allclose([result["x"], result["y"]], [[57.5, 57.8], [37.5, 37.3]], atol=0.05)
+
+
+def test_sharp_real_texture_has_no_bias(recordings):
+    """Binning a photograph 4×4 from other starting points shifts it by exact quarters of a pixel."""
+    photograph, quarters = (
+        gv.open(recordings / "boat" / "img1.pgm")[0],
+        np.array([(0, 0), (1, 0), (2, 2), (-1, 3)]),
+    )
+    parts = [photograph[8 - dy :, 8 - dx :][:640, :800].reshape(160, 4, 200, 4) for dx, dy in quarters]
+    frames, errors = np.mean(parts, axis=(2, 4)).round().astype(np.uint8), []
+    for top, left in itertools.product(range(12, 132, 16), range(12, 172, 16)):
+        if (template := frames[0, top : top + 16, left : left + 16]).std() > 20:
+            centre = np.array([left, top]) + 7.5
+            result = tracking.track.run(frames, template=template, near=centre, reach=3, backend="cpu")
+            errors.append(
+                abs(np.column_stack([result["x"], result["y"]]) - centre - quarters / 4).max(axis=1)
+            )
+    errors = np.array(errors)
+    assert (
+        errors[:, 0].max() < 1e-3 and np.median(errors[:, 1:]) < 0.05 and np.mean(errors[:, 1:] < 0.1) > 0.9
+    )

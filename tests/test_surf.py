@@ -77,6 +77,17 @@ def test_a_blob_is_found_at_its_place_and_size_with_its_sign():
     assert points.scale[dark] / points.scale[bright] == pytest.approx(2, rel=0.15)
 
 
+def test_a_crop_leaves_keypoints_in_the_full_frame(photograph):
+    cropped = surf.features.cropped(left=300, top=200, right=400, bottom=290)
+    inside = cropped.run(photograph[None], octaves=1, backend="reference")
+    alone = surf.features.run(photograph[None, 200:290, 300:400], octaves=1, backend="reference")
+    assert len(alone["x"][0]) > 3
+    np.testing.assert_allclose(
+        [inside["x"][0] - 300, inside["y"][0] - 200], [alone["x"][0], alone["y"][0]], atol=1e-4
+    )
+    np.testing.assert_array_equal(inside["descriptor"][0], alone["descriptor"][0])
+
+
 def test_angles_turn_with_the_image_and_the_fit_is_seeded(photograph):
     matrix = np.vstack([cv2.getRotationMatrix2D((425, 340), -50, 1), [0, 0, 1]])
     a, b = surf.detect(photograph), surf.detect(moved(photograph, matrix))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import gpuvision as gv
+from gpuvision.apps import subpixel
 
 CHUNK = 256  # frames that `follow` runs before it looks at where the patches have got to
 
@@ -36,31 +37,20 @@ def _find(frame: gv.Value, template: gv.Value, near: gv.Value | None, reach: int
     (height, width), window = template.shape, frame
     left = top = gv.constant(0)
     if near is not None:
-        rows, columns = (
-            min(size + 2 * reach, limit) for size, limit in zip(template.shape, frame.shape, strict=True)
+        (first_row, first_column), (all_rows, all_columns) = frame.origin, map(int, frame.shape)
+        rows, columns = min(height + 2 * reach, all_rows), min(width + 2 * reach, all_columns)
+        left = gv.clip(
+            gv.int32(gv.round(near[0] - (columns - 1) / 2)) - first_column, 0, all_columns - columns
         )
-        left = gv.clip(gv.int32(gv.round(near[0] - (columns - 1) / 2)), 0, frame.shape[1] - columns)
-        top = gv.clip(gv.int32(gv.round(near[1] - (rows - 1) / 2)), 0, frame.shape[0] - rows)
+        top = gv.clip(gv.int32(gv.round(near[1] - (rows - 1) / 2)) - first_row, 0, all_rows - rows)
         window = gv.map(lambda y, x: frame[top + y, left + x], (rows, columns))
+        left, top = left + first_column, top + first_row
     score = gv.match_template(window, template, "ccoeff_normed")
     y, x = score.argmax()
-    dx, dy = _summit(lambda j, i: gv.float64(score[y + j, x + i]))
+    dx, dy = subpixel.offset(lambda j, i: frame[top + y + j, left + x + i], template)
     is_found = (score[y, x] > 0) & (near is None or ~gv.isnan(near).any())
-    centre = left + x + dx + (width - 1) / 2, top + y + dy + (height - 1) / 2
+    centre = left + x + gv.float64(dx) + (width - 1) / 2, top + y + gv.float64(dy) + (height - 1) / 2
     return *(gv.where(is_found, at, math.nan) for at in centre), score[y, x]
-
-
-def _summit(score: Any) -> tuple[gv.Value, gv.Value]:
-    """The top of the quadratic through a peak and its neighbours. Its cross term follows slanted ridges."""
-    gx, gy = (score(0, 1) - score(0, -1)) / 2, (score(1, 0) - score(-1, 0)) / 2
-    xx, yy = score(0, 1) + score(0, -1) - 2 * score(0, 0), score(1, 0) + score(-1, 0) - 2 * score(0, 0)
-    xy = (score(1, 1) - score(1, -1) - score(-1, 1) + score(-1, -1)) / 4
-    determinant = xx * yy - xy**2
-    dx, dy = (xy * gy - yy * gx) / determinant, (xy * gx - xx * gy) / determinant
-    is_sound = (determinant > 0) & (abs(dx) <= 1) & (abs(dy) <= 1)
-    return gv.where(is_sound, dx, gv.where(xx < 0, -gx / xx, 0)), gv.where(
-        is_sound, dy, gv.where(yy < 0, -gy / yy, 0)
-    )
 
 
 def follow(

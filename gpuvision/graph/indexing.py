@@ -20,13 +20,29 @@ class Cropped(int):
     origin: int
 
 
+class Corner(int):
+    """Where a crop starts, as a position. Adding it to a plain index gives a position too."""
+
+
+def resized(axis: Axis, length: int, skipped: int = 0) -> Cropped:
+    """An axis of another length, which starts `skipped` elements into this one."""
+    new = Cropped(length)
+    new.origin = origin(axis) + skipped
+    return new
+
+
 def origin(axis: Axis) -> int:
     return axis.origin if isinstance(axis, Cropped) else 0
 
 
 def position(index: values.Value, axis: Axis) -> values.Value:
     """An index along an axis, as a position in the full frame."""
-    return replace(index + origin(axis) if origin(axis) else index, is_position=not isinstance(axis, Rows))
+    moved = index + origin(axis) if origin(axis) else index
+    return replace(moved, is_position=not isinstance(axis, Rows), is_in_crop=False)
+
+
+def loop_index(at: Expr, axis: Axis) -> values.Value:
+    return values.Value(at, is_in_crop=origin(axis) != 0)
 
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
@@ -117,9 +133,7 @@ def cropped_axis(part: slice, axis: Axis) -> Axis:
     kept = range(axis)[part]
     if not kept:
         raise PipelineError(f"The slice {part.start}:{part.stop} keeps nothing of an axis of length {axis}.")
-    cropped = Cropped(len(kept))
-    cropped.origin = origin(axis) + kept.start if kept.step == 1 else 0
-    return cropped
+    return resized(axis, len(kept), kept.start) if kept.step == 1 else len(kept)
 
 
 def _local_index(given: Any, axis: Axis) -> values.Value:

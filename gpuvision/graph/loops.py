@@ -39,7 +39,7 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
     if not 1 <= len(shape) <= 3:
         raise PipelineError(f"gv.map runs over one to three axes, not {len(shape)}.")
     indices = [ex.index(0, ex.length(axis)) for axis in shape]
-    returned = function(*map(values.Value, indices))
+    returned = function(*map(indexing.loop_index, indices, shape))
     elements = [values.as_value(element) for element in _several(returned)]
     if any(element.shape for element in elements):
         raise PipelineError("gv.map's function returns one element, not an array. Index it: image[y, x].")
@@ -78,9 +78,9 @@ def _inner_loop(over: Any) -> tuple[Expr, values.Value]:
         return index, values.Value(index) * over.step + over.start
     if isinstance(over, Between):
         index = ex.index(over.start.expr, over.stop.expr)
-    else:
-        index = ex.index(0, ex.length(as_axis(over)))
-    return index, values.Value(index)
+        return index, values.Value(index)
+    index = ex.index(0, ex.length(as_axis(over)))
+    return index, indexing.loop_index(index, as_axis(over))
 
 
 def _fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Value:
@@ -141,7 +141,9 @@ def _along(kind: str, value: values.Value, axis: int) -> values.Value:
     own = ex.own_indices(kept)
 
     def term(at: values.Value) -> values.Value:
-        return values.Value(value.read([*own[:axis], at.expr, *own[axis:]]), kept)
+        return values.Value(
+            value.read([*own[:axis], at.expr, *own[axis:]]), kept, is_position=value.is_position
+        )
 
     return inner(kind, term, value.shape[axis])
 

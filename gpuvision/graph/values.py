@@ -31,7 +31,19 @@ def _operator(function: Callable[[Expr, Expr], Expr], **options: bool) -> tuple[
 
 
 def _comparison(op: str) -> Any:
-    return _operator(partial(ex.apply, op), exact=True)[0]
+    def compare(value: Value, other: Any) -> Value:
+        _refuse_two_origins(value, as_value(other))
+        return combine(partial(ex.apply, op), value, other, exact=True)
+
+    return compare
+
+
+def _refuse_two_origins(a: Value, b: Value) -> None:
+    if (a.is_position and b.is_in_crop) or (a.is_in_crop and b.is_position):
+        raise PipelineError(
+            "This sets a position, which is in the full frame, against an index that counts from a crop's "
+            "corner. Make the index a position first: y + image.origin[0], or x + image.origin[1]."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +59,7 @@ class Value:
     shape: tuple[Any, ...] = ()  # each axis is a length, or a table's `Rows`
     is_weak: bool = False  # a Python number, which takes the float type of whatever it meets
     is_position: bool = False  # counts from the full frame's corner, even when it indexes a crop
+    is_in_crop: bool = False  # follows from a loop over a crop, so it counts from that crop's corner
 
     @staticmethod
     def of(buffer: Buffer, shape: tuple[Axis, ...] | None = None) -> Value:
@@ -65,6 +78,11 @@ class Value:
         return math.prod(Value.of(axis.count) if isinstance(axis, Rows) else axis for axis in self.shape)
 
     @property
+    def origin(self) -> tuple[int, ...]:
+        """Where a crop starts in the full frame: (top, left). Example: `frame[10:, 20:].origin`"""
+        return tuple(indexing.Corner(indexing.origin(axis)) for axis in self.shape)
+
+    @property
     def varies_in_loop(self) -> bool:
         """Whether it depends on the index of a gv.map or gv.sum that is still being written."""
         return any(loop >= 0 for loop in self.expr.loops)
@@ -74,7 +92,8 @@ class Value:
         dtype = np.dtype(dtype)
         if dtype not in (*LIMITS, FLOAT32, FLOAT64):
             raise PipelineError(f"There is no {dtype} in a pipeline. Use int64 or float32.")
-        return Value(arithmetic.convert(self.expr, dtype), self.shape, is_position=self.is_position)
+        converted = arithmetic.convert(self.expr, dtype)
+        return Value(converted, self.shape, is_position=self.is_position, is_in_crop=self.is_in_crop)
 
     def settled(self) -> Value:
         """A Python float that never met a typed value is float32."""
@@ -150,6 +169,7 @@ class Value:
     __hash__ = object.__hash__
 
     def __sub__(self, other: Any) -> Value:
+        _refuse_two_origins(self, as_value(other))
         difference = combine(partial(ex.apply, "sub"), self, other)
         return replace(difference, is_position=self.is_position and not as_value(other).is_position)
 
@@ -178,6 +198,11 @@ class Value:
         if exponent == 0.5:
             return combine(partial(ex.apply, "sqrt"), self, floats=True)
         return combine(lambda base: arithmetic.power(base, int(exponent)), self)
+
+    def __rpow__(self, base: Any) -> NoReturn:
+        raise PipelineError("A power or a shift is by a fixed number. Write gv.exp(power * gv.log(base)).")
+
+    __rlshift__ = __rrshift__ = __rpow__
 
     def __lshift__(self, bits: int) -> Value:
         return self * 2 ** int(bits)
@@ -259,7 +284,7 @@ def as_value(given: Any) -> Value:
         return given
     if isinstance(given, bool | int | float):
         dtype = BOOL if isinstance(given, bool) else FLOAT64 if isinstance(given, float) else None
-        return Value(ex.const(given, dtype), is_weak=True)
+        return Value(ex.const(given, dtype), is_weak=True, is_position=isinstance(given, indexing.Corner))
     return Value.of(known_buffer("constant", as_array(given)))
 
 
@@ -314,7 +339,8 @@ def combine(function: Callable[..., Expr], *given: Any, **options: bool) -> Valu
     shape, exprs = broadcast(operands)
     expr = function(*promote(operands, exprs, **options))
     is_position = expr.dtype != BOOL and any(operand.is_position for operand in operands)
-    return Value(expr, shape, all(operand.is_weak for operand in operands), is_position)
+    is_in_crop = expr.dtype != BOOL and not is_position and any(operand.is_in_crop for operand in operands)
+    return Value(expr, shape, all(operand.is_weak for operand in operands), is_position, is_in_crop)
 
 
 def promote(

@@ -6,6 +6,7 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer, capacity, narrowest
+from gpuvision.graph.indexing import resized
 from gpuvision.graph.nodes import Scan
 from gpuvision.graph.recorder import record
 from gpuvision.graph.values import Value, as_value, where
@@ -35,8 +36,8 @@ def integral(image: Any) -> Value:
     Example: `sums = gv.integral(frame)`, and `sums[9, 9] - sums[4, 9] - sums[9, 4] + sums[4, 4]` is a box
     """
     image = basics.as_image(image, "integral") + 0
-    height, width = map(capacity, image.shape)
-    padded = basics.map(lambda y, x: image.at(y - 1, x - 1, border=0), (height + 1, width + 1), name="padded")
+    shape = [resized(axis, capacity(axis) + 1) for axis in image.shape]
+    padded = basics.map(lambda y, x: image.at(y - 1, x - 1, border=0), shape, name="padded")
     return cumsum(cumsum(padded, 0), 1)
 
 

@@ -34,7 +34,9 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
     """
     if octaves < 1 or stride < 1:
         raise ValueError(f"octaves and stride are whole numbers from 1 up, not {octaves} and {stride}.")
-    image = _whole_numbers(frame)
+    image, (top, left) = _whole_numbers(frame), frame.origin
+    if top or left:  # everything below counts from the crop's own corner
+        image = gv.map(lambda y, x, crop=image: crop[y, x], tuple(map(int, image.shape)))
     variance = gv.float64((image**2).sum()) / image.size - (gv.float64(image.sum()) / image.size) ** 2
     sums = gv.integral(image)
     points = gv.concat(
@@ -42,7 +44,12 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
     )
     cosine, sine = _directions(sums, points)
     descriptor = _descriptors(sums, points, cosine, sine)
-    found = {"x": points.x, "y": points.y, "scale": points.scale, "angle": gv.atan2(sine, cosine)}
+    found = {
+        "x": points.x + left,
+        "y": points.y + top,
+        "scale": points.scale,
+        "angle": gv.atan2(sine, cosine),
+    }
     return found | {"sign": points.sign, "descriptor": descriptor}
 
 

@@ -233,9 +233,29 @@ def test_pages_of_different_sizes_are_named(tmp_path):
         io.open(tmp_path / "a.tif")
 
 
-@pytest.mark.parametrize("imagej", [False, True])
-def test_channels_are_not_mistaken_for_frames(tmp_path, imagej):
-    tifffile.imwrite(tmp_path / "a.tif", np.stack([FRAMES, FRAMES], axis=1), imagej=imagej)
+def test_an_ome_stack_has_its_rate(tmp_path):
+    metadata = {"axes": "TYX", "TimeIncrement": 50.0, "TimeIncrementUnit": "µs"}
+    tifffile.imwrite(tmp_path / "a.ome.tif", FRAMES, metadata=metadata)
+    assert io.open(tmp_path / "a.ome.tif").fps == pytest.approx(20_000)
+
+
+@pytest.mark.parametrize("name", ["imagej.tif", "tiled.tif", "ome.tif"])
+def test_a_damaged_tiff_header_is_a_recording_error(tmp_path, name):
+    path = written(tmp_path, name)
+    whole, refused = path.read_bytes(), 0
+    for place in range(8, 200):
+        path.write_bytes(whole[:place] + b"\0" + whole[place + 1 :])
+        try:
+            with io.open(path) as recording:
+                recording[:]
+        except RecordingError as error:
+            refused += name in str(error)
+    assert refused
+
+
+@pytest.mark.parametrize("kind", [{}, {"imagej": True}, {"ome": True}])
+def test_channels_are_not_mistaken_for_frames(tmp_path, kind):
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([FRAMES, FRAMES], axis=1), **kind)
     with pytest.raises(RecordingError, match="channels or slices"):
         io.open(tmp_path / "a.tif")
 
@@ -245,7 +265,7 @@ def test_what_is_not_a_recording_is_named(tmp_path):
     (tmp_path / "notes.tif").write_text("not a picture")
     (tmp_path / "folder").mkdir()
     np.save(tmp_path / "objects.npy", np.full((2, 2, 2), None))
-    np.save(tmp_path / "colour.npy", as_rgb(FRAMES))
+    np.save(tmp_path / "channels.npy", np.stack([FRAMES, FRAMES]))
     (tmp_path / "cut.png").write_bytes(cv2.imencode(".png", FRAMES[0])[1][:80].tobytes())
     for name, error, cause in [
         ("missing.tif", FileNotFoundError, "does not exist"),
@@ -253,7 +273,7 @@ def test_what_is_not_a_recording_is_named(tmp_path):
         ("empty.tif", RecordingError, "is empty"),
         ("notes.tif", RecordingError, "is not in a format"),
         ("objects.npy", RecordingError, "holds object values"),
-        ("colour.npy", RecordingError, "has shape"),
+        ("channels.npy", RecordingError, "has shape"),
         ("cut.png", RecordingError, "is cut off"),
     ]:
         with pytest.raises(error, match=f"{name} {cause}"):

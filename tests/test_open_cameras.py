@@ -254,3 +254,14 @@ def test_a_real_seq_equals_pims(recordings):
     recording, peer = gv.open(path), pims.NorpixSeq(str(path))
     assert_array_equal(recording[:], list(peer))
     assert_allclose(recording.timestamps, peer.dump_times_float() - peer.get_time_float(0), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [("Width : 8", "Width : 4", "room for 6 frames"), ("Type : Mono", "Type : RawBayer", "colour camera")],
+)
+def test_a_photron_header_that_does_not_fit_grey_pixels_is_refused(tmp_path, right, wrong, cause):
+    header = write_mraw(tmp_path / "a.mraw", np.ones((3, 4, 8), np.uint16))
+    header.write_bytes(header.read_bytes().replace(right.encode(), wrong.encode()))
+    with pytest.raises(gv.RecordingError, match=cause):
+        gv.open(header)

@@ -42,6 +42,60 @@ def test_a_folder_is_in_natural_order_without_its_strays(folder):
         assert_array_equal(gv.open(folder)[:], FRAMES)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "img_-2 img_-1 img_0 img_1",
+        "Img-000002 Img-000001 Img000000 Img000001",
+        "img_-10 img_-9 img_-8",
+        "shot-1 shot-2 shot-10",
+        "2026-12-30-9 2026-12-30-10 2026-12-31-1",
+        "t-0.1 t-0.05 t0 t0.05 t0.1 t0.15 t0.2 t1",
+        "t0.50 t0.75 t1.00",
+        "layer1.1 layer1.9 layer1.10 layer1.11 layer2.1",
+        "faint_1 none_1 none_2 normal_1",
+        "f(1) f(2) f(10)",
+    ],
+)
+def test_minus_signs_and_fractions_are_in_order(tmp_path, names):
+    for name, frame in zip(names.split(), FRAMES, strict=False):
+        np.save(tmp_path / f"{name}.npy", frame)
+    for path in (tmp_path, tmp_path / "*.npy"):
+        assert_array_equal(gv.open(path)[:], FRAMES[: len(names.split())])
+
+
+def test_numbered_strays_and_copies_are_left_out(folder):
+    for name in ("dark1.png", "f2 (1).png", "f4 - Copy.png"):
+        (folder / name).write_bytes((folder / "f2.png").read_bytes())
+    with pytest.warns(UserWarning, match=r"dark1\.png.*3 in all"):
+        assert_array_equal(gv.open(folder)[:], FRAMES)
+
+
+@pytest.mark.parametrize("size", [0, 60])
+def test_a_folder_whose_last_file_is_cut_off_gives_the_rest(folder, size):
+    os.truncate(folder / "f11.png", size)
+    with pytest.raises(gv.RecordingError, match=r"whole frames: 11.*partial=True"):
+        gv.open(folder)
+    assert_array_equal(gv.open(folder, partial=True)[:], FRAMES[:11])
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".h5"])
+@pytest.mark.parametrize("which", [np.s_[:], 0], ids=["stack", "image"])
+def test_an_array_of_rgb_is_grey_or_refused(tmp_path, suffix, which):
+    def saved(name, array):
+        if suffix == ".npy":
+            np.save(tmp_path / f"{name}.npy", array)
+        else:
+            with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+                file["frames"] = array
+        return tmp_path / f"{name}{suffix}"
+
+    grey = np.tile(FRAMES, (1, 3, 3))[which]
+    assert_array_equal(gv.open(saved("grey", np.stack([grey] * 3, -1)))[:], grey.reshape(-1, 18, 24))
+    with pytest.raises(gv.RecordingError, match="is in colour"):
+        gv.open(saved("colour", np.stack([grey, grey, grey + 1], -1)))
+
+
 def test_a_pattern_chooses_images(folder):
     assert_array_equal(gv.open(folder / "f1*")[:], FRAMES[[1, 10, 11]])
     assert_array_equal(gv.open(folder.parent / "*" / "f[24].png")[:], FRAMES[[2, 4]])
@@ -117,7 +171,7 @@ SCENE[:, 8:24, 16:32] += 50
 def write_video(path, codec, pixel_format, frames=SCENE, **container_options):
     with av.open(path, "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate=25, width=48, height=32, pix_fmt=pixel_format)
-        stream.gop_size = 20
+        stream.codec_context.gop_size = 20
         for frame in frames:
             picture = av.VideoFrame.from_ndarray(frame, "gray" if frame.itemsize == 1 else "gray16le")
             picture.color_range = 2  # full
@@ -152,6 +206,13 @@ def test_video_is_grey_and_the_same_in_any_order(tmp_path, name, codec, pixel_fo
         assert_array_equal(list(threads.map(recording.__getitem__, numbers)), frames[numbers])
 
 
+def test_a_title_need_not_be_utf_8(tmp_path):
+    path = write_video(tmp_path / "a.avi", "rawvideo", "gray", SCENE[:3])
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Größ".encode("latin-1")))
+    assert_array_equal(gv.open(path)[:], SCENE[:3])
+
+
 def test_deep_video_keeps_its_counts(tmp_path):
     frames = SCENE[:5].astype(np.uint16) * 17
     recording = gv.open(write_video(tmp_path / "a.mkv", "ffv1", "gray16le", frames))
@@ -164,6 +225,7 @@ def test_deep_video_keeps_its_counts(tmp_path):
         ("a.avi", "rawvideo", "gray", {}),
         ("a.mkv", "ffv1", "gray", {}),
         ("a.mkv", "libx264", "yuv420p", {}),
+        ("a.wmv", "wmv2", "yuv420p", {}),
         ("a.mp4", "libx264", "yuv420p", {"movflags": "faststart"}),
     ],
 )
@@ -171,7 +233,7 @@ def test_a_cut_off_video_gives_its_whole_frames(tmp_path, name, codec, pixel_for
     path = write_video(tmp_path / name, codec, pixel_format, **options)
     with gv.open(path) as recording:
         frames = recording[:]
-    os.truncate(path, path.stat().st_size * 3 // 4)
+    os.truncate(path, path.stat().st_size * 3 // 5)
     with pytest.raises(gv.RecordingError, match=r"whole frames: \d+.*partial=True"):
         gv.open(path)
     recording = gv.open(path, partial=True)

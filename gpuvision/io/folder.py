@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.ordering import in_natural_order, main_series
+from gpuvision.io.recording import CutOff, Recording, RecordingError
 
 # The kind of image that each ending stands for
 KINDS = {
@@ -25,14 +26,8 @@ KINDS = {
 }
 
 
-def natural_order(name: str) -> tuple[list[int | str], str]:
-    """A sort key in which runs of digits count as numbers."""
-    pieces = re.split("([0-9]+)", name.casefold())
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
-
-
 def in_folder(folder: Path) -> list[str]:
-    """The frames' files: those of the commonest kind, and only the numbered ones if there are several."""
+    """The frames' files: the main series of the commonest kind, and only numbered ones if several are."""
     images = [entry.name for entry in os.scandir(folder) if _kind(entry.name) and entry.is_file()]
     if not images:
         raise RecordingError(f"{folder} is a folder with no images ({', '.join(KINDS)}). Name a file in it.")
@@ -43,14 +38,14 @@ def in_folder(folder: Path) -> list[str]:
         raise RecordingError(
             f"{folder} has as many {kind} as {others[0][0]} images. Choose with a pattern: {folder}/*.{kind}"
         )
-    chosen = [name for name in candidates if _kind(name) == kind]
+    chosen = main_series([name for name in candidates if _kind(name) == kind])
     if strays := sorted(set(images).difference(chosen)):
         warnings.warn(
             f"Images in {folder} that are unlike the rest are left out: {', '.join(strays[:3])} "
             f"({len(strays)} in all). To choose for yourself, open a pattern such as {folder}/*.{kind}",
             stacklevel=4,
         )
-    return [os.path.join(folder.absolute(), name) for name in sorted(chosen, key=natural_order)]
+    return [os.path.join(folder.absolute(), name) for name in in_natural_order(chosen)]
 
 
 def matching(pattern: Path) -> list[str]:
@@ -58,7 +53,7 @@ def matching(pattern: Path) -> list[str]:
     pattern = pattern.absolute()
     root = next(parent for parent in pattern.parents if parent.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
-    files = [os.path.join(root, name) for name in sorted(names, key=natural_order)]
+    files = [os.path.join(root, name) for name in in_natural_order(names)]
     images = [file for file in files if _kind(os.path.basename(file)) and os.path.isfile(file)]
     if not images:
         raise FileNotFoundError(f"No image ({', '.join(KINDS)}) matches {pattern}. Check the pattern.")
@@ -78,11 +73,18 @@ class FolderRecording(Recording):
         self._open_file = open_file
         with open_file(Path(files[0])) as first:
             super().__init__(path, first.shape, first.dtype, fps=first.fps, bit_depth=first.bit_depth)
+        try:
+            self._open_file(Path(files[-1])).close()
+        except CutOff:  # as when the camera stopped in mid-write
+            files, self.complete = files[:-1], False
         lengths = [1] * len(files) if len(first) == 1 else list(map(self._length_of, files))
         self._firsts = np.cumsum([0, *lengths])
         self.shape = (int(self._firsts[-1]), first.shape[1], first.shape[2])
         if len(self):
-            self._read(np.array([len(self) - 1]))  # the last file is the likeliest to be cut off or a stray
+            self._read(np.array([len(self) - 1]))  # the last file is the likeliest to be a stray
+
+    def sources(self) -> list[Path]:
+        return list(map(Path, self._files))
 
     def _length_of(self, file: str) -> int:
         with self._open_like_first(file) as recording:

@@ -9,7 +9,7 @@ from typing import Protocol
 from numpy.typing import DTypeLike
 
 from gpuvision.io import binary, cine, folder, hdf5, image, norpix, npy, pgm, photron, tiff, video
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
 
 
 class Format(Protocol):
@@ -66,7 +66,7 @@ def _open(path: Path, options: Options) -> Recording:
     if is_pattern or path.is_dir():
         files = folder.matching(path) if is_pattern else folder.in_folder(path)
         open_each = functools.partial(_open_file, options=Options(partial=options.partial))
-        recording: Recording = folder.FolderRecording(path, files, open_each)
+        recording = _if_whole(folder.FolderRecording(path, files, open_each), options)
     else:
         recording = _open_file(path, options)
     if options.fps is not None:
@@ -86,17 +86,18 @@ def _reopen(path: Path, options: Options, shape: tuple[int, int, int]) -> Record
 
 def _open_file(path: Path, options: Options) -> Recording:
     head = _head(path)
-    if options.shape is not None:
-        recording = binary.read(path, options)
-    else:
-        recording = _format_of(path, head).read(path, options)
+    reader = binary if options.shape is not None else _format_of(path, head)
+    return _if_whole(reader.read(path, options), options)
+
+
+def _if_whole(recording: Recording, options: Options) -> Recording:
     if recording.complete or (options.partial and len(recording) > 0):
         return recording
     recording.close()
     remedy = "Copy or export it again" if options.shape is None else "Check its shape, dtype and offset"
     if len(recording) == 0:
-        raise RecordingError(f"{recording.path} is cut off before its first whole frame. {remedy}.")
-    raise RecordingError(
+        raise CutOff(f"{recording.path} is cut off before its first whole frame. {remedy}.")
+    raise CutOff(
         f"{recording.path} is cut off; whole frames: {len(recording)}. "
         f"{remedy}, or read just those with gv.open(path, partial=True)."
     )
@@ -110,7 +111,7 @@ def _head(path: Path) -> bytes:
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if not head:
-        raise RecordingError(f"{path} is empty (0 bytes). Copy or export it again.")
+        raise CutOff(f"{path} is empty (0 bytes). Copy or export it again.")
     return head
 
 

@@ -2,7 +2,15 @@
 
 import numpy as np
 
+from gpuvision.backends.frames import SMALLEST_PICTURE
 from gpuvision.io.recording import RecordingError
+
+
+def has_channels(shape: tuple[int, ...]) -> bool:
+    """Whether an array is (n, h, w, channels), or one such image. Very thin frames would look the same."""
+    if len(shape) == 3:
+        return shape[2] in (3, 4) and min(shape[:2]) >= SMALLEST_PICTURE
+    return len(shape) == 4 and shape[3] in (1, 3, 4)
 
 
 def only_grey(pixels: np.ndarray, source: str, way_out: str) -> np.ndarray:

@@ -6,21 +6,26 @@ from typing import Any
 import numpy as np
 
 from gpuvision.io.extras import require
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.grey import has_channels, only_grey
+from gpuvision.io.recording import Options, Recording, RecordingError, parsing
 
 NAME = "HDF5"
+ONE_CHANNEL = "Take one channel: h5py.File(path)[name][..., 1]."
 
 
 class Hdf5Recording(Recording):
     """h5py has its own lock, so threads may share it."""
 
     def __init__(self, path: Path, dataset: Any) -> None:
-        count = len(dataset) if dataset.ndim == 3 else 1
-        fps = dataset.attrs.get("fps", dataset.file.attrs.get("fps"))
-        fps = float(fps) if isinstance(fps, np.integer | np.floating) else None
-        super().__init__(path, (count, dataset.shape[-2], dataset.shape[-1]), dataset.dtype, fps=fps)
+        self._has_channels = has_channels(dataset.shape)
+        shape = dataset.shape[:-1] if self._has_channels else dataset.shape
+        self._is_one_image = len(shape) == 2
+        count, height, width = (1, *shape)[-3:]
+        super().__init__(path, (count, height, width), dataset.dtype, fps=_fps(dataset) or _fps(dataset.file))
         self._dataset = dataset
         self._file = dataset.file
+        if self._has_channels:
+            _ = self[:1]  # refuses colour now, and not in mid-run
 
     def close(self) -> None:
         super().close()
@@ -28,13 +33,13 @@ class Hdf5Recording(Recording):
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         try:
-            if self._dataset.ndim == 2:
-                out[:] = self._dataset[...]
-            elif (np.diff(numbers) == 1).all():
+            if not (self._is_one_image or self._has_channels) and (np.diff(numbers) == 1).all():
                 self._dataset.read_direct(out, np.s_[numbers[0] : numbers[-1] + 1])
-            else:
-                out[:] = [self._dataset[number] for number in numbers]
-        except OSError as error:
+                return
+            for place, number in enumerate(numbers):
+                pixels = self._dataset[... if self._is_one_image else number]
+                out[place] = only_grey(pixels, str(self.path), ONE_CHANNEL) if self._has_channels else pixels
+        except (OSError, RuntimeError, KeyError) as error:
             raise RecordingError(
                 f"Frames {numbers[0]} to {numbers[-1]} of {self.path} cannot be read ({error}). "
                 "If a plug-in compressed them, import hdf5plugin first. Otherwise copy the file again."
@@ -56,7 +61,8 @@ def read(path: Path, options: Options) -> Recording:
             f"{path} is cut off, damaged or being written ({error}). Copy it again."
         ) from error
     try:
-        return Hdf5Recording(path, _choose(path, file, options.dataset))
+        with parsing(path):
+            return Hdf5Recording(path, _choose(path, file, options.dataset))
     except BaseException:
         file.close()
         raise
@@ -67,7 +73,7 @@ def _choose(path: Path, file: Any, name: str | None) -> Any:
         return file[name]
     names: list[str] = []
     file.visititems(lambda name, item: names.append(name) if _holds_frames(item) else None)
-    stacks = [name for name in names if file[name].ndim == 3] or names
+    stacks = [name for name in names if file[name].ndim >= 3] or names
     if name is None and len(stacks) == 1:
         return file[stacks[0]]
     if not names:
@@ -78,4 +84,13 @@ def _choose(path: Path, file: Any, name: str | None) -> Any:
 
 
 def _holds_frames(item: Any) -> bool:
-    return getattr(item, "ndim", 0) in (2, 3) and item.dtype.kind in "buif"
+    shape = getattr(item, "shape", None) or ()
+    return (len(shape) in (2, 3) or has_channels(shape)) and item.dtype.kind in "buif"
+
+
+def _fps(item: Any) -> float | None:
+    """Only a number is read. Damaged text can crash the HDF5 library."""
+    if "fps" not in item.attrs or item.attrs.get_id("fps").dtype.kind not in "uif":
+        return None
+    fps = np.ravel(item.attrs["fps"])
+    return float(fps[0]) if len(fps) == 1 else None

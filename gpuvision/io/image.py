@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
 
 NAME = "PNG, JPEG, BMP"
 
@@ -43,7 +43,7 @@ def read(path: Path, options: Options) -> Recording:
             pixels = file.read()
             is_animated = file.properties().is_batch
     except Exception as error:  # each decoder has its own kinds of error
-        raise RecordingError(f"{path} is cut off or damaged. Copy or export it again.") from error
+        raise CutOff(f"{path} is cut off or damaged. Copy or export it again.") from error
     if encoded.startswith(PNG_SIGNATURE):
         _refuse_rescaled_png(path, *encoded[PNG_DEPTH_AND_COLOUR])
     frames = pixels if is_animated else pixels[np.newaxis]

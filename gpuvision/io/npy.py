@@ -5,10 +5,21 @@ from tokenize import TokenError
 
 import numpy as np
 
+from gpuvision.io.grey import has_channels, only_grey
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
 
 NAME = ".npy"
+ONE_CHANNEL = "Take one channel: np.load(path, mmap_mode='r')[..., 1]."
+
+
+class ChannelsRecording(PlainRecording):
+    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
+        pixels = rows[:, : self._stride].view(self._stored).reshape(*out.shape, -1)
+        out[:] = only_grey(pixels, str(self.path), ONE_CHANNEL)
+
+    def _is_as_in_memory(self) -> bool:
+        return False
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -25,16 +36,19 @@ def read(path: Path, options: Options) -> Recording:
             else:
                 shape, fortran_order, stored = np.lib.format.read_array_header_2_0(file)
         except (ValueError, SyntaxError, TokenError) as error:
-            raise RecordingError(f"{path} has a cut-off or damaged header. Save it again.") from error
+            raise CutOff(f"{path} has a cut-off or damaged header. Save it again.") from error
         offset = file.tell()
     if stored.kind not in "buif":
         raise RecordingError(
             f"{path} holds {stored} values, not pixels. Save an array of integers or floats."
         )
-    if len(shape) not in (2, 3):
-        raise RecordingError(
-            f"{path} has shape {shape}, and frames are (n, h, w) or (h, w). "
-            "For colour, take one channel: np.load(path, mmap_mode='r')[..., 1]."
-        )
+    if has_channels(shape) and not fortran_order:
+        count, height, width, channels = (1, *shape)[-4:]
+        stride = height * width * channels * stored.itemsize
+        recording = ChannelsRecording(path, (count, height, width), stored, offset, stride=stride)
+        _ = recording[:1]  # refuses colour now, and not in mid-run
+        return recording
+    if len(shape) not in (2, 3) or has_channels(shape):
+        raise RecordingError(f"{path} has shape {shape}, and frames are (n, h, w) or (h, w). {ONE_CHANNEL}")
     count = shape[0] if len(shape) == 3 else 1
     return PlainRecording(path, (count, shape[-2], shape[-1]), stored, offset, fortran_order=fortran_order)

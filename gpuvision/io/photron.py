@@ -38,16 +38,29 @@ def read(path: Path, options: Options) -> Recording:
             f"{header_path} describes {header.height}×{header.width} pixels of {header.stored_bits} bits. "
             "Save it from PFV as monochrome, with 8, 12 or 16 bits."
         )
+    if header.is_colour and not options.raw:
+        raise RecordingError(
+            f"{header_path} is from a colour camera, and frames are grey. Save it from PFV as monochrome. "
+            "For its Bayer mosaic as it is, use gv.open(path, raw=True)."
+        )
+    stride = pixels * header.stored_bits // 8
     kind = PackedRecording if header.stored_bits == 12 else PlainRecording
     recording = kind(
         _companion(path, PIXELS),
         (header.count, header.height, header.width),
         np.dtype("u1" if header.stored_bits == 8 else "<u2"),
         offset=0,
-        stride=pixels * header.stored_bits // 8,
+        stride=stride,
         fps=header.fps,
         bit_depth=header.bit_depth,
     )
+    if (held := recording.file.size // stride) > header.count:
+        recording.close()
+        raise RecordingError(
+            f"{recording.path} has room for {held} frames of {header.height}×{header.width}, but "
+            f"{header_path.name} says {header.count}. Use the header that was saved with it, or describe "
+            "its pixels with gv.open(path, shape=..., dtype=...)."
+        )
     if fps := recording.fps:
         recording.clock = lambda numbers: (header.first_frame + numbers * float(header.step)) / fps
     return recording

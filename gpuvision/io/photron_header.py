@@ -17,6 +17,7 @@ FIELDS = {
     "Record Rate(fps)": "recordInfo/recordRate",
     "Image Width": "imageDataInfo/resolution/width",
     "Image Height": "imageDataInfo/resolution/height",
+    "Color Type": "imageDataInfo/colorInfo/type",
     "Color Bit": "imageDataInfo/colorInfo/bit",
     "EffectiveBit Depth": "imageDataInfo/effectiveBit/depth",
     "EffectiveBit Side": "imageDataInfo/effectiveBit/side",
@@ -33,6 +34,7 @@ class PhotronHeader:
     width: int
     stored_bits: int
     bit_depth: int
+    is_colour: bool
     fps: float
     first_frame: int  # counted from the trigger
     step: int  # only every so many frames were saved
@@ -75,6 +77,7 @@ def read_header(path: Path) -> PhotronHeader:
         width=whole("Image Width"),
         stored_bits=stored_bits,
         bit_depth=stored_bits if is_shifted else min(whole("EffectiveBit Depth", stored_bits), stored_bits),
+        is_colour=bool(re.search("bayer|color", fields.get("Color Type", ""), re.IGNORECASE)),
         fps=number("Record Rate(fps)", 0),
         first_frame=whole("Start Frame", 0),
         step=max(whole("Save Step", 1), 1),

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +25,21 @@ class RecordingError(ValueError):
 
     Example: `gv.open("notes.txt")` raises it.
     """
+
+
+class CutOff(RecordingError):
+    """A file ends before it should, or is damaged in a way that looks the same."""
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Another library's parser can fail in any way on a damaged file."""
+    try:
+        yield
+    except RecordingError:
+        raise
+    except Exception as error:
+        raise RecordingError(f"{path} is damaged ({error!r:.80}). Copy or export it again.") from error
 
 
 @dataclass(frozen=True)
@@ -115,6 +131,10 @@ class Recording(ABC):
         for piece in self._pieces(len(numbers)):
             seconds[piece] = self.clock(numbers[piece])
         return seconds
+
+    def sources(self) -> list[Path]:
+        """The files that hold the pixels."""
+        return [self.path]
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.reopen is None:

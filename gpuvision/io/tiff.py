@@ -10,11 +10,12 @@ import json
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import Options, Recording, RecordingError, parsing
 from gpuvision.io.tiff_chain import find_headers
 from gpuvision.io.tiff_pages import PagedRecording, Pages, is_plain_grey
 
@@ -34,6 +35,7 @@ SECONDS_IN = {
     "us": 1e-6,
     "usec": 1e-6,
     "\\u00B5s": 1e-6,
+    "µs": 1e-6,
     "min": 60,
 }
 
@@ -45,12 +47,13 @@ def recognises(path: Path, head: bytes) -> bool:
 
 def read(path: Path, options: Options) -> Recording:
     """Open the stack: as one array if its pixels lie back to back, otherwise page by page."""
-    pages = Pages(path)
-    try:
-        recording = _open_stack(pages)
-    except BaseException:
-        pages.close()
-        raise
+    with parsing(path):
+        pages = Pages(path)
+        try:
+            recording = _open_stack(pages)
+        except BaseException:
+            pages.close()
+            raise
     if isinstance(recording, PlainRecording):
         pages.close()
     return recording
@@ -86,13 +89,29 @@ def _open_stack(pages: Pages) -> Recording:
 
 
 def _description(file: TiffFile) -> dict[str, Any]:
-    """What ImageJ or tifffile noted about the whole stack in its first header."""
+    """What ImageJ, OME or tifffile noted about the whole stack in its first header."""
+    if file.is_ome:
+        return _as_imagej(file)
     if file.imagej_metadata:
         return file.imagej_metadata
     try:
         return json.loads(file.pages.first.shaped_description or "{}")
     except json.JSONDecodeError:
         return {}
+
+
+def _as_imagej(file: TiffFile) -> dict[str, Any]:
+    """OME's axes and interval under ImageJ's names. Its planes may be in other files, so none is promised."""
+    pixels = ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")
+    noted = {} if pixels is None else pixels.attrib
+    return {
+        "ImageJ": "",
+        "frames": int(noted.get("SizeT", 1)),
+        "slices": int(noted.get("SizeZ", 1)),
+        "channels": int(noted.get("SizeC", 1)) // file.pages.first.samplesperpixel,
+        "finterval": float(noted.get("TimeIncrement", 0)),
+        "tunit": noted.get("TimeIncrementUnit", "s"),
+    }
 
 
 def _promised_frames(pages: Pages, description: dict[str, Any]) -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Recording, RecordingError
+from gpuvision.io.recording import CutOff, Recording, RecordingError, parsing
 from gpuvision.io.tiff_chain import Headers
 
 if TYPE_CHECKING:
@@ -47,14 +47,10 @@ class Pages:
             self.first = self.file.pages.first
         except Exception as error:  # a damaged header can fail anywhere in the parser
             self.close()
-            raise RecordingError(
-                f"{path} has a cut-off or damaged header. Copy or export it again."
-            ) from error
+            raise CutOff(f"{path} has a cut-off or damaged header. Copy or export it again.") from error
         if self.first.dtype is None or self.first.dtype.kind not in "buif" or self.first.size == 0:
             self.close()
-            raise RecordingError(
-                f"{path} is cut off or holds no usable pixels. Export it again as grey frames."
-            )
+            raise CutOff(f"{path} is cut off or holds no usable pixels. Export it again as grey frames.")
 
     def is_whole(self, header: int) -> bool:
         """Whether the file has all of the page's pixels."""
@@ -158,5 +154,5 @@ class PagedRecording(Recording):
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         for position, number in enumerate(numbers.tolist()):
-            with self._lock:
+            with self._lock, parsing(self.path):
                 out[position] = self._pages.grey(number, self._headers[number])

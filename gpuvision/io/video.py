@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.io.extras import require
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
 from gpuvision.io.video_index import VideoIndex, open_container
 
 NAME = "video"
@@ -96,6 +96,11 @@ class VideoRecording(Recording):
             complete=index.complete,
         )
         self.clock = index.seconds
+        if not index.is_listed and index.stamps is not None and len(self):
+            try:  # some containers do not mark a packet that was cut short
+                _ = self[-1]
+            except CutOff:
+                self.shape, self.complete = (len(self) - 1, index.height, index.width), False
 
     def close(self) -> None:
         super().close()
@@ -115,7 +120,7 @@ class VideoRecording(Recording):
                 except av.FFmpegError:
                     frame = None
                 if frame is None or frame.is_corrupt:
-                    raise RecordingError(f"Frame {number} of {self.path} is damaged. Copy the file again.")
+                    raise CutOff(f"Frame {number} of {self.path} is damaged. Copy the file again.")
                 self._decoders.append(decoder)
                 if (frame.height, frame.width) != self.shape[1:]:
                     raise RecordingError(

@@ -12,12 +12,15 @@ from gpuvision.io.recording import RecordingError
 
 # FFmpeg goes by a file's contents, and a playlist named like a video could send it to other files or hosts.
 ONLY_PLAIN_FILES = {"protocol_whitelist": "file", "format_whitelist": "mov,avi,matroska,mpeg,mpegts,asf"}
+ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")  # then 24 bytes, then the file's size
 
 
 def open_container(path: Path) -> Any:
     import av
 
-    return av.open(f"file:{path}", container_options=ONLY_PLAIN_FILES, metadata_errors="replace")
+    # PyAV 18, the last for Python 3.11, must be told to accept a title that is not UTF-8.
+    leniency: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+    return av.open(f"file:{path}", container_options=ONLY_PLAIN_FILES, **leniency)
 
 
 class VideoIndex:
@@ -26,19 +29,21 @@ class VideoIndex:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         with open_container(self.path) as container:
-            if not container.streams.video or container.streams.video[0].format is None:
+            if not container.streams.video or container.streams.video[0].codec_context.format is None:
                 raise RecordingError(f"{path} has no video that FFmpeg can decode. Copy or export it again.")
             stream = container.streams.video[0]
-            self.height, self.width = stream.height, stream.width
-            self.bits: int = stream.format.components[0].bits
-            self.is_rgb: bool = stream.format.is_rgb
+            codec = stream.codec_context
+            self.height, self.width = codec.height, codec.width
+            self.bits: int = codec.format.components[0].bits
+            self.is_rgb: bool = codec.format.is_rgb
             self.fps = float(stream.average_rate or stream.guessed_rate or 0)
             self._tick = float(stream.time_base)
             self._is_avi = container.format.name == "avi"
-            self._is_reordered = bool(stream.codec_context.has_b_frames)
+            self._is_reordered = bool(codec.has_b_frames)
             self.count: int = stream.frames
             self.complete = True
-            if not self._lists_every_frame(stream):
+            self.is_listed = self._lists_every_frame(stream)
+            if not self.is_listed:
                 stamps, self.complete = self._skim(container)
                 self.count = len(stamps)
                 self.stamps = self._usable(stamps)
@@ -103,6 +108,10 @@ class VideoIndex:
         stream = container.streams.video[0]
         if self._is_avi:  # a stamp is a frame's number, dropped frames included
             return shown[-1] + 1 >= stream.frames
+        if container.format.name == "asf":  # FFmpeg shortens the duration to suit the file
+            with self.path.open("rb") as file:
+                properties = file.read(2**16).partition(ASF_FILE_PROPERTIES)[2]
+            return int.from_bytes(properties[24:32], "little") <= self.path.stat().st_size
         if stream.frames and len(stream.index_entries):
             last = stream.index_entries[len(stream.index_entries) - 1]
             return last.pos + last.size <= self.path.stat().st_size

@@ -144,6 +144,11 @@ def test_optimize_prints_the_ladder(emulator):
         ("MINE:bright a.cine --frames 9:9", "at least one"),
         ("MINE:bright a.cine --backend gpu", "There is no back end"),
         ("MINE:bright a.cine --plan neighbour.py", "is not a saved plan"),
+        ("MINE:bright a.cine --plan neighbour.py", "gpuvision optimize --save"),
+        ("MINE:bright a.cine --threads 0", "--threads is a whole number from 1 up, not 0"),
+        ("MINE:bright a.cine --shape 4x4", "With --shape, give the pixels' --dtype"),
+        ("MINE:bright signed.npy", "Save the recording as float32"),
+        ("tracking.track a.cine", "Pass -p template=... (for an array, @file.npy"),
         ("MINE:bright a.cine -o r.xlsx", "ends in .parquet or .csv"),
         ("MINE:bright a.cine -o absent/r.csv", "There is no folder absent"),
     ],
@@ -151,6 +156,7 @@ def test_optimize_prints_the_ladder(emulator):
 def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, message):
     Path("cut.cine").write_bytes(Path("a.cine").read_bytes()[:-1])
     np.save("deep.npy", FRAMES.astype(np.uint16))
+    np.save("signed.npy", FRAMES.astype(np.int16))
     outcome = gpuvision(f"run -o r.csv {arguments}")
     (line,) = outcome.stderr.removeprefix("loading\n").splitlines()
     assert (outcome.exit_code, outcome.stdout) == (1, "")

@@ -145,7 +145,7 @@ def test_a_disk_that_fills_at_any_step_loses_nothing(tmp_path, recording, monkey
 def test_the_parameters_and_version_are_recorded(tmp_path, recording):
     run_to_file(program_of(level=90), recording, output=tmp_path / "a.parquet")
     recorded = json.loads(pq.read_schema(tmp_path / "a.parquet").metadata[b"gpuvision"])
-    assert recorded == json.loads((tmp_path / "a.parquet.json").read_bytes())
+    assert recorded.items() <= json.loads((tmp_path / "a.parquet.json").read_bytes()).items()
     assert (recorded["format"], recorded["version"], recorded["gpuvision"]) == (
         "gpuvision run",
         1,
@@ -197,6 +197,17 @@ def test_a_finished_run_is_left_alone(tmp_path, recording):
     with pytest.raises(FileExistsError, match="never overwritten"):
         run_to_file(program_of(level=90), recording, output=tmp_path / "a.csv")
     assert [path.stat().st_mtime_ns for path in paths] == written_at
+
+
+@pytest.mark.parametrize("change", ["output", "recording"])
+def test_a_run_is_not_finished_once_its_files_have_changed(tmp_path, recording, change):
+    run_to_file(program_of(), recording, output=tmp_path / "a.csv")
+    if change == "output":
+        os.truncate(tmp_path / "a.csv", 0)
+    else:  # as after an edit of frames that the sample misses
+        os.utime(recording.path, (0, recording.path.stat().st_mtime + 1))
+    with pytest.raises(FileExistsError, match="never overwritten"):
+        run_to_file(program_of(), recording, output=tmp_path / "a.csv")
 
 
 def test_two_runs_cannot_share_an_output(tmp_path, recording):

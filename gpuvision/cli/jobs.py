@@ -1,13 +1,9 @@
 """`gpuvision run` and `gpuvision optimize`."""
 
 import json
-import re
-import sys
 import time
-import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +13,7 @@ from typer import Argument, Option
 
 import gpuvision as gv
 from gpuvision.backends import runners
+from gpuvision.cli.errors import plain_errors
 from gpuvision.io import Window
 from gpuvision.jobs import naming, run_to_file
 from gpuvision.jobs.running import check_output, frame_range
@@ -24,8 +21,6 @@ from gpuvision.pipeline import default_stages
 from gpuvision.recipes import Recipe, frame_slot
 
 LOG_EVERY_S = 10
-INTERRUPTED = 130  # as a shell reports Ctrl-C
-EXPECTED = (ValueError, TypeError, OSError, ImportError, gv.BackendUnavailable, gv.KernelFault)
 READING = "Reading the recording"
 
 Name = Annotated[str, Argument(help="A built-in, such as meltpool.features, or file.py:name.")]
@@ -75,7 +70,7 @@ def run(
     offset: Offset = 0,
 ) -> None:
     """Run a pipeline over a recording, writing as it goes. After an interruption, repeat the command."""
-    with _plain_errors(output):
+    with plain_errors(output):
         output = check_output(output)
         found = naming.find_pipeline(pipeline, model)
         parameters = naming.parse_parameters(found, param or [])
@@ -111,7 +106,7 @@ def optimize(
     offset: Offset = 0,
 ) -> None:
     """Take a pipeline through every stage, and say whether it keeps up with the camera."""
-    with _plain_errors():
+    with plain_errors():
         if save is not None and (save.exists() or not save.parent.is_dir()):
             raise FileExistsError(f"Give --save a new file in a folder that exists, not {save}.")
         found = naming.find_pipeline(pipeline, model)
@@ -131,7 +126,7 @@ def optimize(
         )
     typer.echo(json.dumps(ladder.to_dict(), indent=1) if as_json else ladder)
     if save is not None:
-        with _plain_errors():
+        with plain_errors():
             ladder.best.save(save)
 
 
@@ -191,7 +186,7 @@ def _progress(is_quiet: bool) -> Iterator[Callable[[int, int], None]]:
         if not bar.tasks:
             bar.add_task("frames", total=total, completed=done)
             if done:
-                console.print(f"{done:,} of {total:,} frames are already done.")
+                console.print(f"{done:,} of {total:,} frames are already done, and are not run again.")
         elif bar.disable and (done == total or time.monotonic() > logged_at + LOG_EVERY_S):
             console.print(f"{done:,} of {total:,} frames")
             logged_at = time.monotonic()
@@ -199,41 +194,3 @@ def _progress(is_quiet: bool) -> Iterator[Callable[[int, int], None]]:
 
     with bar:
         yield show
-
-
-@contextmanager
-def _plain_errors(output: Path | None = None) -> Iterator[None]:
-    """Say what went wrong with no traceback. What the user's own file prints stays out of our output."""
-    try:
-        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
-            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
-            yield
-    except KeyboardInterrupt:
-        typer.echo(f"Stopped.{_what_is_kept(output)}", err=True)
-        raise typer.Exit(INTERRUPTED) from None
-    except Exception as error:
-        is_the_machines = isinstance(error, MemoryError) or getattr(error, "errno", None)
-        typer.echo(f"Error: {_in_words(error)}{_what_is_kept(output) if is_the_machines else ''}", err=True)
-        raise typer.Exit(1) from None
-
-
-def _what_is_kept(output: Path | None) -> str:
-    if output is None or not Path(f"{output}.unfinished").is_dir():
-        return ""
-    return f" Finished rows are kept in {output}.unfinished. The same command carries on from them."
-
-
-def _in_words(error: Exception) -> str:
-    text = str(error) if isinstance(error, EXPECTED) else f"{type(error).__name__}: {error}"
-    if isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    # The library's advice is in Python. Here the same things are options.
-    text = re.sub(r"gv\.open\(path, (.*?)\)", lambda call: _as_options(call[1]), text)
-    text = re.sub(r"(\w+=\.\.\.)", r"-p \1", text) if text.startswith("Pass ") else text
-    users_file = getattr(sys.modules.get(naming.USERS_MODULE), "__file__", None)
-    lines = [step.lineno for step in traceback.extract_tb(error.__traceback__) if step.filename == users_file]
-    return f"{users_file}, line {lines[-1]}: {text}" if lines else text
-
-
-def _as_options(keywords: str) -> str:
-    return " and ".join(f"--{name}" for name in re.findall(r"(\w+)=", keywords))

@@ -46,7 +46,7 @@ def difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None
             name = next(name for name in (*value, *before) if before.get(name, ...) != value.get(name, ...))
             return f"{name}={before.get(name)!r:.60}, not {value.get(name)!r:.60}"
         if key == "recordings":
-            return "another recording, or other options for opening it"
+            return "another recording, or one that has been modified or opened with other options"
         if key in ("code", "files"):
             return "another version of the pipeline's code or model"
         return f"{key} {before}, not {value}"
@@ -64,6 +64,7 @@ def _describe_recording(recording: Recording, frames: range) -> dict[str, Any]:
         "dtype": recording.dtype.name,
         "fps": recording.fps,
         "sample": _hash(contents),
+        "modified": max(file.stat().st_mtime_ns for file in recording.sources()) // 10**6 / 1000,
     }
 
 

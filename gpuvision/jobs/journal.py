@@ -33,10 +33,14 @@ class Journal:
         self.is_whole = False  # all that is left is to move the files out
 
     def is_finished(self) -> bool:
-        """Whether this very run has already ended."""
+        """Whether this very run has already ended, and its files are as it left them."""
         if (self.folder / RECORD).exists() or not all(self.path.with_name(n).exists() for n in self.names):
             return False
-        return difference(_read_json(self.path.with_name(self.manifest)), self.description) is None
+        expected = {**self.description, "bytes": self._sizes(self.path.parent)}
+        return difference(_read_json(self.path.with_name(self.manifest)), expected) is None
+
+    def _sizes(self, folder: Path) -> dict[str, int]:
+        return {name: (folder / name).stat().st_size for name in self.names[1:]}
 
     def __enter__(self) -> Self:
         if not (self.folder / RECORD).exists():
@@ -87,7 +91,7 @@ class Journal:
     def publish(self) -> None:
         """Move the whole files to their final names."""
         if not self.is_whole:
-            _write_json(self.folder / self.manifest, self.description)
+            _write_json(self.folder / self.manifest, {**self.description, "bytes": self._sizes(self.folder)})
             self.record(self.done, self.marks, is_whole=True)
         self._refuse_to_overwrite()
         for name in self._unmoved():

@@ -95,6 +95,8 @@ def frame_range(recordings: Sequence[Recording], frames: slice) -> range:
         raise ValueError(
             f"The recordings have {list(map(len, recordings))} frames. Give a range that all have."
         )
+    if not count:
+        raise ValueError("The recording has no frames. Export it again.")
     numbers = range(count)[frames]
     if numbers.step != 1:
         raise ValueError("A range of frames has no step. Give its start and stop.")

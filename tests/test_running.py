@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
+import ipywidgets
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpuvision as gv
@@ -359,3 +361,26 @@ def test_results_large_enough_for_huge_pages_are_ordinary_arrays():
     halves = gv.pipeline(lambda frame: {"half": frame / 2}).run(frames, backend="cpu")["half"]
     assert halves.ctypes.data % 2**21 == 0 and halves.flags.c_contiguous and halves.flags.writeable
     np.testing.assert_array_equal(halves, frames / np.float32(2))
+
+
+def test_widgets_tables_and_defaults_that_a_pipeline_reads_are_watched():
+    slider, table, options = ipywidgets.IntSlider(1), pd.DataFrame({"level": [1]}), {"level": 1}
+
+    def helper(options=options):
+        return options["level"]
+
+    @gv.pipeline
+    def total(frame):
+        return {"total": frame[0, 0] + slider.value + int(table.iloc[0]["level"]) + helper()}
+
+    def now():
+        return total.run(np.zeros((1, 2, 2), np.uint8), backend="reference")["total"][0]
+
+    assert now() == 3 and total.captured() is total.captured()
+    assert len(total.captured().readers) < 50  # pandas' own code is not followed
+    slider.value = 10
+    assert now() == 12
+    table.loc[0, "level"] = 100
+    assert now() == 111
+    options["level"] = 1000
+    assert now() == 1110

@@ -219,3 +219,9 @@ def test_lossy_shortcuts_show_their_error_and_are_never_best(monkeypatch, ladder
     assert (found["every"].errors["mean"].changed, found.winner.name) == (6 / 9, "baseline")
     assert "crop changed count in" in str(found)
     assert "fuse on cpu: timing" in capsys.readouterr().err
+
+
+def test_a_mistake_in_check_shows_before_any_stage_is_compiled(monkeypatch):
+    monkeypatch.delattr("gpuvision.ladder.climbing._Climb.ladder")
+    with pytest.raises(ValueError, match=r"It returned \['aera'\]"):
+        gv.optimize(sparks, np.zeros((2, 9, 9), np.uint8), check=lambda frame: {"aera": 1}, progress=False)

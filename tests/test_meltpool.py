@@ -113,8 +113,8 @@ def test_a_simulated_model_says_so_and_saves_whole(model, tmp_path):
     loaded = meltpool.Model.load(tmp_path / "model")
     np.testing.assert_equal(vars(loaded), vars(model))
     assert "SIMULATED" in repr(loaded) and "simulated" in meltpool.predictor(tmp_path / "model").name
-    with pytest.raises(TypeError, match="Pass level"):
-        meltpool.predictor(loaded).run(np.zeros((1, 9, 9), np.uint16))
+    with pytest.raises(TypeError, match="trained on uint8 frames"):
+        meltpool.predictor(loaded).run(np.zeros((1, 9, 9), np.uint16), level=20_000, spatter_level=8000)
 
 
 def test_a_version_1_model_opens():

@@ -55,10 +55,10 @@ def test_windows_against_numpy():
 
 
 def test_running_mean_against_a_loop():
-    mean, expected = FRAMES[0].astype(np.float32), []
+    mean, expected = FRAMES[0].astype(float), []
     for frame in FRAMES:
-        expected.append(mean)
-        mean = mean + np.float32(0.1) * (frame - mean)
+        expected.append(mean.astype(np.float32))
+        mean = mean + 0.1 * (frame - mean)
     np.testing.assert_array_equal(feedback.run(FRAMES, backend="reference")["background"], expected)
 
 
@@ -99,3 +99,12 @@ def test_lookback():
         pipeline.compile((5, 9), "uint8", backend="reference").plan.graph for pipeline in (windows, feedback)
     ]
     assert [graph.lookback for graph in graphs] == [3, np.inf]
+
+
+def test_a_slow_running_mean_still_follows_deep_frames():
+    frames = np.full((100_001, 1, 1), 40_015, np.uint16)
+    frames[0] = 40_000
+    slow = gv.pipeline(lambda frame: {"mean": gv.running_mean(frame, 1e-4)}).run(frames, backend="cpu")[
+        "mean"
+    ]
+    assert slow.dtype == np.float32 and slow[-1, 0, 0] == pytest.approx(40_015, abs=0.01)

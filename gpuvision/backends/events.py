@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal["kernel", "copy", "wait", "compile", "run", "span"]
+READING = "for the recording"  # the name of a wait
 RESIDENT = "(resident)"  # the name of a persistent kernel's one long event
 
 

@@ -52,7 +52,7 @@ class Frames:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Frames in host memory, in C order. They are copied only if they have to be."""
         if not isinstance(self.data, np.ndarray):
-            with events.during("wait", "for the recording"):
+            with events.during("wait", events.READING):
                 return self._fetch(start, stop)
         batch = self.data[start:stop]
         flags = batch.flags
@@ -82,7 +82,13 @@ class Frames:
 def frame_type(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype).newbyteorder("=")
     if dtype not in FRAME_TYPES:
-        better = "float32" if dtype.kind == "f" else "uint8" if dtype.kind == "b" else "uint16"
+        better = (
+            "float32"
+            if dtype.kind in "fi" or dtype.itemsize > 2
+            else "uint8"
+            if dtype.kind == "b"
+            else "uint16"
+        )
         raise TypeError(f"Frames are uint8, uint16 or float32, not {dtype}. Write frames.astype({better!r}).")
     return dtype
 

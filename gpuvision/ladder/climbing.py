@@ -88,6 +88,7 @@ def optimize(
         say("running the reference")
         reference = Program(pipeline, replace(recipe, backend="reference"), parameters)
         climb = _Climb(pipeline, parameters, Goal(fps, deadline_us), some, reference.run(*some), say)
+        check = check and _tried_early(check, climb.expected, some)
         cropped = crop and Program(pipeline.cropped(**crop), reference.recipe, parameters)
         ladder = climb.ladder(recipe, frames[0].count)
         if cropped:
@@ -99,6 +100,15 @@ def optimize(
         if check is not None:
             _compare_with_function(ladder, check, frames, tolerance, say)
     return ladder
+
+
+def _tried_early(
+    check: Callable[..., Any], expected: Result, some: Sequence[np.ndarray]
+) -> Callable[..., Any]:
+    """A mistake in `check` shows before the long climb. It may keep state, so frame 0 is not given twice."""
+    answers = [check(*(frames[0].copy() for frames in some))]
+    compare_with_function(expected, lambda *_: answers[0], [frames[:1] for frames in some], 0)
+    return lambda *frames: answers.pop() if answers else check(*frames)
 
 
 class _Climb:

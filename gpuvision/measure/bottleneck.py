@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuvision.backends.events import RESIDENT, Event
+from gpuvision.backends.events import READING, RESIDENT, Event
 
 SHORT_KERNEL_NS = 5_000  # about what a launch costs, so a shorter kernel is mostly its launch
 # Where several things go on at once, the moment belongs to the first of these.
@@ -54,6 +54,13 @@ def find_limit(events: Sequence[Event]) -> Limit:
     causes["launches"] = spent["launch"] + spent["run"]
     cause = max(causes, key=causes.__getitem__)
     share, (stage, advice) = causes[cause] / max(sum(causes.values()), 1), ADVICE[cause]
+
+    waits = [event for event in events if event.kind == "wait"]
+    if (
+        cause == "host waits"
+        and _time_by_kind([w for w in waits if w.name == READING])["wait"] > spent["wait"] / 2
+    ):
+        advice = "reading the recording is the limit, so beyond overlap, try a faster disk or no compression"
 
     by_name: Counter[str] = Counter()
     for kernel in kernels:

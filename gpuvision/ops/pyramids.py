@@ -108,13 +108,11 @@ def bilateral(image: Any, size: int, sigma_color: Any, sigma_space: Any = None) 
 
     Example: `gv.bilateral(frame, 5, 10.0)`
     """
-    image, radius = basics.float32(_floats(image, "bilateral")), odd_size(size) // 2
+    image, radius = basics.float32(_floats(image, "bilateral")), max(odd_size(size) // 2, 1)  # as OpenCV
     if size > LARGEST_BILATERAL:
         raise PipelineError(
             f"gv.bilateral goes up to size {LARGEST_BILATERAL}, not {size}. Filter a coarser level."
         )
-    if radius == 0:
-        return image
     by_color, by_space = (
         _exponent(sigma) for sigma in (sigma_color, radius if sigma_space is None else sigma_space)
     )

@@ -80,7 +80,7 @@ def running_mean(value: Any, alpha: Any) -> Value:
     Example: `background = gv.delay(gv.running_mean(frame, 0.01))`
     """
     value = _fixed(value, "running_mean")
-    value = value.astype(_float_type(value))
+    dtype, value = _float_type(value), value.astype(FLOAT64)  # in float32, small steps would round to nothing
     if broadcast([value, as_value(alpha)])[0] != value.shape:
         raise PipelineError(f"alpha is a number, or has the value's shape {value.shape}.")
     has_begun = _ago(as_value(True), 1, starts_empty=True)
@@ -91,7 +91,7 @@ def running_mean(value: Any, alpha: Any) -> Value:
     )
     mean = where(has_begun & ~basics.isnan(before), updated, value)
     record(Delay(ex.own_indices(value.shape), (mean.expr,), (means,), starts_empty=True))
-    return _at_age(means, 0, value)
+    return _at_age(means, 0, value).astype(dtype)
 
 
 def _mean(past: Value) -> tuple[Value, Any]:

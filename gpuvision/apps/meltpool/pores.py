@@ -147,7 +147,10 @@ def train(
 
 def _check_training_data(windows: Sequence[Any], labels: np.ndarray, inputs: Sequence[str]) -> None:
     if labels.shape != (len(windows),) or not np.isfinite(labels).all():
-        raise ValueError(f"Give one finite label for each of the {len(windows)} windows, not {labels.size}.")
+        raise ValueError(
+            f"Give one finite label for each of the {len(windows)} windows. "
+            f"There are {labels.size} labels, and {np.isfinite(labels).sum()} are finite."
+        )
     if len(windows) < FEWEST_WINDOWS or labels.min() == labels.max():
         raise ValueError(
             f"Training needs at least {FEWEST_WINDOWS} windows, and labels that are not all alike."
@@ -171,12 +174,15 @@ def predictor(model: Model | str | PathLike[str]) -> gv.Pipeline:
     Example: `meltpool.predictor(model).run(frames)["pore_score"]`
     """
     network = model if isinstance(model, Model) else Model.load(model)
-    trained_level = gv.ByType(**{network.dtype: network.level})
-    trained_spatter_level = gv.ByType(**{network.dtype: network.spatter_level})
 
     def predictor(
-        frame: gv.Value, level: Any = trained_level, spatter_level: Any = trained_spatter_level
+        frame: gv.Value, level: Any = network.level, spatter_level: Any = network.spatter_level
     ) -> Any:
+        if frame.dtype != network.dtype:
+            raise TypeError(
+                f"This model was trained on {network.dtype} frames, and its score would mean nothing on "
+                f"{frame.dtype}. Train one on this camera's frames with meltpool.train."
+            )
         results = monitor(frame, level, spatter_level, network.window)
         score = _score(network, results)
         return results | {"pore_score": gv.where(gv.isnan(results["area_mean"]), math.nan, score)}

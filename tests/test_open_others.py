@@ -233,11 +233,14 @@ def test_a_cut_off_video_gives_its_whole_frames(tmp_path, name, codec, pixel_for
     path = write_video(tmp_path / name, codec, pixel_format, **options)
     with gv.open(path) as recording:
         frames = recording[:]
-    os.truncate(path, path.stat().st_size * 3 // 5)
+    with av.open(path) as container:
+        *stored, cut = list(container.demux(video=0))[:101]
+    whole = sum(packet.pos < cut.pos for packet in stored)  # in WMV, many frames share a block
+    os.truncate(path, cut.pos + cut.size // 2)
     with pytest.raises(gv.RecordingError, match=r"whole frames: \d+.*partial=True"):
         gv.open(path)
     recording = gv.open(path, partial=True)
-    assert 20 < len(recording) < len(frames)
+    assert whole - 5 <= len(recording) <= len(stored)  # the last few may be stored out of order
     assert_array_equal(recording[:], frames[: len(recording)])
 
 

@@ -27,20 +27,22 @@ def profiled(program, frames):
     return found
 
 
-class SlowRecording(list):
-    def __getitem__(self, key):
-        time.sleep(0.05)
-        return super().__getitem__(key)
+@pytest.fixture
+def working_time(monkeypatch):
+    """A clock that stands still while other processes have the processor. Appending to it skips ahead."""
+    skipped_ns = []
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: time.process_time_ns() + sum(skipped_ns))
+    return skipped_ns
 
 
-def test_a_program_limited_by_launches():
+def test_a_program_limited_by_launches(working_time):
     limit = profiled(
         sparks.compile((12, 20), "uint8", backend="cpu", stage="baseline"), np.zeros((500, 12, 20), "u1")
     ).limit
     assert (limit.cause, limit.stage) == ("launches", "batch")
 
 
-def test_a_program_limited_by_copies():
+def test_a_program_limited_by_copies(working_time):
     frames = np.zeros((64, 512, 512), np.uint8, order="F")
     assert (
         profiled(corner.compile((512, 512), "uint8", backend="cpu", threads=1), frames).limit.cause
@@ -48,12 +50,17 @@ def test_a_program_limited_by_copies():
     )
 
 
-def test_a_program_limited_by_host_waits():
+def test_a_program_limited_by_host_waits(working_time):
+    class SlowRecording(list):
+        def __getitem__(self, key):
+            working_time.append(10**9)
+            return super().__getitem__(key)
+
     limit = profiled(sparks.compile((12, 20), "uint8", backend="cpu"), SlowRecording(FRAMES)).limit
     assert (limit.cause, limit.stage) == ("host waits", "overlap")
 
 
-def test_a_program_limited_by_one_kernel():
+def test_a_program_limited_by_one_kernel(working_time):
     @gv.pipeline
     def slow(frame):
         roots = gv.map(lambda y: gv.sum(lambda k: gv.sqrt(frame[y, 0] + k), 500_000), 12)

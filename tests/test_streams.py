@@ -13,6 +13,8 @@ from gpuvision.backends.cpu.server import CpuServer
 from gpuvision.backends.cuda import server as cuda_server
 from gpuvision.backends.cuda.emulator.stream import EmulatedStream
 from gpuvision.backends.results import concatenate
+from gpuvision.live import launcher
+from gpuvision.live.stream import Stream
 from tests.support import assert_same, random_frames, sparks
 
 SHAPE = (12, 20)
@@ -260,13 +262,14 @@ class TestReplay:
         assert (report.frames, report.dropped, report.late) == (500, 0, 500)
         assert sum(count for _, count in report.histogram) == 500
 
-    def test_a_camera_does_not_wait_for_a_full_ring(self, gate):
-        threading.Timer(0.5, gate.set).start()
+    def test_a_camera_does_not_wait_for_a_full_ring(self, gate, monkeypatch):
+        close = Stream.close
+        monkeypatch.setattr(Stream, "close", lambda live: gate.set() or close(live))
         report = gv.replay(program(), FRAMES, fps=1e6, seconds=0.001, slots=8)
-        assert report.frames + report.dropped == 1000
-        assert report.dropped > 0
+        assert (report.frames, report.dropped) == (8, 992)
 
-    def test_a_batch_waits_for_its_last_frame(self):
+    def test_a_batch_waits_for_its_last_frame(self, monkeypatch):
+        monkeypatch.setattr(launcher, "PAUSE_NS", 60 * 10**9)  # on a busy machine the camera does pause
         assert gv.replay(program(batch=40), FRAMES, fps=2000, seconds=0.1).max_us >= 39 / 2000 * 1e6
 
     def test_two_recordings_arrive_as_a_pair(self, monkeypatch):

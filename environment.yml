@@ -15,7 +15,7 @@ dependencies:
   - rich>=13
   - scipy>=1.13
   - tifffile>=2024.8
-  - typer>=0.12
+  - typer>=0.16
   # The notebooks
   - ipywidgets>=8
   - jupyterlab>=4

@@ -7,7 +7,7 @@ demo: .venv/core
 	$(BIN)/gpuvision demo
 
 lab: .venv/course
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --notebook-dir=. notebooks/00-start-here.ipynb
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadscope

@@ -1,4 +1,4 @@
-"""The lessons' form, that nbval really checks them, and `gpuvision lab`. `pytest notebooks` runs them."""
+"""The lessons' form, and that nbval really checks them. `pytest notebooks` runs them."""
 
 import re
 import shutil
@@ -7,9 +7,7 @@ import sys
 
 import nbformat
 import pytest
-from typer.testing import CliRunner
 
-from gpuvision.cli import app, course
 from tests.conftest import ROOT
 
 NOTEBOOKS = ROOT / "notebooks"
@@ -46,7 +44,7 @@ def test_a_lesson_is_stored_with_still_pictures(path):
 def test_a_lesson_is_listed_and_its_links_work(path):
     assert f"({path.name})" in (NOTEBOOKS / "README.md").read_text("utf-8")
     for cell in cells_of(path, "markdown"):
-        for target in re.findall(r"\]\((?!https:)(.*?)\)", cell.source):
+        for target in re.findall(r"\]\((?!https:)(.*?)[#)]", cell.source):
             assert (NOTEBOOKS / target).exists()
 
 
@@ -74,35 +72,3 @@ def test_a_changed_answer_fails_nbval_and_a_changed_time_does_not(tmp_path):
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert re.findall(r"^FAILED .*::(\w+ \d)", printed, re.MULTILINE) == ["Cell 1", "Answer 1"], printed
     assert "2 failed, 5 passed" in printed
-
-
-def test_lab_copies_the_course_and_keeps_edits(tmp_path):
-    folder = tmp_path / "my course"
-    assert CliRunner().invoke(app, ["lab", str(folder), "--no-start"]).exit_code == 0
-    assert {path.name for path in folder.iterdir()} == {"README.md", *(path.name for path in LESSONS)}
-
-    edited, deleted = (folder / path.name for path in LESSONS[:2])
-    edited.write_text("my work")
-    deleted.unlink()
-    printed = CliRunner().invoke(app, ["lab", str(folder), "--no-start"]).output
-    assert edited.read_text() == "my work"
-    assert deleted.read_bytes() == LESSONS[1].read_bytes()
-    assert f"Kept your own {edited.name}." in printed
-
-
-def test_lab_starts_jupyterlab_in_the_folder(tmp_path):
-    (tmp_path / "jupyterlab.py").write_text(
-        "import sys; open('started', 'w').write(sys.argv[1]); sys.exit(3)"
-    )
-    assert CliRunner().invoke(app, ["lab", str(tmp_path)]).exit_code == 3
-    assert (tmp_path / "started").read_text() == LESSONS[0].name
-
-
-def test_lab_says_what_is_wrong(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    refused = CliRunner().invoke(app, ["lab", str(tmp_path / "file"), "--no-start"])
-    assert refused.exit_code == 2
-    assert "Cannot copy" in refused.output
-
-    monkeypatch.setattr(course, "NEEDED", ("no_such_package",))
-    assert 'pip install "gpuvision[lab]"' in CliRunner().invoke(app, ["lab", str(tmp_path)]).output

@@ -8,6 +8,6 @@ from gpuvision.cli import basics, course, jobs
 app = typer.Typer(help=gv.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(basics.demo)
 app.command()(basics.info)
-app.command()(course.lab)
+app.command(context_settings={"ignore_unknown_options": True})(course.lab)
 app.command()(jobs.run)
 app.command()(jobs.optimize)

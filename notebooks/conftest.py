@@ -1,21 +1,31 @@
-"""Makes `pytest notebooks` run every lesson under strict nbval, and then every folded answer.
+"""Makes `pytest notebooks` run every lesson under strict nbval, and then try its exercises.
 
-An exercise is three cells: the student's, a folded `lab.check`, and a `<details>` that holds a Python block.
+An exercise is three cells: the student's, a call of its check, and a `<details>` that holds a Python block.
+The check has to accept that block, and refuse each of the `MISTAKES` in the lesson's file in `checks/`.
 """
 
 import re
 from collections import defaultdict
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 from nbformat import v4
 from nbval.plugin import IPyNbCell, IPyNbFile
 
-from gpuvision.lab.exercises import CORRECT
+from gpuvision.lab.exercises import CORRECT, NOT_YET
 from tests import conftest as shared
 
 pytest_runtest_makereport = shared.pytest_runtest_makereport
+
+ATTEMPT = """{code}
+import contextlib as _contextlib, io as _io
+with _contextlib.redirect_stdout(_io.StringIO()) as _said:
+{check}
+assert all(words in _said.getvalue() for words in {wanted!r}), _said.getvalue()
+"""
 
 
 def pytest_configure(config):
@@ -47,16 +57,22 @@ class Lesson(IPyNbFile):
         yield from super().collect()
         exercises = [pair for pair in pairwise(self.nb.cells) if pair[1].source.startswith("<details>")]
         for number, (check, answer) in enumerate(exercises, 1):
-            options = defaultdict(bool, check=True)
-            cell = solved(check, answer)
-            yield IPyNbCell.from_parent(
-                self, name=f"Answer {number}", cell_num=number, cell=cell, options=options
-            )
+            (right,) = re.findall(r"```python\n(.*?)```", answer.source, re.DOTALL)
+            for count, (text, instead, hint) in enumerate(mistakes_of(check), 1):
+                assert text in right, f"The answer to exercise {number} has no {text!r}."
+                yield self.attempt(
+                    f"Mistake {number}.{count}", right.replace(text, instead), check, NOT_YET, hint
+                )
+            yield self.attempt(f"Answer {number}", right, check, CORRECT)  # last: later ones may build on it
+
+    def attempt(self, name, code, check, *wanted):
+        """Runs in the kernel that has just run the lesson, so it costs only the check."""
+        source = ATTEMPT.format(code=code, check=indent(check.source, "    "), wanted=wanted)
+        cell = v4.new_code_cell(source, metadata=check.metadata)
+        return IPyNbCell.from_parent(self, name=name, cell_num=0, cell=cell, options=defaultdict(bool))
 
 
-def solved(check, answer):
-    """The folded answer and then the exercise's own check, which has to say that it is correct."""
-    (code,) = re.findall(r"```python\n(.*?)```", answer.source, re.DOTALL)
-    device = "Ran on: any device\n" if "lab.check_cuda" in check.source else ""
-    output = v4.new_output("stream", text=f"{device}{CORRECT}\n")
-    return v4.new_code_cell(code + check.source, execution_count=1, outputs=[output], metadata=check.metadata)
+def mistakes_of(check):
+    if call := re.search(r"\b(lesson_\d+)\.(\w+)\(", check.source):
+        return import_module(f"checks.{call[1]}").MISTAKES[call[2]]
+    return []

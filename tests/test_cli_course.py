@@ -29,7 +29,7 @@ def named_as_differing(printed):
 def test_it_copies_the_course_and_keeps_edits(tmp_path):
     folder = tmp_path / "my course"
     assert named_as_differing(copy_to(folder)) == []
-    expected = {"README.md", "docs", "examples", *(path.name for path in LESSONS)}
+    expected = {"README.md", "checks", "docs", "examples", *(path.name for path in LESSONS)}
     assert {path.name for path in folder.iterdir()} == expected
 
     edited, deleted = (folder / path.name for path in LESSONS[:2])

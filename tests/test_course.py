@@ -26,7 +26,7 @@ def test_a_lesson_has_a_question_a_widget_and_exercises(path):
     widgets = r"lab\.(explore|view|adjust|compare|stream_model|timeline|waves|switches|search)"
     assert any(re.search(widgets, cell.source) for cell in code)
     assert max(len(cell.source.splitlines()) for cell in code) <= 25
-    checks = sum("lab.check" in cell.source for cell in code)
+    checks = sum("lab.check" in cell.source or "from checks import" in cell.source for cell in code)
     assert checks == sum(cell.source.startswith("<details>") for cell in prose) >= 2
 
 
@@ -59,7 +59,7 @@ def test_a_changed_answer_fails_nbval_and_a_changed_time_does_not(tmp_path):
         cell("from gpuvision import lab", ""),
         cell("lab.check(..., 4)", "Your turn: replace the ... above, and run both cells again.\n"),
         cell("answer = 0", ""),
-        cell("lab.check(answer, 4)", "✗ Not yet: 0 is too low.\n"),
+        cell("from checks import lesson_99\nlesson_99.four(answer)", "✗ Not yet: 0 is too low.\n"),
         nbformat.v4.new_markdown_cell("<details>\n\n```python\nanswer = 5\n```\n\n</details>"),
     ]
     for silent in (cells[2], cells[4]):
@@ -67,8 +67,15 @@ def test_a_changed_answer_fails_nbval_and_a_changed_time_does_not(tmp_path):
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "lesson.ipynb")
     for name in ("conftest.py", "sanitize.cfg"):
         shutil.copy(NOTEBOOKS / name, tmp_path)
+    (tmp_path / "checks").mkdir()
+    (tmp_path / "checks" / "lesson_99.py").write_text(
+        "from gpuvision import lab\n"
+        "def four(yours): lab.check(yours, 4)\n"
+        "MISTAKES = {'four': [('5', '3', 'too low'), ('5', '4', ''), ('5', '6', 'too low')]}"
+    )
 
     command = [sys.executable, "-m", "pytest", "-rf", f"--rootdir={tmp_path}", tmp_path]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    assert re.findall(r"^FAILED .*::(\w+ \d)", printed, re.MULTILINE) == ["Cell 1", "Answer 1"], printed
-    assert "2 failed, 5 passed" in printed
+    failed = re.findall(r"^FAILED .*::(\w+ [\d.]+)", printed, re.MULTILINE)
+    assert failed == ["Cell 1", "Mistake 1.2", "Mistake 1.3", "Answer 1"], printed
+    assert "4 failed, 6 passed" in printed

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuvision import lab
+from gpuvision.backends.cuda import nvrtc
 from tests.conftest import skip_without
 
 REVERSE = """extern "C" __global__ void reverse(const int* row, int* out) {
@@ -27,7 +28,12 @@ ROW = np.arange(64, dtype=np.int32)
         (4, 3, "4 is too high"),
         (2**40 + 1, 2**40, "too high"),
         ("3", 3, "Not yet"),
-        ({"a"}, {"b"}, "Not yet"),
+        ({"a", "c"}, {"b", "c"}, "lacks 'b', and yours should not have 'a'"),
+        (["b", "a"], {"a", "b"}, "Correct"),
+        ("labels", {"labels"}, "Correct"),
+        ([1, ...], [1, 2], "Your turn"),
+        (np.nan, 3, "it is not nan"),
+        ([[1], [2, 3]], [1, 2], "Not yet"),
         ([1, 2], [1, 5], "at [1] yours has 2"),
         ([3, 3], 3, "shape (2,)"),
         (lambda: 1 / 0, 3, "ZeroDivisionError"),
@@ -35,6 +41,69 @@ ROW = np.arange(64, dtype=np.int32)
 )
 def test_check(capsys, yours, expected, message):
     lab.check(yours, expected)
+    assert message in capsys.readouterr().out
+
+
+def test_a_word_is_shown_as_bits(capsys):
+    lab.check(0b0110, 0b0100, bits=True)
+    rows = [row.split() for row in capsys.readouterr().out.splitlines()[1:]]
+    assert rows == [["yours", ".11" + "." * 29], ["wanted", "..1" + "." * 29], ["wrong", ".1" + "." * 30]]
+    lab.check(~0b0110, 0b0100, bits=True)
+    assert "beyond these 32" in capsys.readouterr().out
+
+
+def test_a_likely_mistake_gets_its_own_hint_and_no_other(capsys):
+    lab.check(0.051, 50, tolerance=0.01, hints={0.05: "Milliseconds.", 5: "Tens."})
+    assert capsys.readouterr().out == "✗ Not yet: 0.051 is too low.\nMilliseconds.\n"
+
+
+@pytest.mark.parametrize(
+    ("yours", "message"),
+    [(max, "Correct"), (lambda a, b: a, "given 1, 2, 1 is too low"), (lambda a, b: ..., "Your turn")],
+)
+def test_a_function_is_checked_on_every_case(capsys, yours, message):
+    lab.check_function(yours, np.maximum, [(2, 1), (1, 2)])
+    assert message in capsys.readouterr().out
+
+
+def check_threshold(body, **options):
+    source = f"__global__ void above(const int* row, int level, bool* mask) {{\n{body}\n}}"
+    cases = {"a low level": (ROW, -1), "a pixel at the level": (ROW, 9)}
+    lab.check_kernel(source, np.greater, cases, threads=64, emulator=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "message"),
+    [
+        ("mask[x] = row[x] > level;", {}, "Correct"),
+        ("mask[x] = row[x] > level;", {"judge": lambda: "too slow."}, "Not yet: too slow."),
+        ("mask[x] = row[x] >= level;", {}, "with a pixel at the level, at [9] yours has True"),
+        ("if (row[x] > level) mask[x] = true;", {}, "never sets 10 of the output's 64 elements"),
+        ("if (row[x] > level) mask[x] = true;", {"zeroed": True}, "Correct"),
+    ],
+)
+def test_a_kernel_is_checked_on_every_case_over_poison(emulator, capsys, body, options, message):
+    check_threshold(f"int x = threadIdx.x; {body}", **options)
+    assert message in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "emulator"])
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("mask = row > level;", "no NumPy"),
+        ("mask[:] = np.where(row > level, 1, 0)", "no NumPy"),
+        ("x = threadIdx.x;", "its type first"),
+        ("int x = threadIdx.x\nmask[x] = 0;", "ends with `;`"),
+        ("mask[threadIdx.x // 32] = 0;", "begins a comment"),
+        ("for x in range(64):\n  mask[x] = 0", "A loop in C"),
+    ],
+)
+def test_python_in_a_kernel_gets_the_c_form(emulator, monkeypatch, capsys, compiler, body, message):
+    skip_without(compiler)
+    if compiler == "emulator":
+        monkeypatch.setattr(nvrtc, "compile_cubin", lambda *_: None)
+    check_threshold(body)
     assert message in capsys.readouterr().out
 
 

@@ -19,8 +19,8 @@ NEEDED = ("jupyterlab", "ipywidgets", "matplotlib")
 
 def course_files() -> Iterator[tuple[str, bytes]]:
     """Names and contents. The lessons move up a level, to lie beside docs/, so links between them change."""
-    for path in [*LESSONS, HOME / "notebooks/README.md"]:
-        yield path.name, path.read_bytes().replace(b"](../", b"](")
+    for path in [*LESSONS, HOME / "notebooks/README.md", *sorted(HOME.glob("notebooks/checks/*.py"))]:
+        yield path.relative_to(HOME / "notebooks").as_posix(), path.read_bytes().replace(b"](../", b"](")
     for pattern in ("docs/*.md", "docs/images/*.png", "examples/*.py"):
         for path in sorted(HOME.glob(pattern)):
             yield path.relative_to(HOME).as_posix(), path.read_bytes().replace(b"](../notebooks/", b"](../")

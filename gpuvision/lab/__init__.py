@@ -15,7 +15,7 @@ from gpuvision.lab.charts import latencies, pixels, plot
 from gpuvision.lab.comparison import compare
 from gpuvision.lab.cuda import run_cuda
 from gpuvision.lab.diagrams import diagram
-from gpuvision.lab.exercises import check, check_cuda
+from gpuvision.lab.exercises import check, check_cuda, check_function, check_kernel
 from gpuvision.lab.explorer import explore
 from gpuvision.lab.landscape import search
 from gpuvision.lab.memory import memory
@@ -30,6 +30,8 @@ __all__ = [
     "adjust",
     "check",
     "check_cuda",
+    "check_function",
+    "check_kernel",
     "compare",
     "compare_batches",
     "diagram",

@@ -1,73 +1,129 @@
 """Exercises that check themselves. A wrong answer prints a hint and raises nothing, so Run All goes on."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuvision.errors import BackendUnavailable, KernelFault
 from gpuvision.lab.cuda import run_cuda
+from gpuvision.lab.hints import c_forms, mistake
 
-CORRECT = "✓ Correct."
-
-
-def check(yours: Any, expected: Any, *, tolerance: float = 0.0) -> None:
-    """Say whether an answer is right. `...` is no answer yet.
-
-    A function is called for its answer, so that a `...` inside it counts as no answer too. One wrong number
-    is called too high or too low, to leave the exercise open.
-
-    Example: `lab.check(budget_us, 1e6 / fps)`
-    """
-    if callable(yours):
-        try:
-            yours = yours()
-        except Exception as error:
-            if "ellipsis" not in str(error).lower():
-                print(f"✗ Not yet: {type(error).__name__}: {error}")
-                return
-            yours = ...
-    if yours is ... or yours is None:
-        print("Your turn: replace the ... above, and run both cells again.")
-    elif mistake := _mistake(np.asarray(yours), np.asarray(expected), tolerance):
-        print(f"✗ Not yet: {mistake}.")
-    else:
-        print(CORRECT)
+CORRECT, NOT_YET = "✓ Correct.", "✗ Not yet"
+YOUR_TURN = "Your turn: replace the ... above, and run both cells again."
+POISON = 0xCD  # each byte of an output, before a kernel that has to write all of it
 
 
-def check_cuda(
-    source: str, *inputs: Any, expected: np.ndarray, tolerance: float = 0.0, **launch: Any
+def check(
+    yours: Any,
+    expected: Any,
+    *,
+    tolerance: float = 0.0,
+    bits: bool = False,
+    hints: Mapping[Any, str] | None = None,
 ) -> None:
-    """Run a kernel with `run_cuda`'s options, and check its last argument, an array that starts as zeros.
+    """Say whether an answer is right. `...` is no answer yet, and a function is called for its answer.
 
-    Example: `lab.check_cuda(source, row, 80, expected=row > 80, threads=len(row))`
+    `bits` shows 32-bit words as rows of bits. `hints` has a sentence for each likely wrong answer.
+
+    Example: `lab.check(budget_us, 50, hints={0.05: "That is in milliseconds."})`
     """
-    output = np.zeros_like(expected)
-    copies = [np.copy(given) if isinstance(given, np.ndarray) else given for given in inputs]
+    answer = yours if callable(yours) else lambda: yours
+    check_function(answer, lambda: expected, [()], tolerance=tolerance, bits=bits, hints=hints)
+
+
+def check_function(
+    yours: Callable,
+    reference: Callable,
+    cases: Iterable[tuple],
+    *,
+    hints: Mapping[Any, str] | None = None,
+    **how: Any,
+) -> None:
+    """Call both functions with each case's arguments, and compare as `check` does.
+
+    Example: `lab.check_function(budget_us, lambda fps: 1e6 / fps, [(30,), (20_000,)])`
+    """
+    for case in cases:
+        expected = reference(*case)
+        try:
+            answer = yours(*case)
+            parts = answer if isinstance(answer, list | tuple) else [answer]
+            if any(part is ... or part is None for part in parts):
+                return print(YOUR_TURN)
+            found = mistake(answer, expected, **how)
+        except Exception as error:
+            is_blank = "ellipsis" in str(error).lower()
+            return print(YOUR_TURN if is_blank else f"{NOT_YET}: {type(error).__name__}: {error}")
+        if found:
+            given = f"given {', '.join(map(repr, case))}, " if case else ""
+            advice = [hint for wrong, hint in (hints or {}).items() if not mistake(answer, wrong, **how)]
+            return print(f"{NOT_YET}: {given}{found}", *advice, sep="\n")
+    print(CORRECT)
+
+
+def check_kernel(
+    source: str,
+    reference: Callable[..., np.ndarray],
+    cases: Mapping[str, tuple],
+    *,
+    output_at: int | None = None,
+    zeroed: bool = False,
+    judge: Callable[[], str | None] | None = None,
+    tolerance: float = 0.0,
+    bits: bool = False,
+    **launch: Any,
+) -> None:
+    """Run a kernel on each named case's inputs, with `run_cuda`'s options, and compare it with `reference`.
+
+    The output is the last argument, or number `output_at`. The kernel has to write all of it, unless it is
+    `zeroed` for a kernel that adds. Once every answer is right, `judge` may return one more complaint.
+
+    Example: `lab.check_kernel(source, np.greater, {"a ramp": (ramp, 80)}, threads=len(ramp))`
+    """
+
+    def run(inputs: tuple, output: np.ndarray) -> str:
+        arguments = [np.copy(given) if isinstance(given, np.ndarray) else given for given in inputs]
+        arguments.insert(len(inputs) if output_at is None else output_at, output)
+        return run_cuda(source, *arguments, **launch)
+
     try:
-        device = run_cuda(source, *copies, output, **launch)
+        for name, inputs in cases.items():
+            expected = np.asarray(reference(*inputs))
+            output, poisoned = (np.zeros(expected.shape, expected.dtype) for _ in range(2))
+            device = run(inputs, output)
+            found = mistake(output, expected, tolerance, bits)
+            if not zeroed:
+                poisoned.reshape(-1).view(np.uint8).fill(POISON)
+                run(inputs, poisoned)
+                found = _unwritten(output, poisoned, tolerance) or found
+            if found:
+                return print(f"Ran on: {device}\n{NOT_YET}: {f'with {name}, ' if name else ''}{found}")
+        complaint = judge() if judge else None
+        print(f"Ran on: {device}\n" + (f"{NOT_YET}: {complaint}" if complaint else CORRECT))
     except BackendUnavailable as cause:
         print(f"This exercise cannot run on this machine. {cause}")
     except KernelFault as fault:
         explanation, _, places = str(fault).partition("\n")
-        print("✗ Not yet.", *explanation.replace(". ", ".\n").splitlines(), *places.splitlines(), sep="\n")
-    else:
-        print(f"Ran on: {device}")
-        check(output, expected, tolerance=tolerance)
+        advice = c_forms(source, places) if "did not compile" in explanation else []
+        print(f"{NOT_YET}.", *advice, explanation.replace(". ", ".\n"), *places.splitlines(), sep="\n")
 
 
-def _mistake(yours: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:
-    if yours.shape != expected.shape:
-        return f"yours has shape {yours.shape}, and it should have {expected.shape}"
-    are_numbers = yours.dtype.kind in "biuf" and expected.dtype.kind in "biuf"
-    if are_numbers and (tolerance or "f" in (yours.dtype.kind, expected.dtype.kind)):
-        is_right = np.isclose(yours, expected, rtol=1e-9, atol=tolerance, equal_nan=True)
-    else:
-        is_right = yours.astype(object) == expected.astype(object)
-    if np.all(is_right):
+def check_cuda(source: str, *inputs: Any, expected: np.ndarray, **options: Any) -> None:
+    """`check_kernel` on one input. The kernel's last argument is its output, which starts as zeros.
+
+    Example: `lab.check_cuda(source, row, 80, expected=row > 80, threads=len(row))`
+    """
+    check_kernel(source, lambda *_: expected, {"": inputs}, zeroed=True, **options)
+
+
+def _unwritten(from_zeros: np.ndarray, from_poison: np.ndarray, tolerance: float) -> str | None:
+    """An element that a kernel writes comes out the same, whatever was there before."""
+    is_stale = ~np.isclose(from_zeros, from_poison, atol=tolerance, equal_nan=True)
+    if not is_stale.any():
         return None
-    if yours.ndim:
-        at = np.unravel_index(np.argmin(is_right), yours.shape)
-        return f"at {list(map(int, at))} yours has {yours[at]}, and it should have {expected[at]}"
-    if are_numbers and expected.dtype != bool:
-        return f"{yours} is too {'high' if yours > expected else 'low'}"
-    return f"it is not {yours.item()!r}"
+    return (
+        f"your kernel never sets {is_stale.sum():,} of the output's {is_stale.size:,} elements, "
+        f"the first at {np.argwhere(is_stale)[0].tolist()}.\n"
+        "GPU memory starts with whatever was there before, so even a 0 has to be stored."
+    )

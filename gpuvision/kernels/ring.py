@@ -1,7 +1,8 @@
 """The ring that carries live frames from a camera to a worker, and the counters that they share.
 
-    taken <= finished <= published <= taken + slots        frame n is in slot n % slots, a power of two
+    taken <= finished <= published <= taken + room        frame n is in slot n % slots, a power of two
 
+`room` is at most `slots`. The other slots hold the frames before `taken`, which can still be copied out.
 The camera's side writes `published` and `taken`; the worker writes `finished`. Each counter has one writer
 and a 128-byte line of its own, so there are no locks.
 
@@ -18,6 +19,7 @@ from gpuvision.graph.parameter_block import ParameterBlock
 
 LINE = 16  # words
 PUBLISHED, FINISHED, TAKEN, SLOTS, DEADLINE, IDLE, LATE, WORST = range(0, 8 * LINE, LINE)
+ROOM = SLOTS + 1
 STOP = 8 * LINE  # the stream is closing
 LEAVE = STOP + 1  # the host wants a resident kernel to exit, and may launch it again
 LEFT = 9 * LINE  # one of its blocks has exited
@@ -48,7 +50,8 @@ class Ring:
         self.slots = slots
         self.words = allocate(8 * (PER_SLOT + slots * LINE)).view(np.int64)
         self.per_slot = self.words[PER_SLOT:].reshape(slots, LINE)
-        self.words[SLOTS] = slots
+        self.words[SLOTS] = self.words[ROOM] = slots
+        self.times = np.full(slots, np.nan)  # by the camera's clock, which no worker reads
         self.packed_parameters = allocate(PARAMETER_COPIES * parameter_bytes).reshape(PARAMETER_COPIES, -1)
         self.parameters: dict[int, ParameterBlock] = {}  # the same, unpacked
 

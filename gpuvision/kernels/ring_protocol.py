@@ -124,19 +124,23 @@ def play(
     stop: int,
     start_ns: int,
     period_ns: float,
+    id_offset: int,
+    version: int,
+    frees_slots: int,
 ) -> int:
     """Be a camera for frames [first, stop), looping over `clip`. Returns how many found the ring full.
 
     `clip` has a row of bytes for each frame; `slots` and `parts` are `Ring.bytes` and `Ring.parts`.
-    Results are not read, so a finished slot is free.
+    With `frees_slots`, nobody reads the results, so a finished slot is free.
     """
     dropped = 0
     for frame in range(first, stop):
         due = start_ns + int(frame * period_ns)
         while now_ns() < due:
             pass
-        words[TAKEN] = acquire(words, FINISHED)
-        if words[PUBLISHED] - words[TAKEN] == words[SLOTS]:
+        if frees_slots:
+            words[TAKEN] = acquire(words, FINISHED)
+        if words[PUBLISHED] - acquire(words, TAKEN) >= words[ring.ROOM]:
             dropped += 1
         else:
             picture, slot = clip[frame % len(clip)], slot_of(words, words[PUBLISHED])
@@ -144,5 +148,5 @@ def play(
                 place, size = parts[part, 0] + slot * parts[part, 1], parts[part, 1]
                 copy_bytes(slots[place : place + size], picture)
                 picture = picture[size:]
-            publish_frame(words, passed, due, frame, 0)
+            publish_frame(words, passed, due, frame + id_offset, version)
     return dropped

@@ -247,13 +247,16 @@ class Program:
         slots: int | None = None,
         idle_s: float = 1.0,
         keeps_rows: bool = True,
+        keep: int = 0,
+        id_period: int | None = None,
         **parameters: Any,
     ) -> Stream:
         """Start a worker for live frames. Use it in a `with` block.
 
         Frames slower than `deadline_us` count as late. With `drop=True`, a frame that finds all the ring's
         `slots` full is dropped and counted, in place of making `push` wait. After `idle_s` with no frame the
-        worker sleeps until the next. A default plan streams through the `persist` stage.
+        worker sleeps until the next. A default plan streams through the `persist` stage. The last
+        `keep` frames can be copied out again. The camera's ids wrap every `id_period` frames.
         """
         spec = self.spec.general()  # parameters may change at any frame
         if spec.stages == workflow.DEFAULT and spec.knobs.batch is None:
@@ -268,7 +271,8 @@ class Program:
             executable, _ = self.executables.find(replace(spec, backend=backend), values)
             if executable.is_unchecked:  # no frame has come yet
                 self._check(executable, values, first_check.made_up(spec.frames))
-            return Stream(executable, values, self._rebind, deadline_us, drop, slots, idle_s, keeps_rows)
+            options = deadline_us, drop, slots, idle_s, keeps_rows, keep, id_period
+            return Stream(executable, values, self._rebind, *options)
 
         if spec.backend == "auto" and math.prod(spec.frames[0].shape) > BLOCK_ELEMENTS:
             choice = auto.choice_for(self._executable)

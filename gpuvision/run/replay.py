@@ -38,6 +38,6 @@ def replay(
     length = min(min(r.count, max(LOOP_BYTES // r.read(0, 1).nbytes, 1)) for r in recordings)
     clips = tuple(recording.read(0, length) for recording in recordings)
 
-    with program.stream(deadline_us=deadline_us, idle_s=1 + 2 / fps, keeps_rows=False, **options) as live:
-        live.play(clips, fps, max(round(fps * seconds), 1))
+    with program.stream(deadline_us=deadline_us, idle_s=1 + 2 / fps, **options) as live:
+        live.play(clips, fps, max(round(fps * seconds), 1), takes_rows=False)
     return live.report()

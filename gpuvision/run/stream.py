@@ -1,10 +1,12 @@
 """`program.stream()`: frames go in as the camera makes them, and rows come out in the same order."""
 
+import math
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,8 @@ from gpuvision.backends.common.results import Collector, Result, concatenate
 from gpuvision.backends.executable import Executable
 from gpuvision.backends.runners import as_frames
 from gpuvision.errors import refuse_masked
-from gpuvision.kernels.ring import DEADLINE, FINISHED, IDLE, PARAMETER_COPIES, PUBLISHED, STOP, TAKEN
+from gpuvision.kernels.ring import DEADLINE, FINISHED, IDLE, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
+from gpuvision.run.kept import Latest, copy_kept
 from gpuvision.run.parameters import positive
 from gpuvision.run.report import Report
 from gpuvision.run.worker import Worker, slots_for
@@ -46,17 +49,26 @@ class Stream:
         slots: int | None = None,
         idle_s: float = 1.0,
         keeps_rows: bool = True,
+        keep: int = 0,
+        id_period: int | None = None,
     ) -> None:
         positive("deadline_us", deadline_us)
         positive("slots", slots)
         positive("idle_s", idle_s, is_optional=False)
+        self._keep = _whole("keep", keep or 0, least=0)
+        self._id_period = None if id_period is None else _whole("id_period", id_period, least=2)
+        self._has_times, self._first_whole = False, 0
         self._executable, self._rebind, self._graph = executable, rebind, executable.plan.graph
         self.parameters, self.deadline_us, self._drops_when_full = parameters, deadline_us, drop
         self.dropped, self._next_id, self._has_id = 0, 0, False
         self._version, self._changed_at = 0, deque([0], maxlen=PARAMETER_COPIES)
         self._push_lock = threading.Lock()
 
-        self.worker = Worker(executable, slots_for(executable.plan, slots and int(slots)), keeps_rows)
+        room = slots_for(executable.plan, slots and int(slots))
+        try:
+            self.worker = Worker(executable, room, self._keep, keeps_rows)
+        except MemoryError as error:
+            raise MemoryError(f"{room + self._keep:,} frames do not fit. Lower keep= or slots=.") from error
         self._ring, self._words = self.worker.ring, self.worker.ring.words
         # `publish` writes `gv.frames_passed()` to the graph's last input, or else to a spare array.
         is_read, frames = self._graph.reads_frames_passed, self._graph.frames
@@ -68,34 +80,40 @@ class Stream:
         self.worker.thread.start()
         self._stop = weakref.finalize(self, self.worker.stop)  # a forgotten stream must not spin for ever
 
-    def push(self, frames: Any, frame_id: Any = None) -> None:
+    def push(self, frames: Any, frame_id: Any = None, time_s: Any = None) -> None:
         """Copy in one frame (h, w) or a chunk (n, h, w). If the ring is full, wait for room.
 
         `frame_id` is the camera's number for the first frame, or one for each; gaps count as dropped.
-        A pipeline of several frames takes a tuple.
+        `time_s` is the camera's clock, for each frame. A pipeline of several frames takes a tuple.
         """
         due = time.perf_counter_ns()
         chunks = self._checked(frames)
+        times = None if time_s is None else self._checked_times(time_s, len(chunks[0]))
         self.worker.refuse_fork()
         with self._push_lock:
             self.worker.raise_if_ended()
             if frame_id is None:
-                return self._put(chunks, 0, len(chunks[0]), due)
+                return self._put(chunks, times, 0, len(chunks[0]), due)
             for first, stop, first_id in self._consecutive(frame_id, len(chunks[0])):
                 self.dropped += first_id - self._next_id if self._has_id else 0
                 self._next_id = first_id
-                self._put(chunks, first, stop, due)
+                self._put(chunks, times, first, stop, due)
 
-    def _put(self, chunks: Sequence[np.ndarray], first: int, stop: int, due: int) -> None:
+    def _put(self, chunks: Sequence[np.ndarray], times: Any, first: int, stop: int, due: int) -> None:
         words, ring, worker = self._words, self._ring, self.worker
         while first < stop:
             self._has_id, published = True, words.item(PUBLISHED)
-            if published - words.item(TAKEN) == ring.slots and not self._make_room():
+            limit = words.item(TAKEN) + words.item(ROOM)
+            if published >= limit:
+                if self._make_room():
+                    continue
                 self.dropped += stop - first
                 self._next_id += stop - first
                 return
-            slots = ring.unbroken(published, min(published + stop - first, words.item(TAKEN) + ring.slots))
+            slots = ring.unbroken(published, min(published + stop - first, limit))
             count = slots.stop - slots.start
+            if self._has_times:
+                ring.times[slots] = np.nan if times is None else times[first : first + count]
             for frames, chunk in zip(ring.frames, chunks, strict=False):
                 frames[slots] = chunk[first : first + count]
             # In this order, Ctrl-C can leave a gap in the ids, but never the same id twice.
@@ -105,13 +123,19 @@ class Stream:
                 worker.alarm.put(None)
 
     def _make_room(self) -> bool:
-        words, slots = self._words, self._ring.slots
-        timeout_s = 0 if self._drops_when_full else None
-        self.worker.wait_until(lambda: words[PUBLISHED] - words[FINISHED] < slots, timeout_s)
+        words, timeout_s = self._words, 0 if self._drops_when_full else None
+        self.worker.wait_until(lambda: words[PUBLISHED] - words[FINISHED] < words[ROOM], timeout_s)
         self.worker.take_rows()
-        if not self.worker.keeps_rows:
-            words[TAKEN] = words[FINISHED]
-        return words[PUBLISHED] - words[TAKEN] < slots
+        return not self._drops_when_full or words[PUBLISHED] - words[TAKEN] < words[ROOM]
+
+    def _checked_times(self, time_s: Any, count: int) -> np.ndarray:
+        times = np.array(time_s, ndmin=1)
+        if times.shape != (count,) or times.dtype.kind not in "fiu":
+            raise ValueError(f"time_s is a number of seconds for each of the {count} frames.")
+        if "time_s" in self._graph.results:
+            raise ValueError("The camera's time_s goes in the rows. Give the pipeline's result another name.")
+        self._has_times = True
+        return times
 
     def _checked(self, given: Any) -> list[np.ndarray]:
         """A chunk for each of the pipeline's frames, or an error that leaves the stream running."""
@@ -149,18 +173,28 @@ class Stream:
                 raise ValueError(f"frame_id is a whole number, or one for each of the {count} frames.")
             firsts = [0, *(np.flatnonzero(np.diff(ids.astype(np.int64)) != 1) + 1).tolist()]
             spans = [(a, b, int(ids[a])) for a, b in zip(firsts, [*firsts[1:], count], strict=True)]
-        expected = self._next_id if self._has_id else -(2**63)
-        for first, stop, first_id in spans:
-            if not expected <= first_id < 2**63 - count:
+        expected, period = self._next_id if self._has_id else None, self._id_period
+        for place, (first, stop, first_id) in enumerate(spans):
+            if period and expected is not None:
+                if abs(first_id) > period or (first_id + 1 - expected) % period == 0:
+                    raise ValueError(
+                        f"Id {first_id} repeats the last one, or is past id_period={period}. That is how "
+                        "many ids the camera has, such as 2**16."
+                    )
+                first_id = expected + (first_id - expected) % period
+                spans[place] = first, stop, first_id
+            if not -(2**63) <= first_id < 2**63 - count:
+                raise ValueError(f"Frame ids fit in an int64, but {first_id} does not.")
+            if expected is not None and first_id < expected:
                 raise ValueError(
-                    f"Frame ids rise, within int64, but {first_id} comes after {expected - 1}. If the "
-                    "camera's counter wraps, add its period each time that it does."
+                    f"Frame ids rise, but {first_id} comes after {expected - 1}. If the camera's counter "
+                    "wraps, say how often: program.stream(id_period=2**16)."
                 )
             expected = first_id + stop - first
         return spans
 
     def poll(self, timeout_s: float | None = 0.0) -> Result:
-        """The rows finished since the last poll, in order, with their `frame_id`.
+        """The rows finished since the last poll, in order, with their `frame_id` and `time_s`.
 
         With none, it waits up to `timeout_s` (None is for ever), and then gives empty arrays.
         """
@@ -178,7 +212,66 @@ class Stream:
                 worker.rows = rows | worker.rows
             raise
         worker.raise_if_ended(or_closed=False)  # finished rows come first, so a worker's death loses none
-        return Collector(self._graph, 0).result(worker.backend, frame_id=np.empty(0, np.int64))
+        none = Collector(self._graph, 0)
+        return none.result(worker.backend, frame_id=np.empty(0, np.int64), time_s=np.empty(0))
+
+    def clip(self, first_id: float = -math.inf, stop_id: float = math.inf) -> dict[str, Any]:
+        """Copy out whichever kept frames have ids in [first_id, stop_id): "frames", "frame_id" and "time_s".
+
+        Example: `np.savez("event.npz", **live.clip(event - 100, event + 100))`
+        """
+        self.worker.refuse_fork()
+        if not self._keep:
+            raise ValueError("This stream keeps no frames. Open it with program.stream(keep=1000).")
+        return copy_kept(self._ring, len(self._inputs), self._keep, first_id, stop_id)
+
+    def frames(self, first_id: int, stop_id: int) -> Any:
+        """Copy out every frame with an id in [first_id, stop_id), as an array like those that `push` takes.
+
+        Example: `live.frames(event - 100, event + 100)`
+        """
+        first_id = _whole("first_id", first_id)
+        stop_id = _whole("stop_id", stop_id, least=first_id)
+        clip = self.clip(first_id, stop_id)
+        if not (missing := stop_id - first_id - len(clip["frame_id"])):
+            return clip["frames"]
+        ids = copy_kept(self._ring, 0, self._keep, -math.inf, math.inf)["frame_id"]
+        remain = f"Frames {ids[0]} to {ids[-1]} remain" if len(ids) else "No frames remain"
+        if len(gaps := np.flatnonzero(np.diff(ids) > 1)):
+            remain += f", less {ids[-1] - ids[0] + 1 - len(ids):,} dropped, from {ids[gaps[0]] + 1} on"
+        raise ValueError(
+            f"{missing:,} of frames {first_id} to {stop_id - 1} are gone, or have not come. {remain} "
+            f"(keep={self._keep}). live.clip({first_id}, {stop_id}) gives those there are, with their ids."
+        )
+
+    def latest(self, rows: int = 1) -> Latest | None:
+        """The newest finished frame, its row, and the last `rows` rows; or None if there is none yet.
+
+        It is for a display: any thread may call it, even after `close`, and `poll` still gives every row.
+        Rows are remembered from the first call on.
+
+        Example: `(frame,), row, recent = live.latest(rows=2000)`
+        """
+        worker, words, slots = self.worker, self._words, self._ring.slots
+        worker.refuse_fork()
+        with worker.rows_lock:  # while this is held, no slot is freed
+            worker.recent.want(_whole("rows", rows, least=1), words.item(TAKEN))
+            if words[ROOM] == slots:  # from now on, spare the slot of the last frame taken
+                words[ROOM] -= 1
+                if (
+                    self._push_lock.locked() or words[PUBLISHED] == words[TAKEN] + slots
+                ):  # too late for this one
+                    self._first_whole = words.item(TAKEN)
+            worker.take_rows()
+            newest = words.item(TAKEN) - 1
+            if newest < self._first_whole:
+                return None
+            frames = tuple(each[newest % slots].copy() for each in self._ring.frames[: len(self._inputs)])
+            return worker.recent.latest(frames, rows)
+
+    @property
+    def is_open(self) -> bool:
+        return self._stop.alive and self.worker.error is None
 
     def run_range(self, recordings: Sequence[Frames], start: int, stop: int) -> Result:
         """Push a range of frames and wait for their rows. This thread reads while the worker computes."""
@@ -192,18 +285,28 @@ class Stream:
         rows = self.poll()
         return Result({name: rows[name] for name in self._graph.results}, rows.frames, rows.backend)
 
-    def play(self, clips: tuple[np.ndarray, ...], fps: float, count: int) -> None:
-        """Loop frames into the ring from compiled code, as a camera that waits for nobody. No row is kept."""
+    def play(self, clips: tuple[np.ndarray, ...], fps: float, count: int, takes_rows: bool = True) -> None:
+        """Loop frames into the ring from compiled code, as a camera that waits for nobody.
+
+        Without `takes_rows`, no row is ever read, so the camera need not stop for that.
+        """
         chunks = self._checked(clips if len(clips) > 1 else clips[0])
         rows = [chunk.reshape(len(chunk), -1).view(np.uint8) for chunk in chunks]
         clip = np.hstack(rows) if len(rows) > 1 else rows[0]
         memory = self._words, self._passed, self._ring.bytes, self._ring.parts[: len(rows)]
         start, step = time.perf_counter_ns() + LEAD_NS, max(round(fps * SLICE_S), 1)
+        step = min(step, self._words.item(ROOM) // 2 or 1) if takes_rows else step
+        self.worker.takes_rows, first_id = takes_rows, self._next_id
+        self.worker.alarm.put(None)
         for first in range(0, count, step):
             if (wait_s := first / fps + (start - time.perf_counter_ns()) / 1e9) > SLICE_S:
                 time.sleep(wait_s - SLICE_S)
             stop = min(first + step, count)
-            self.dropped += self.worker.functions.play(*memory, clip, first, stop, start, 1e9 / fps)
+            with self._push_lock:
+                numbers = first, stop, start, 1e9 / fps, first_id, self._version, int(not takes_rows)
+                self.dropped += self.worker.functions.play(*memory, clip, *numbers)
+                self._has_id, self._next_id = True, first_id + stop
+            self.worker.take_rows()
             self.worker.raise_if_ended()
 
     def set(self, /, **parameters: Any) -> int:
@@ -250,6 +353,13 @@ class Stream:
             self.close()
         else:
             self.close(0 if self.worker.error else GRACE_S)
+
+
+def _whole(name: str, number: Any, least: int | None = None) -> int:
+    if not isinstance(number, Integral) or isinstance(number, bool) or (least is not None and number < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise ValueError(f"{name} is a whole number{bound}, not {number!r}.")
+    return int(number)
 
 
 def _on_host(given: Any) -> np.ndarray:

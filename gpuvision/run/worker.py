@@ -16,7 +16,8 @@ from gpuvision.backends.common.results import Result
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import CallError
 from gpuvision.graph.plan import Plan
-from gpuvision.kernels.ring import FINISHED, FRAME_ID, PUBLISHED, STOP, TAKEN
+from gpuvision.kernels.ring import FINISHED, FRAME_ID, PUBLISHED, ROOM, STOP, TAKEN
+from gpuvision.run.kept import RecentRows
 from gpuvision.run.launcher import Launcher
 
 RING_BYTES = 2**26
@@ -44,16 +45,19 @@ def slots_for(plan: Plan, wanted: int | None) -> int:
 
 
 class Worker:
-    def __init__(self, executable: Executable, slots: int, keeps_rows: bool) -> None:
+    def __init__(self, executable: Executable, room: int, keep: int, keeps_rows: bool) -> None:
         from gpuvision.backends.cpu.compiler import ring_functions  # Numba is slow to import
 
         self.functions, self.backend, self.keeps_rows = ring_functions(), executable.backend, keeps_rows
+        slots = 2 ** (room + keep - 1).bit_length()
         self.is_resident = executable.plan.launch == "persistent" and self.backend != "reference"
         if self.is_resident:
             self.server = runners.resident_server(executable.runner, self.backend, slots)
         else:
             self.server = Launcher(executable, slots, self.functions)
         self.ring, self.process = self.server.ring, _process
+        self.ring.words[ROOM] = room
+        self.takes_rows, self.recent = True, RecentRows()
         self.rows: dict[int, Result] = {}  # by their first frame, so that rows taken twice are kept once
         self.rows_lock = threading.RLock()
         self.error: BaseException | None = None
@@ -86,15 +90,19 @@ class Worker:
 
     def take_rows(self) -> None:
         """Move finished rows out of the ring, which frees their slots."""
-        if not self.keeps_rows:
+        if not self.takes_rows:
             return
         words = self.ring.words
         with self.rows_lock:
             first, stop = int(words[TAKEN]), self.functions.finished(words)
             while first < stop:
                 found = self.server.collect(first, stop)
-                ids = self.ring.per_slot[self.ring.unbroken(first, first + found.frames), FRAME_ID]
-                self.rows[first] = found.result(self.backend, frame_id=np.array(ids))
+                slots = self.ring.unbroken(first, first + found.frames)
+                ids, times = np.array(self.ring.per_slot[slots, FRAME_ID]), self.ring.times[slots].copy()
+                rows = found.result(self.backend, frame_id=ids, time_s=times)
+                if self.keeps_rows:
+                    self.rows[first] = rows
+                self.recent.add(first + found.frames, rows)
                 words[TAKEN] = first = first + found.frames
 
     def refuse_fork(self) -> None:

@@ -79,6 +79,9 @@ def ring_functions() -> SimpleNamespace:
             int64,
             int64,
             float64,
+            int64,
+            int64,
+            int64,
         ),
     }
     functions = vars(compile_functions(HELPERS["ring_protocol.py"], signatures))

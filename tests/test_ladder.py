@@ -233,6 +233,16 @@ def test_lossy_shortcuts_show_their_error_and_are_never_best(monkeypatch, ladder
     assert "fuse on cpu: timing" in capsys.readouterr().err
 
 
+def test_a_ladder_ends_at_the_stage_asked_for(monkeypatch, ladder):
+    timed_as(monkeypatch, ladder, lambda rung: (1e4, 9))
+    box = {"left": 0, "top": 0, "right": 10, "bottom": 12}
+    found = gv.optimize(bright, FRAMES, stage="prune", crop=box, backend="cpu", progress=False)
+    assert list(found.rungs) == ["baseline", "prune", "crop"]
+    assert found["crop"].cuda_plan.stages == ("baseline", "prune")
+    with pytest.raises(ValueError, match="no stage 'fusion'"):
+        gv.optimize(bright, FRAMES, stage="fusion")
+
+
 def test_a_mistake_in_check_shows_before_any_stage_is_compiled(monkeypatch):
     monkeypatch.delattr("gpuvision.ladder.climbing._Climb.ladder")
     with pytest.raises(ValueError, match=r"It returned \['aera'\]"):

@@ -57,6 +57,7 @@ def optimize(
     tolerance: float = 1e-5,
     crop: Mapping[str, int] | None = None,
     every: int | None = None,
+    stage: str = "tune",
     backend: str = "auto",
     threads: int | None = None,
     sample: int | None = None,
@@ -68,6 +69,7 @@ def optimize(
     `fps` is the camera's rate, and `deadline_us` how soon each frame's answer is needed. Stages are checked
     on the first `sample` frames, by default up to 2,000. `check` is your existing per-frame function: it
     is compared with the best program on every frame, and floats may differ by `tolerance` of their size.
+    `stage` is the last one to try.
 
     Two lossy shortcuts are tried on request, and shown with their measured error. Neither becomes `best`:
     `crop=dict(left=20, top=20, right=80, bottom=80)`, and `every=2` for every second frame.
@@ -78,6 +80,7 @@ def optimize(
         raise TypeError("optimize takes a pipeline first. Put @gv.pipeline above the function.")
     for name, number in (("fps", fps), ("deadline_us", deadline_us), ("sample", sample), ("every", every)):
         positive(name, number)
+    stages = workflow.up_to(stage)
     is_auto, backend = backend == "auto", runners.resolve(backend)
     if backend == "reference":
         raise ValueError('The reference has no stages. Choose backend="cpu", "cuda" or "emulator".')
@@ -96,7 +99,7 @@ def optimize(
     with _progress(progress) as say:
         say("running the reference")
         reference = Program(pipeline, spec, parameters).held()
-        climb = _Climb(reference, Goal(fps, deadline_us), some, say)
+        climb = _Climb(reference, Goal(fps, deadline_us), some, stages, say)
         check = check and _tried_early(check, climb.expected, [clip.data for clip in some])
         cropped = Program(pipeline.cropped(**crop), spec, parameters).held() if crop else reference
         reference.checks_gpu = cropped.checks_gpu = False
@@ -125,8 +128,10 @@ def _tried_early(check: Check, expected: Result, some: Sequence[np.ndarray]) -> 
 
 
 class _Climb:
-    def __init__(self, reference: Program, goal: Goal, sample: Sequence[Frames], say: Say) -> None:
-        self.reference, self.goal, self.sample, self.say = reference, goal, sample, say
+    def __init__(
+        self, reference: Program, goal: Goal, sample: Sequence[Frames], stages: Sequence[str], say: Say
+    ) -> None:
+        self.reference, self.goal, self.sample, self.stages, self.say = reference, goal, sample, stages, say
         self.expected = self.in_python = reference.run(*sample)
         self.calls = reference.plan.graph.calls
         # The reference has one frame in a batch, and a library may round a larger one otherwise.
@@ -139,7 +144,7 @@ class _Climb:
         ladder.one_frame = tuple(np.array(clip.data[clip.count // 2][None]) for clip in self.sample)
         self._check_calls(ladder)
         kept = self.reference.variant(backend=backend)
-        for stage in workflow.STAGES:
+        for stage in self.stages:
             kept = self._try(ladder, stage, stage, kept)
             if stage == "batch" and ladder.backend != "emulator":
                 kept = self._retry(ladder, kept)
@@ -234,7 +239,7 @@ class _Climb:
         """A frame that is left out gets the answer of the last one that was run."""
         self.say(f"{name}: measuring its error")
         program = shortcut.variant(ladder.top.program.spec)
-        cuda_plan = self._cuda_plan(program, workflow.DEFAULT)
+        cuda_plan = self._cuda_plan(program, tuple(s for s in workflow.DEFAULT if s in self.stages))
         costs = count_costs(cuda_plan) if every == 1 else None
         rung = ladder.rungs[name] = Rung(name, program, cuda_plan, costs)
         result = program.run(*(clip.clip(0, clip.count, every) for clip in self.sample))

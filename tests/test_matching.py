@@ -65,7 +65,6 @@ def test_the_vector_loop_at_both_widths_with_signs_and_a_crop(monkeypatch, tmp_p
     monkeypatch.setenv("GPUVISION_CACHE", str(tmp_path))
     monkeypatch.setattr(correlation, "LANES", lanes)
     monkeypatch.setattr(correlation, "COLUMNS", 2 * lanes)
-    monkeypatch.setattr(correlation, "correlate", correlation.helper(correlation.correlate.py_func))
     frames, template = case("uint8", shape, size)
     signed = (template - 128).view(np.int8)
     cropped = gv.pipeline(lambda frame, t=signed: {"sum": gv.match_template(frame[1:, lanes:], t, "ccorr")})
@@ -115,7 +114,7 @@ def test_a_user_s_own_stack_of_sums_takes_the_vector_loop():
 
     frames, taps = case("uint8")[0], random_frames(2, 3, (13, 9), "uint8")
     program = sums.compile(frames.shape[1:], "uint8", backend="cpu", taps=taps)
-    assert program.source.count("correlate_each(") == 2
+    assert program.source.count("  correlate_each(") == 2
     assert_same(program.run(frames), sums.run(frames, taps=taps, backend="reference"))
 
 

@@ -212,8 +212,8 @@ def test_memory_does_not_grow_with_the_frames_and_2_to_the_31_pixels_work():
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = (
-        "import numba.core.compiler, sys, numpy as np, gpuvision as gv\n"
-        "if sys.argv[1] == 'second': numba.core.compiler.compile_extra = None\n"
+        "import llvmlite.binding, sys, numpy as np, gpuvision as gv\n"
+        "if sys.argv[1] == 'second': llvmlite.binding.TargetMachine.emit_object = None\n"
         "count = gv.pipeline(lambda frame: {'n': gv.regions(frame > 0).count()})\n"
         "print(count.run(np.eye(3, dtype='uint8')[None], backend='cpu')['n'])"
     )

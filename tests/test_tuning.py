@@ -1,9 +1,11 @@
 """The tuner. Its decisions are tested on made-up times, so nothing here depends on the machine."""
 
+import itertools
 import json
 import math
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,7 +108,9 @@ class TestTuningWhileWorking:
     def compile(self, shape=(12, 20)):
         return sparks.compile(shape, "uint8", backend="cpu", threads=2, tune=True)
 
-    def test_each_call_is_a_trial_and_no_frame_is_read_twice(self):
+    def test_each_call_is_a_trial_and_no_frame_is_read_twice(self, monkeypatch):
+        monkeypatch.setattr(programs, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+
         class Counted(list):
             read = 0
 

@@ -1,6 +1,5 @@
 """A plan with its compiled code, which serves every set of parameter values that fits it."""
 
-import gc
 import time
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
@@ -12,8 +11,6 @@ from gpuvision.backends import runners
 from gpuvision.backends.common import cache, events
 from gpuvision.graph.parameter_block import ParameterBlock, fingerprint
 from gpuvision.graph.plan import Plan
-
-LONG_COMPILE_S = 3
 
 
 class Executable:
@@ -28,8 +25,6 @@ class Executable:
         began = time.perf_counter()
         with events.during("compile", self.name, self.has_clock):
             runner = runners.build(self.plan, self.backend)
-            if self.backend == "cpu" and time.perf_counter() - began > LONG_COMPILE_S:
-                gc.collect()  # or Numba's garbage stops Python for 0.3 s later on, in a stream or a profile
         # Later processes load from the cache, so only the first knows how long compiling takes.
         if self.backend in ("cpu", "cuda") and not (path := self._time_file(runner)).exists():
             with suppress(OSError):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Past
-from gpuvision.backends.cpu.source import numba_source
+from gpuvision.backends.cpu.source import python_source
 from gpuvision.backends.cuda.device import has_driver, open_gpu
 from gpuvision.backends.cuda.emulator import open_emulator
 from gpuvision.backends.cuda.runner import CudaRunner
@@ -110,14 +110,14 @@ def target_of(backend: str) -> Target:
 
 
 def source_of(plan: Plan) -> str:
-    return (cuda_source if plan.target == "cuda" else numba_source)(lower(plan))
+    return (cuda_source if plan.target == "cuda" else python_source)(lower(plan))
 
 
 def build(plan: Plan, backend: str) -> Runner:
     if backend == "reference":
         return ReferenceRunner(plan)
     if backend == "cpu":
-        from gpuvision.backends.cpu.runner import CpuRunner  # Numba is slow to import
+        from gpuvision.backends.cpu.runner import CpuRunner  # LLVM is slow to import
 
         return CpuRunner(plan)
     return CudaRunner(plan, open_gpu() if backend == "cuda" else open_emulator())
@@ -125,7 +125,7 @@ def build(plan: Plan, backend: str) -> Runner:
 
 def resident_server(runner: Any, backend: str, slots: int) -> Server:
     """For a persistent plan, whose kernel takes frames from the ring by itself."""
-    from gpuvision.backends.cpu.server import CpuServer  # both need Numba
+    from gpuvision.backends.cpu.server import CpuServer  # both need LLVM
     from gpuvision.backends.cuda.server import CudaServer
 
     return (CpuServer if backend == "cpu" else CudaServer)(runner, slots)

@@ -30,7 +30,7 @@ def info() -> None:
     emulates = "runs the CUDA kernels under g++, with race and bounds checks"
     descriptions: dict[str, Callable[[], Any]] = {
         "reference": lambda: f"NumPy {version('numpy')} and SciPy {version('scipy')}",
-        "cpu": lambda: f"Numba {version('numba')} on {processor()}",
+        "cpu": lambda: f"llvmlite {version('llvmlite')} on {processor()}",
         "cuda": lambda: open_gpu().name,
         "emulator": lambda: open_emulator() and emulates,
         "registers": lambda: f"NVRTC compiles for sm_{min(architectures())} to sm_{max(architectures())}",

@@ -3,7 +3,7 @@
 import itertools
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # What C++, Python and generated code mean something else by.
 RESERVED = {
@@ -33,11 +33,12 @@ RESERVED = {
 class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)
+        self._numbers: dict[str, Iterator[int]] = {}  # so that the thousandth `value` is found at once
 
     def new(self, wish: str) -> str:
         """Only letters and digits are kept, so that a user's text is never code."""
         stem = "_".join(re.findall(r"[a-z][a-z0-9]*", wish.lower()))[:40].rstrip("_") or "value"
-        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        numbered = (f"{stem}_{number}" for number in self._numbers.setdefault(stem, itertools.count(2)))
         name = next(name for name in itertools.chain([stem], numbered) if name not in self._taken)
         self._taken.add(name)
         return name

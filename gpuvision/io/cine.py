@@ -132,9 +132,9 @@ class CineRecording(Recording):
         from gpuvision.io import packed
 
         if self._header.stored_bits == 12:
-            packed.compiled().unpack_12(rows, skip, out.reshape(len(out), -1))
+            packed.unpack_12(rows, skip, out)
         else:
-            packed.compiled().unpack_10(rows, skip, self._levels, out.reshape(len(out), -1))
+            packed.unpack_10(rows, skip, self._levels, out)
 
     def _seconds_after_trigger(self, numbers: np.ndarray) -> np.ndarray:
         assert self._header.times_at is not None

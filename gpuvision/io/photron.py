@@ -20,7 +20,7 @@ class PackedRecording(PlainRecording):
     def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
         from gpuvision.io import packed
 
-        packed.compiled().unpack_12(rows, 0, out.reshape(len(out), -1))
+        packed.unpack_12(rows, 0, out)
 
 
 def read(path: Path, options: Options) -> Recording:

@@ -1,1 +1,1 @@
-"""The hand-written kernels: CUDA in `.cuh` files, one algorithm each, with its Numba twin beside it."""
+"""The hand-written kernels: CUDA in `.cuh` files, one algorithm each, with its twin for the CPU beside it."""

@@ -1,27 +1,12 @@
-"""How generated code calls a user's Numba function, and stores what it gives."""
+"""What Numba needs to store the results of a user's function, for generated code that calls it."""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import carray, njit, types
-from numba.core import cgutils
+from numba import carray, njit
 from numba.extending import intrinsic
 
-__all__ = ["call_compiled", "carray", "np", "read_only", "store_array", "store_number"]
-
-
-@intrinsic
-def call_compiled(_: Any, address: Any, *pointers: Any) -> Any:
-    """Call the C function `int64 f(void** pointers)` that is at `address[0]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        given = [builder.bitcast(each, cgutils.voidptr_t) for each in cgutils.unpack_tuple(builder, args[1])]
-        packed = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, given))
-        kind = ir.FunctionType(ir.IntType(64), [packed.type])
-        return builder.call(builder.inttoptr(builder.load(args[0]), kind.as_pointer()), [packed])
-
-    return types.int64(address, types.StarArgTuple.from_types(pointers)), generate
+__all__ = ["carray", "np", "read_only", "store_array", "store_number"]
 
 
 @intrinsic

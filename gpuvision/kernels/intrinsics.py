@@ -1,201 +1,167 @@
-"""Single machine instructions, which generated code calls by name.
-
-Numba's own versions are slow to compile, or hide from LLVM what it needs to see before it vectorises.
-"""
+"""Single machine instructions, which compiled code calls by name and without the first argument."""
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+import numpy as np
 
-WORD = 64  # pixels in one word of a bit mask
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+from gpuvision.graph.buffers import BOOL, INT64
+from gpuvision.kernels.instructions import Instructions, Type, Value, pointer_to
 
-
-@intrinsic
-def view(_: Any, array: Any, offset: Any, element: Any) -> Any:
-    """A bare pointer `offset` bytes into an array. Indexing it has no check for negative indices."""
-    pointer = types.CPointer(element.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        start = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]])
-        return builder.bitcast(start, context.get_value_type(pointer))
-
-    return pointer(array, types.int64, element), generate
-
-
-@intrinsic(prefer_literal=True)
-def on_stack(_: Any, length: Any, element: Any) -> Any:
-    """A pointer to a short array of the function's own, which LLVM knows that nothing else overlaps."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(
-            builder, context.get_data_type(element.instance_type), length.literal_value
-        )
-
-    return types.CPointer(element.instance_type)(length, element), generate
-
-
-@intrinsic
-def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
-    """A choice with no branch."""
-    kind = types.int64 if isinstance(a, types.Integer) else types.unliteral(a)
-    return kind(types.boolean, kind, kind), lambda context, builder, signature, args: builder.select(*args)
-
-
-@intrinsic
-def bitcast(_: Any, value: Any, to: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
-
-    return to.instance_type(value, to), generate
-
-
-def _on_integers(instruction: Callable[..., Any]) -> Any:
-    """Works in the narrow type that the operands share, so that a vector holds more of them."""
-
-    def define(_: Any, a: Any, b: Any) -> Any:
-        kind = types.unliteral(a)
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return context.cast(builder, instruction(builder, kind.signed, *args), kind, types.int64)
-
-        return types.int64(kind, kind), generate
-
-    return intrinsic(define)
-
-
-def _less(builder: Any, signed: bool, a: Any, b: Any) -> Any:
-    return (builder.icmp_signed if signed else builder.icmp_unsigned)("<", a, b)
-
-
-def _absolute(builder: Any, a: Any) -> Any:
-    return builder.select(_less(builder, True, a, a.type(0)), builder.neg(a), a)
-
-
-def _mirror(builder: Any, signed: bool, index: Any, length: Any) -> Any:
-    last = builder.sub(length, length.type(1))
-    return builder.sub(last, _absolute(builder, builder.sub(last, _absolute(builder, index))))
-
-
-minimum = _on_integers(lambda builder, signed, a, b: builder.select(_less(builder, signed, a, b), a, b))
-maximum = _on_integers(lambda builder, signed, a, b: builder.select(_less(builder, signed, a, b), b, a))
-quotient = _on_integers(lambda builder, signed, a, b: (builder.sdiv if signed else builder.udiv)(a, b))
-remainder = _on_integers(lambda builder, signed, a, b: (builder.srem if signed else builder.urem)(a, b))
-mirror = _on_integers(_mirror)
-
-
-def _on_floats(name: str) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.module.declare_intrinsic(name, [args[0].type]), args)
-
-    def define(_: Any, number: Any) -> Any:
-        return number(number), generate
-
-    return intrinsic(define)
-
-
-sqrt, floor, rint, fabs = map(_on_floats, ("llvm.sqrt", "llvm.floor", "llvm.rint", "llvm.fabs"))
-
-
-@intrinsic
-def fmod(_: Any, a: Any, b: Any) -> Any:
-    return a(a, a), lambda context, builder, signature, args: builder.frem(*args)
-
-
-@intrinsic
-def word_above(_: Any, image: Any, first: Any, level: Any) -> Any:
-    """Compare 64 pixels with a level at once. Bit k is image[first + k] > level."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(args[2].type, WORD)
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), vector.as_pointer())
-        pixels = builder.load(address, align=1)
-        one_level = builder.insert_element(vector(None), args[2], _I32(0))
-        levels = builder.shuffle_vector(one_level, one_level, ir.VectorType(_I32, WORD)([0] * WORD))
-        if isinstance(image.dtype, types.Float):
-            return builder.bitcast(builder.fcmp_ordered(">", pixels, levels), _I64)
-        return builder.bitcast(_less(builder, image.dtype.signed, levels, pixels), _I64)
-
-    return types.uint64(image, types.int64, image.dtype), generate
-
-
-@intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
-    """The place of the lowest set bit, or 64."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.false_bit)
-
-    return types.int64(types.uint64), generate
-
-
-@intrinsic
-def count_bits(_: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
-def highest_bit(_: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sub(_I64(WORD - 1), builder.ctlz(args[0], cgutils.false_bit))
-
-    return types.int64(types.uint64), generate
-
-
-@intrinsic
-def acquire(_: Any, words: Any, place: Any) -> Any:
-    """Read a word that another thread writes. A plain read would be hoisted out of the polling loop."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(words)(context, builder, args[0]).data
-        return builder.load_atomic(builder.gep(data, [args[1]]), "acquire", 8)
-
-    return types.int64(words, types.int64), generate
-
-
-@intrinsic
-def release(_: Any, words: Any, place: Any, value: Any) -> Any:
-    """Write a word so that whoever reads it also sees everything that was written before."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(words)(context, builder, args[0]).data
-        builder.store_atomic(args[2], builder.gep(data, [args[1]]), "release", 8)
-
-    return types.void(words, types.int64, types.int64), generate
-
-
-@intrinsic
-def copy_bytes(_: Any, target: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        to, of = (
-            context.make_array(kind)(context, builder, arg)
-            for kind, arg in zip(signature.args, args, strict=True)
-        )
-        cgutils.raw_memcpy(builder, to.data, of.data, to.nitems, 1)
-
-    return types.void(target, source), generate
-
+Pointer = Any
+NUMBER, NO = Type(INT64), Value(Type(BOOL), "0")
 
 # The C function behind time.perf_counter_ns. From Python 3.13 it fills in its argument and returns 0.
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
-binding.add_symbol("gpuvision_clock", ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value)
+SYMBOLS = {"gpuvision_clock": ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value}
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    write: Callable[..., Any]
+
+
+intrinsic: Callable[[Callable[..., Any]], Any] = Intrinsic
 
 
 @intrinsic
-def now_ns(_: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_I64, [_I64.as_pointer()])
-        time = cgutils.alloca_once_value(builder, _I64(0))
-        returned = builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "gpuvision_clock"), [time]
-        )
-        return builder.add(returned, builder.load(time))
+def view(code: Instructions, memory: Value, offset: Any, element: type) -> Value:
+    """A pointer to what lies `offset` bytes further on."""
+    return code.emit(pointer_to(element), f"getelementptr i8, {memory}, {code.convert(offset, NUMBER)}")
 
-    return types.int64(), generate
+
+@intrinsic
+def on_stack(code: Instructions, length: int, element: type) -> Value:
+    """A pointer to a short array of the function's own."""
+    return code.variable(Type(np.dtype(element)), length)
+
+
+@intrinsic
+def vector(code: Instructions, array: Value, first: Any, lanes: int) -> Value:
+    """Elements side by side, which operators then work on at once. `array[first] = ...` stores them."""
+    return code.load(Type(array.type.dtype, lanes), code.address(array, first))
+
+
+@intrinsic
+def repeated(code: Instructions, number: Value, lanes: int) -> Value:
+    return code.convert(number, Type(number.type.dtype, lanes))
+
+
+@intrinsic
+def pick(code: Instructions, lanes: Value, order: Sequence[int]) -> Value:
+    """A vector of these lanes of another."""
+    return code.shuffle(lanes, lanes, list(order))
+
+
+@intrinsic
+def interleave(code: Instructions, a: Value, b: Value) -> Value:
+    """a[0], b[0], a[1], b[1], ..."""
+    lanes = a.type.lanes
+    return code.shuffle(a, b, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+
+
+@intrinsic
+def bitcast(code: Instructions, value: Value, element: type) -> Value:
+    """The same bits as another type. A vector of masks has one bit a lane."""
+    bits = value.type.lanes * (1 if value.type.dtype == BOOL else 8 * value.type.dtype.itemsize)
+    to = Type(np.dtype(element), bits // (8 * np.dtype(element).itemsize))
+    return code.emit(to, f"bitcast {value} to {to}")
+
+
+@intrinsic
+def where(code: Instructions, condition: Any, a: Any, b: Any) -> Value:
+    """A choice with no branch."""
+    a, b = code.alike(a, b)
+    return code.emit(a.type, f"select {code.convert(condition, Type(BOOL, a.type.lanes))}, {a}, {b}")
+
+
+def _extreme(name: str) -> Any:
+    def write(code: Instructions, a: Any, b: Any) -> Value:
+        a, b = code.alike(a, b)
+        return code.built_in(a.type.choose(f"{name}num", f"s{name}", f"u{name}"), a, b)
+
+    return intrinsic(write)
+
+
+def _divide(name: str) -> Any:
+    """Towards zero, and in the type that the operands share, since a narrow division is quicker."""
+
+    def write(code: Instructions, a: Any, b: Any) -> Value:
+        a, b = code.alike(a, b)
+        return code.emit(a.type, f"{a.type.choose('f', 's', 'u')}{name} {a}, {b.text}")
+
+    return intrinsic(write)
+
+
+def _on_a_float(name: str) -> Any:
+    return intrinsic(lambda code, number: code.built_in(name, number))
+
+
+minimum, maximum = map(_extreme, ("min", "max"))
+quotient, remainder = map(_divide, ("div", "rem"))
+sqrt, floor, rint = map(_on_a_float, ("sqrt", "floor", "rint"))
+fmod = remainder
+
+
+@intrinsic
+def absolute(code: Instructions, number: Value) -> Value:
+    if number.type.dtype.kind == "f":
+        return code.built_in("fabs", number)
+    return code.built_in("abs", code.convert(number, NUMBER), NO)
+
+
+def mirror(index: int, length: int) -> int:
+    return length - 1 - abs(length - 1 - abs(index))
+
+
+@intrinsic
+def lowest_bit(code: Instructions, word: Value) -> Value:
+    """The place of the lowest set bit, or 64."""
+    return code.convert(code.built_in("cttz", word, NO), NUMBER)
+
+
+@intrinsic
+def highest_bit(code: Instructions, word: Value) -> Value:
+    return code.binary("Sub", 63, code.convert(code.built_in("ctlz", word, NO), NUMBER))
+
+
+@intrinsic
+def count_bits(code: Instructions, word: Value) -> Value:
+    return code.convert(code.built_in("ctpop", word), NUMBER)
+
+
+@intrinsic
+def acquire(code: Instructions, words: Value, place: Any) -> Value:
+    """Read a word that another thread writes. A plain read would be hoisted out of the polling loop."""
+    return code.emit(NUMBER, f"load atomic i64, {code.address(words, place)} acquire, align 8")
+
+
+@intrinsic
+def release(code: Instructions, words: Value, place: Any, value: Any) -> None:
+    """Write a word so that whoever reads it also sees everything that was written before."""
+    code.lines.append(
+        f"store atomic {code.convert(value, NUMBER)}, {code.address(words, place)} release, align 8"
+    )
+
+
+@intrinsic
+def copy_bytes(code: Instructions, target: Value, to: Any, source: Value, start: Any, count: Value) -> None:
+    code.call(target.type, "memcpy", code.address(target, to), code.address(source, start), count)
+
+
+@intrinsic
+def now_ns(code: Instructions) -> Value:
+    code.store(0, NUMBER, time := code.variable(NUMBER))
+    return code.binary("Add", code.call(NUMBER, "gpuvision_clock", time), code.load(NUMBER, time))
+
+
+@intrinsic
+def call_compiled(code: Instructions, address: Value, *pointers: Value) -> Value:
+    """Call the C function `int64 f(void** pointers)` that is at `address[0]`."""
+    packed = code.variable(NUMBER, len(pointers))
+    for place, pointer in enumerate(pointers):
+        code.store(pointer, pointer.type, code.address(packed, place))
+    return code.emit(NUMBER, f"call i64 {code.load(address.type, address).text}({packed})")

@@ -9,19 +9,13 @@ A run is [start, stop), where a position is y * (width + 1) + x. Every array is 
 
 from typing import Any
 
-from numba import njit, uint64
+from numpy import uint64
 
-from gpuvision.kernels.intrinsics import WORD, count_bits, lowest_bit, maximum, minimum, word_above
+from gpuvision.kernels.intrinsics import Pointer, bitcast, count_bits, lowest_bit, vector
 
-Pointer = Any
-
-# Inlining lets LLVM see the frame's size as a constant.
-helper = njit(
-    forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+WORD = 64  # pixels in one word of a bit mask
 
 
-@helper
 def scan_for_runs(
     mask: Pointer, height: int, width: int, skips_empty: bool, start: Pointer, stop: Pointer
 ) -> int:
@@ -46,29 +40,27 @@ def scan_for_runs(
     return runs
 
 
-@helper
 def find_changes(
     image: Pointer, level: Any, invert: bool, pixels: int, changes: Pointer, firsts: Pointer
 ) -> int:
     """Threshold 64 pixels at a time, and keep only the words in which the mask changes. Returns how many."""
-    flip = ~uint64(0) if invert else uint64(0)
+    flip = uint64(-1 if invert else 0)
     kept, before = 0, uint64(0)
     whole = pixels - pixels % WORD
     for first in range(0, whole, WORD):
-        word = word_above(image, first, level) ^ flip
-        change = word ^ (word << uint64(1) | before)
-        before = word >> uint64(WORD - 1)
+        word = bitcast(vector(image, first, WORD) > level, uint64) ^ flip
+        change = word ^ (word << 1 | before)
+        before = word >> (WORD - 1)
         changes[kept], firsts[kept] = change, first
-        kept += change != uint64(0)  # no branch, because where a frame is empty cannot be predicted
+        kept += change != 0  # no branch, because where a frame is empty cannot be predicted
 
     word = uint64(0)  # the last word is never full, so it ends any run that is still open
     for bit in range(pixels - whole):
-        word |= uint64((image[whole + bit] > level) != invert) << uint64(bit)
-    changes[kept], firsts[kept] = word ^ (word << uint64(1) | before), whole
+        word |= uint64((image[whole + bit] > level) != invert) << bit
+    changes[kept], firsts[kept] = word ^ (word << 1 | before), whole
     return kept + 1
 
 
-@helper
 def find_edges(changes: Pointer, firsts: Pointer, words: int, edges: Pointer) -> int:
     """List the pixels at which the mask changes. `edges` needs room for one more than there are."""
     count = 0
@@ -77,9 +69,9 @@ def find_edges(changes: Pointer, firsts: Pointer, words: int, edges: Pointer) ->
         end = count + count_bits(change)
         while True:  # two a step, since a word seldom holds more
             edges[count] = first + lowest_bit(change)
-            change &= change - uint64(1)
+            change &= change - 1
             edges[count + 1] = first + lowest_bit(change)
-            change &= change - uint64(1)
+            change &= change - 1
             count += 2
             if count >= end:
                 break
@@ -87,13 +79,12 @@ def find_edges(changes: Pointer, firsts: Pointer, words: int, edges: Pointer) ->
     return count
 
 
-@helper
 def edges_to_runs(edges: Pointer, count: int, width: int, start: Pointer, stop: Pointer) -> int:
     """Edges come in pairs. A pair that spans rows is cut at the end of each. Returns the number of runs."""
     runs = 0
     for pair in range(count >> 1):
         first, end = edges[2 * pair], edges[2 * pair + 1]
-        y = int(uint64(first) // uint64(width))
+        y = first // width
         start[runs] = first + y
         while end > (y + 1) * width:
             stop[runs] = (y + 1) * width + y
@@ -105,7 +96,6 @@ def edges_to_runs(edges: Pointer, count: int, width: int, start: Pointer, stop: 
     return runs
 
 
-@helper
 def find_root(parent: Pointer, run: int) -> int:
     root = parent[run]
     while parent[root] != root:
@@ -114,7 +104,6 @@ def find_root(parent: Pointer, run: int) -> int:
     return root
 
 
-@helper
 def join_runs(start: Pointer, stop: Pointer, runs: int, width: int, diagonal: int, parent: Pointer) -> None:
     """Union-find, with the earlier run as root so that regions come in raster order."""
     above = 0  # the first run that could touch this one; it only moves forward
@@ -131,7 +120,6 @@ def join_runs(start: Pointer, stop: Pointer, runs: int, width: int, diagonal: in
         parent[run] = root
 
 
-@helper
 def join_layers(start: Pointer, stop: Pointer, runs: int, distance: int, parent: Pointer) -> None:
     """Also join each run to those that it would touch if it were `distance` positions earlier."""
     above = 0
@@ -141,11 +129,10 @@ def join_layers(start: Pointer, stop: Pointer, runs: int, distance: int, parent:
         other = above
         while start[other] <= stop[run] - distance:
             ours, theirs = find_root(parent, run), find_root(parent, other)
-            parent[maximum(ours, theirs)] = minimum(ours, theirs)
+            parent[max(ours, theirs)] = min(ours, theirs)
             other += 1
 
 
-@helper
 def number_regions(runs: int, region: Pointer) -> int:
     """Turn each run's parent into its region, in place. Returns the number of regions."""
     parent, count = region, 0
@@ -156,7 +143,6 @@ def number_regions(runs: int, region: Pointer) -> int:
     return count
 
 
-@helper
 def paint_labels(
     start: Pointer, stop: Pointer, runs: int, region: Pointer, height: int, width: int, labels: Pointer
 ) -> None:

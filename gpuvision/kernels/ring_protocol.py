@@ -3,36 +3,26 @@
 `words` is `Ring.words`, whose layout is in `ring.py`.
 """
 
-from typing import Any
-
-from numba import njit, uint64
+from numpy import uint64
 
 from gpuvision.kernels import ring
-from gpuvision.kernels.intrinsics import acquire, copy_bytes, highest_bit, now_ns, release
+from gpuvision.kernels.intrinsics import Pointer, acquire, copy_bytes, highest_bit, now_ns, release
 from gpuvision.kernels.ring import FINISHED, PUBLISHED, SLOTS, STOP, TAKEN
 
-Array = Any
 
-helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-@helper
-def slot_of(words: Array, frame: int) -> int:
+def slot_of(words: Pointer, frame: int) -> int:
     return frame & (words[SLOTS] - 1)
 
 
-@helper
-def slot_word(words: Array, frame: int, word: int) -> int:
+def slot_word(words: Pointer, frame: int, word: int) -> int:
     return ring.PER_SLOT + slot_of(words, frame) * ring.LINE + word
 
 
-@helper
-def parameter_copy_of(words: Array, frame: int) -> int:
+def parameter_copy_of(words: Pointer, frame: int) -> int:
     return (words[slot_word(words, frame, ring.DESCRIPTOR)] >> 1) % ring.PARAMETER_COPIES
 
 
-@helper
-def next_frame(words: Array) -> int:
+def next_frame(words: Pointer) -> int:
     """Spin until there is a frame, and return its number. -1 means stop, or that the camera is idle."""
     frame, began = words[FINISHED], now_ns()
     while not acquire(words, STOP):
@@ -43,8 +33,7 @@ def next_frame(words: Array) -> int:
     return -1
 
 
-@helper
-def finish_frame(words: Array) -> None:
+def finish_frame(words: Pointer) -> None:
     frame = words[FINISHED]
     latency = max(now_ns() - words[slot_word(words, frame, ring.DUE)], 1)
     doublings = highest_bit(uint64(latency))
@@ -58,8 +47,7 @@ def finish_frame(words: Array) -> None:
     release(words, FINISHED, frame + 1)
 
 
-@helper
-def publish_frame(words: Array, passed: Array, due: int, frame_id: int, version: int) -> None:
+def publish_frame(words: Pointer, passed: Pointer, due: int, frame_id: int, version: int) -> None:
     """`passed` has each slot's `gv.frames_passed()`, which is the step from the last id to this one."""
     frame = words[PUBLISHED]
     last_id = words[slot_word(words, frame - 1, ring.FRAME_ID)] if frame else frame_id - 1
@@ -70,21 +58,21 @@ def publish_frame(words: Array, passed: Array, due: int, frame_id: int, version:
     release(words, PUBLISHED, frame + 1)
 
 
-def publish(words: Array, passed: Array, count: int, due: int, first_id: int, version: int) -> None:
+def publish(words: Pointer, passed: Pointer, count: int, due: int, first_id: int, version: int) -> None:
     for frame in range(count):
         publish_frame(words, passed, due, first_id + frame, version)
 
 
-def finish(words: Array, count: int) -> None:
+def finish(words: Pointer, count: int) -> None:
     for _ in range(count):
         finish_frame(words)
 
 
-def finished(words: Array) -> int:
+def finished(words: Pointer) -> int:
     return acquire(words, FINISHED)
 
 
-def wait_for_batch(words: Array, batch: int, pause_ns: int) -> int:
+def wait_for_batch(words: Pointer, batch: int, pause_ns: int) -> int:
     """How many frames wait, once there is a whole batch or the camera has paused. 0 if closed or idle."""
     first = next_frame(words)
     waiting, changed = 0, now_ns()
@@ -94,7 +82,7 @@ def wait_for_batch(words: Array, batch: int, pause_ns: int) -> int:
     return waiting
 
 
-def watch_gpu(words: Array, stall_ns: int) -> None:
+def watch_gpu(words: Pointer, stall_ns: int) -> None:
     """Pass on, in order, the frames that a resident kernel marks as done.
 
     It returns only when the kernel is leaving, or when a frame has waited `stall_ns` with none finished.
@@ -115,11 +103,14 @@ def watch_gpu(words: Array, stall_ns: int) -> None:
 
 
 def play(
-    words: Array,
-    passed: Array,
-    slots: Array,
-    parts: Array,
-    clip: Array,
+    words: Pointer,
+    passed: Pointer,
+    slots: Pointer,
+    parts: Pointer,
+    part_count: int,
+    clip: Pointer,
+    clip_frames: int,
+    frame_bytes: int,
     first: int,
     stop: int,
     start_ns: int,
@@ -143,10 +134,10 @@ def play(
         if words[PUBLISHED] - acquire(words, TAKEN) >= words[ring.ROOM]:
             dropped += 1
         else:
-            picture, slot = clip[frame % len(clip)], slot_of(words, words[PUBLISHED])
-            for part in range(len(parts)):
-                place, size = parts[part, 0] + slot * parts[part, 1], parts[part, 1]
-                copy_bytes(slots[place : place + size], picture)
-                picture = picture[size:]
+            source, slot = frame % clip_frames * frame_bytes, slot_of(words, words[PUBLISHED])
+            for part in range(part_count):
+                size = parts[2 * part + 1]
+                copy_bytes(slots, parts[2 * part] + slot * size, clip, source, size)
+                source += size
             publish_frame(words, passed, due, frame + id_offset, version)
     return dropped

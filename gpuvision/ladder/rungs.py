@@ -95,7 +95,7 @@ class Rung:
 
     @property
     def source(self) -> str:
-        """The code that was timed: CUDA C++ on a GPU and in the emulator, and otherwise Numba."""
+        """The code that was timed: CUDA C++ on a GPU and in the emulator, and otherwise Python."""
         return self.program.source
 
     @property

@@ -1,7 +1,7 @@
 """Loops with state, for the ops whose every step depends on the one before.
 
 Such an op is written once, as plain Python. The reference runs it as it stands, and
-`backends/common/procedures.py` prints it for Numba and for CUDA. It may use:
+`backends/common/procedures.py` prints it for the CPU and for CUDA. It may use:
 
     values        64-bit whole numbers and floats. A variable keeps the kind that it first had
     columns       `column[k]`, below the column's end. One of shape (rows, 2) is flat: `ends[2 * row + 1]`

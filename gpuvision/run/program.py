@@ -90,7 +90,7 @@ class Program:
 
     @property
     def source(self) -> str:
-        """The generated code: CUDA C++ or Numba."""
+        """The generated code: CUDA C++, or for the CPU Python."""
         return runners.source_of(self.plan)
 
     @property

@@ -304,7 +304,7 @@ class Stream:
             stop = min(first + step, count)
             with self._push_lock:
                 numbers = first, stop, start, 1e9 / fps, first_id, self._version, int(not takes_rows)
-                self.dropped += self.worker.functions.play(*memory, clip, *numbers)
+                self.dropped += self.worker.functions.play(*memory, len(rows), clip, *clip.shape, *numbers)
                 self._has_id, self._next_id = True, first_id + stop
             self.worker.take_rows()
             self.worker.raise_if_ended()

@@ -46,7 +46,7 @@ def slots_for(plan: Plan, wanted: int | None) -> int:
 
 class Worker:
     def __init__(self, executable: Executable, room: int, keep: int, keeps_rows: bool) -> None:
-        from gpuvision.backends.cpu.compiler import ring_functions  # Numba is slow to import
+        from gpuvision.backends.cpu.compiler import ring_functions  # LLVM is slow to import
 
         self.functions, self.backend, self.keeps_rows = ring_functions(), executable.backend, keeps_rows
         slots = 2 ** (room + keep - 1).bit_length()

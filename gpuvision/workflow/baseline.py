@@ -4,7 +4,7 @@ This is the program that anyone would write first, with nothing in it to slow it
 goes through main memory, and every step costs a launch. On a tiny frame the launches take longer than the
 work, which is what the later stages are about.
 
-CUDA: global buffers, and a wait for each frame. CPU: one Numba function a node, called from Python.
+CUDA: global buffers, and a wait for each frame. CPU: one compiled function a node, called from Python.
 """
 
 from gpuvision.graph.plan import Plan

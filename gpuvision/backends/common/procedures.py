@@ -1,4 +1,4 @@
-"""Prints a Procedure's Python as Numba or as CUDA C++. `language/procedures.py` says what it may hold."""
+"""Prints a Procedure's Python for the CPU or as CUDA C++. `language/procedures.py` says what it may hold."""
 
 from __future__ import annotations
 

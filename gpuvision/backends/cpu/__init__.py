@@ -1,1 +1,1 @@
-"""The CPU back end: Numba source generated from a plan, and the threads that run it."""
+"""The CPU back end: Python generated from a plan, its compiler, and the threads that run it."""

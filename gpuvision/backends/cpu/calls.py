@@ -7,16 +7,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
-from numba import types
-from numba.core.errors import NumbaError
 
 from gpuvision.backends.common.calls import arrays_of
 from gpuvision.errors import CallError
 from gpuvision.graph.buffers import BOOL, Buffer
 from gpuvision.graph.nodes import Call
-from gpuvision.kernels import calls
 from gpuvision.lower.launches import CompiledCall, Launch, Lowered
 
 Kernel = Callable[..., int]
@@ -69,14 +65,18 @@ class Adapters:
 @lru_cache(32)  # the plans of one trace share their Calls
 def _adapter(call: Call) -> tuple[int, Any]:
     """Its address, and what must live as long as that is used."""
+    import numba  # it is slow to import, and only a pipeline that holds one of its functions needs it
+
+    from gpuvision.kernels import calls
+
     in_python = IN_PYTHON(lambda pointers: _call_in_python(call, pointers))
     scope = {**vars(calls), "function": call.function.python, "in_python": in_python}
     scope |= {f"plain_{place}": value for place, value in call.function.plain.items()}
     # Copies are made only for a function that writes to its arguments, or is declared as if it did.
     for protected in ("read_only({})", "{}.copy()"):
         exec(_adapter_source(call, protected), scope)
-        with suppress(NumbaError):
-            compiled = numba.cfunc(types.int64(types.CPointer(types.voidptr)))(scope["adapter"])
+        with suppress(numba.NumbaError):
+            compiled = numba.cfunc("int64(CPointer(voidptr))")(scope["adapter"])
             return compiled.address, (compiled, in_python)
     return ctypes.cast(in_python, ctypes.c_void_p).value or 0, in_python  # which will say what is wrong
 

@@ -1,90 +1,110 @@
-"""Compiles Numba source. It is kept as a file in the user's cache, where Numba keeps the machine code."""
+"""Has LLVM compile functions for this processor, one at a time, and makes them callable from Python.
 
-import sys
-import threading
-from collections.abc import Mapping
+Each is kept in the user's cache by its instructions, which hold none of its names. So a step that two
+pipelines, stages or edits have in common is compiled once.
+"""
+
+import ast
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import numba
-import numpy as np
-from llvmlite import binding
-from numba import float64, int64, types
+from llvmlite import binding as llvm
 
-from gpuvision import kernels
 from gpuvision.backends.common import cache as disk
+from gpuvision.backends.cpu.translator import definition_of, definitions_in, translate
+from gpuvision.graph.buffers import FLOAT64, INT64
+from gpuvision.kernels import intrinsics, ring_protocol
+from gpuvision.kernels.instructions import Type, pointer_to
 
-KERNELS = Path(kernels.__file__).parent
-# Numba's cache does not notice a change in an imported helper, so the helpers' text goes into the name.
-HELPERS = {path.name: path.read_text("utf-8") for path in sorted(KERNELS.glob("*.py"))}
-TOOLCHAIN = (
-    sys.version,
-    numba.__version__,
-    binding.get_host_cpu_name(),
-    binding.get_host_cpu_features().flatten(),
-)
-OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy"}
-OPTIONS |= {"_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}  # what generated code never needs
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+for symbol in intrinsics.SYMBOLS.items():
+    llvm.add_symbol(*symbol)
 
-_modules: dict[str, SimpleNamespace] = {}
-_lock = threading.Lock()
+PROCESSOR = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+TOOLCHAIN = str(llvm.llvm_version_info), *PROCESSOR.values(), Path(__file__).read_text("utf-8")
+NUMBER, BYTES, WORDS = Type(INT64), pointer_to("uint8"), pointer_to("int64")
 
-
-def array_type(dtype: Any, ndim: int, readonly: bool = False) -> Any:
-    return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C", readonly=readonly)
+Signatures = Mapping[str, Sequence[Type]]
 
 
-BYTES, WORDS = array_type("uint8", 1), array_type("int64", 1)
+def compile_source(header: str, source: str, signatures: Signatures) -> dict[str, Callable[..., int]]:
+    """`header` holds the imports of the functions in `source`."""
+    names: dict[str, Any] = dict(definitions_in(source))
+    exec(header, names)
+    return _compile({name: names[name] for name in signatures}, names, signatures)
 
 
-def compile_functions(source: str, signatures: Mapping[str, tuple[Any, ...]]) -> SimpleNamespace:
-    name = f"gpuvision_{disk.digest(source, str(signatures), *HELPERS.values(), *TOOLCHAIN)}"
-
-    def load(folder: Path) -> None:
-        path = folder / f"{name}.py"
-        sys.modules[name] = module = ModuleType(name)
-        exec(compile(source, path, "exec"), vars(module))
-        compiled = {f: numba.njit(types, **OPTIONS)(getattr(module, f)) for f, types in signatures.items()}
-        _modules[name] = SimpleNamespace(**compiled)
-
-    def build(folder: Path) -> None:
-        (folder / f"{name}.py").write_bytes(source.encode())
-        load(folder)
-
-    with _lock:
-        if name not in _modules:
-            folder = disk.entry("cpu", name, build)
-        if name not in _modules:
-            load(folder)
-        return _modules[name]
+def compile_module(module: ModuleType, **signatures: Sequence[Type]) -> SimpleNamespace:
+    entries = {name: definition_of(getattr(module, name)) for name in signatures}
+    return SimpleNamespace(**_compile(entries, vars(module), signatures))
 
 
 @cache
 def ring_functions() -> SimpleNamespace:
-    signatures = {
-        "publish": (WORDS, array_type("int32", 1), int64, int64, int64, int64),
-        "finish": (WORDS, int64),
-        "finished": (WORDS,),
-        "wait_for_batch": (WORDS, int64, int64),
-        "watch_gpu": (WORDS, int64),
-        "play": (
-            WORDS,
-            array_type("int32", 1),
-            BYTES,
-            array_type("int64", 2),
-            array_type("uint8", 2, readonly=True),
-            int64,
-            int64,
-            int64,
-            float64,
-            int64,
-            int64,
-            int64,
-        ),
-    }
-    functions = vars(compile_functions(HELPERS["ring_protocol.py"], signatures))
-    # Every push calls `publish`, so it skips Numba's own look at each argument's type.
-    publish = functions["publish"].get_overload(signatures["publish"])
-    return SimpleNamespace(**functions | {"publish": publish})
+    passed, clip = pointer_to("int32"), (BYTES, NUMBER, NUMBER)
+    return compile_module(
+        ring_protocol,
+        publish=(WORDS, passed, NUMBER, NUMBER, NUMBER, NUMBER),
+        finish=(WORDS, NUMBER),
+        finished=(WORDS,),
+        wait_for_batch=(WORDS, NUMBER, NUMBER),
+        watch_gpu=(WORDS, NUMBER),
+        play=(WORDS, passed, BYTES, WORDS, NUMBER, *clip, *[NUMBER] * 3, Type(FLOAT64), *[NUMBER] * 3),
+    )
+
+
+def _compile(
+    entries: Mapping[str, ast.FunctionDef], names: Mapping[str, Any], signatures: Signatures
+) -> dict[str, Callable[..., int]]:
+    """The functions take a C-contiguous array for a pointer, check nothing, and let go of Python's lock."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    added: set[str] = set()
+
+    def add(function: str) -> str:
+        name = f"gpuvision_{disk.digest(function, *TOOLCHAIN)}"
+        if name not in added:
+            folder = disk.entry("cpu", name, lambda new: _build(function.replace("@self", f"@{name}"), new))
+            engine.add_object_file(llvm.ObjectFileRef.from_data((folder / "code.o").read_bytes()))
+            added.add(name)
+        return name
+
+    symbols = {name: translate(entries[name], signatures[name], names, add, True) for name in entries}
+    engine.finalize_object()
+    functions = {}
+    for name, kinds in signatures.items():
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *map(_as_ctype, kinds))
+        function: Any = prototype(engine.get_function_address(symbols[name]))
+        function.engine = engine  # the machine code is freed with the last of its functions
+        functions[name] = function
+    return functions
+
+
+def _as_ctype(kind: Type) -> Any:
+    return ctypes.py_object if kind.is_pointer else kind.choose(ctypes.c_double, ctypes.c_int64, None)
+
+
+def _machine() -> Any:
+    triple = llvm.get_process_triple()
+    reloc = "static" if triple.startswith("x86") else "default"  # what LLVM's loader needs
+    return llvm.Target.from_triple(triple).create_target_machine(**PROCESSOR, opt=2, reloc=reloc, jit=True)
+
+
+def _build(function: str, folder: Path) -> None:
+    machine = _shared_machine()
+    # LLVM frees nothing of a context until all of it goes.
+    with llvm.create_context() as context, llvm.parse_assembly(function, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = True
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        (folder / "code.o").write_bytes(machine.emit_object(module))
+
+
+_shared_machine = cache(_machine)

@@ -1,6 +1,6 @@
-"""How Numba spells an expression.
+"""How generated Python spells an expression.
 
-Integers are int64 in the source and narrow only at a comparison or a store. LLVM works back from there
+Arithmetic on integers is in int64, and narrows only at a comparison or a store. LLVM works back from there
 to narrow vector lanes. Masks are stored as bytes.
 """
 
@@ -23,14 +23,14 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, INT64, Buffer, narrowest
 from gpuvision.graph.expressions import Expr
 
-ON_NARROW_INTEGERS = {"min": "minimum", "max": "maximum", "quotient": "quotient", "remainder": "remainder"}
+ON_NARROW_INTEGERS = ("min", "max", "quotient", "remainder")
 
 
 def stored_type(dtype: np.dtype) -> str:
     return "uint8" if dtype == BOOL else dtype.name
 
 
-class NumbaWriter(Writer):
+class PythonWriter(Writer):
     indent = "    "
     block_end = ()
     library = functions_in("*.py")
@@ -49,9 +49,7 @@ class NumbaWriter(Writer):
 
     def element(self, buffer: Buffer, offset: Code) -> Code:
         stored = Code(f"{self.name(buffer)}[{offset}]")
-        if buffer.dtype == BOOL:
-            return Code(f"{stored} != 0", COMPARISON)
-        return call("int64", stored) if buffer.dtype.kind in "iu" and buffer.dtype != INT64 else stored
+        return Code(f"{stored} != 0", COMPARISON) if buffer.dtype == BOOL else stored
 
     def spell(self, expr: Expr, operands: list[Code]) -> Code:
         op = expr.op
@@ -69,7 +67,7 @@ class NumbaWriter(Writer):
             return infix(operands[0], INFIX[op][0], operands[1], INFIX[op][1])
         if op in ("neg", "not"):
             return Code(("-" if op == "neg" else "not ") + operands[0].within(0), LOOSEST)
-        return call("fabs" if op == "abs" and expr.is_float else ON_NARROW_INTEGERS.get(op, op), *operands)
+        return call(op, *operands)
 
 
 def _literal(expr: Expr) -> Code:
@@ -84,7 +82,7 @@ def _cast(expr: Expr, code: Code) -> Code:
     if expr.op == "bitcast":
         if expr.is_float:
             return call("bitcast", call(f"int{8 * expr.dtype.itemsize}", code), Code(expr.dtype.name))
-        return call("int64", call("bitcast", code, Code(expr.dtype.name)))
+        return call("bitcast", code, Code(expr.dtype.name))
     if value.is_integer and expr.is_integer:
         return code
     # Vector units convert between floats and int32, and few between floats and int64.
@@ -104,8 +102,7 @@ def _narrowed(expr: Expr, operands: list[Code]) -> list[Code]:
     if dtype == INT64 or not expr.loops:
         return operands
     pairs = zip(expr.args, operands, strict=True)
-    return [call(dtype.name, _unwidened(code) if arg.op == "load" else code) for arg, code in pairs]
-
-
-def _unwidened(load: Code) -> Code:
-    return Code(load.text[len("int64(") : -1]) if load.text.startswith("int64(") else load
+    return [
+        code if arg.op == "load" and arg.args[0] is ex.TRUE and arg.dtype == dtype else call(dtype.name, code)
+        for arg, code in pairs
+    ]

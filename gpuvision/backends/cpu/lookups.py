@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from gpuvision.backends.cpu.dialect import NumbaWriter, stored_type
+from gpuvision.backends.cpu.dialect import PythonWriter, stored_type
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
@@ -37,7 +37,7 @@ def find_lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
 
 
 def write_with_lookups(
-    writer: NumbaWriter,
+    writer: PythonWriter,
     outputs: Sequence[Buffer],
     at: Sequence[Expr],
     values: Sequence[Expr],
@@ -83,7 +83,7 @@ def write_with_lookups(
                     writer.store(*store)
 
 
-def _on_stack(writer: NumbaWriter, name: str, like: Expr | Buffer, count: int) -> Buffer:
+def _on_stack(writer: PythonWriter, name: str, like: Expr | Buffer, count: int) -> Buffer:
     buffer = Buffer(writer.new_name(name), like.dtype, (STRETCH, count), like.low, like.high)
     writer.line(f"{buffer.name} = on_stack({buffer.size}, {stored_type(buffer.dtype)})")
     return buffer

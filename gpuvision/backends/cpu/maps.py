@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from gpuvision.backends.common.writer import index_names
-from gpuvision.backends.cpu.dialect import NumbaWriter
+from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.backends.cpu.lookups import find_lookups, write_with_lookups
 from gpuvision.backends.cpu.sums import are_sums, write_row_of_sums
 from gpuvision.graph import expressions as ex
@@ -21,7 +21,7 @@ from gpuvision.lower.strips import is_picture
 Rows = tuple[Expr, Expr]  # [top, bottom)
 
 
-def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | None = None) -> None:
+def write_map(writer: PythonWriter, node: Node, vectorized: bool, strip: Rows | None = None) -> None:
     loops = _Loops(writer, node, strip)
     if not (vectorized and node.indices and node.indices[-1].args[1].op == "const"):
         with loops.over(node.indices):
@@ -41,7 +41,7 @@ def write_map(writer: NumbaWriter, node: Node, vectorized: bool, strip: Rows | N
 class _Loops:
     """`middle` is always the x index, without the edge columns."""
 
-    writer: NumbaWriter
+    writer: PythonWriter
     node: Node
     strip: Rows | None
 

@@ -1,13 +1,13 @@
 """The loops of each kind of node but Map, which has a file of its own."""
 
 from gpuvision.backends.common.procedures import PYTHON, write_procedure
-from gpuvision.backends.cpu.dialect import NumbaWriter
+from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Node, Procedure, Reduce, ReduceBy, Scan, Select
 from gpuvision.lower.launches import Routine
 
 
-def write_node(writer: NumbaWriter, node: Node) -> None:
+def write_node(writer: PythonWriter, node: Node) -> None:
     match node:
         case Reduce():
             writer.store(node.outputs, ex.const(0), [node.fold])
@@ -25,7 +25,7 @@ def write_node(writer: NumbaWriter, node: Node) -> None:
             writer.line(f"{writer.name(node.returns)}[0] = {call}" if node.returns else call)
 
 
-def _write_reduce_by(writer: NumbaWriter, node: ReduceBy) -> None:
+def _write_reduce_by(writer: PythonWriter, node: ReduceBy) -> None:
     each_bin = ex.index(0, node.bins)
     with writer.loops([each_bin], ["bin"]):
         writer.store(node.outputs, each_bin, node.initial_values)
@@ -33,7 +33,7 @@ def _write_reduce_by(writer: NumbaWriter, node: ReduceBy) -> None:
         writer.gather(node)
 
 
-def _write_scan(writer: NumbaWriter, node: Scan) -> None:
+def _write_scan(writer: PythonWriter, node: Scan) -> None:
     (output,), (*outer, last), along = node.outputs, node.indices, node.indices[node.axis]
     offset = ex.flat_offset(node.indices, output.shape)
     with writer.loops(outer, list("zy"[2 - len(outer) :])):
@@ -56,7 +56,7 @@ def _write_scan(writer: NumbaWriter, node: Scan) -> None:
                 writer.store(node.outputs, offset, [value])
 
 
-def _write_select(writer: NumbaWriter, node: Node) -> None:
+def _write_select(writer: PythonWriter, node: Node) -> None:
     count, position = node.outputs
     writer.line("selected = 0")
     with writer.loops(node.indices):

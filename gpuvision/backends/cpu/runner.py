@@ -8,20 +8,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import int64
 
 from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Past
 from gpuvision.backends.cpu import calls as user_calls
-from gpuvision.backends.cpu.compiler import BYTES, WORDS, array_type, compile_functions
-from gpuvision.backends.cpu.source import numba_source, numbers_of
+from gpuvision.backends.cpu.compiler import BYTES, NUMBER, WORDS, compile_source
+from gpuvision.backends.cpu.source import HEADER, numbers_of, python_source
 from gpuvision.backends.cpu.threads import Threads
 from gpuvision.backends.cpu.workspace import Workspace
 from gpuvision.errors import CallError
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
+from gpuvision.kernels.instructions import Type
 from gpuvision.lower import schedule
 from gpuvision.lower.launches import Launch
 from gpuvision.lower.lowering import lower
@@ -30,7 +30,7 @@ from gpuvision.lower.lowering import lower
 class CpuRunner:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.lowered = plan, lower(plan)
-        self.source, launches = numba_source(self.lowered), self.lowered.launches
+        self.source, launches = python_source(self.lowered), self.lowered.launches
         self.arguments = [
             [*(a.key for a in each.arguments), *numbers_of(self.lowered, each)] for each in launches
         ]
@@ -39,7 +39,7 @@ class CpuRunner:
             for launch, keys in zip(launches, self.arguments, strict=True)
             if not launch.call
         }
-        compiled = vars(compile_functions(self.source, signatures))
+        compiled = compile_source(HEADER, self.source, signatures)
         self.adapters = user_calls.Adapters(self.lowered)
         self.kernels = [self._kernel(launch, compiled.get(launch.name)) for launch in launches]
         self.in_order = [(number, 0, 1) for number in range(len(launches))]
@@ -52,18 +52,10 @@ class CpuRunner:
     def _kernel(self, launch: Launch, compiled: Any) -> user_calls.Kernel:
         if launch.call:
             return user_calls.python_kernel(self.lowered, launch, launch.call)
-        # Arrays are checked before they get here, so calls skip Numba's own look at every argument's type.
-        kernel = compiled.get_overload(compiled.signatures[0])
-        return user_calls.raising(kernel, self.lowered) if self.adapters.arenas else kernel
+        return user_calls.raising(compiled, self.lowered) if self.adapters.arenas else compiled
 
-    def _type_of(self, key: Buffer | str) -> Any:
-        if isinstance(key, str):
-            if key == "parameters" and self.lowered.is_resident:
-                return array_type("uint8", 2)
-            return BYTES if key in self.lowered.arenas else WORDS if key == "ring" else int64
-        if key in self.plan.graph.frames:
-            return array_type(key.dtype, 3, readonly=True)
-        return BYTES if key.rows else array_type(self.plan.graph.given_each_frame[key], len(key.axes) + 1)
+    def _type_of(self, key: Buffer | str) -> Type:
+        return BYTES if key in self.lowered.arenas else WORDS if key == "ring" else NUMBER
 
     def _tasks(self, numbers: list[int]) -> list[list[tuple[int, int, int]]]:
         """A round's work as lists of (launch, part, parts). Waking a thread is not worth a small kernel."""

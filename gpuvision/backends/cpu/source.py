@@ -1,38 +1,45 @@
-"""Launches as a Numba module: one function for each, which loops over frames and runs its steps in turn."""
+"""Launches as Python that `translator.py` can compile.
 
+Each launch is a function that loops over frames and runs its steps in turn. Each step is a function
+of its own, so that it is compiled by itself, and only once.
+"""
+
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuvision.backends.cpu.dialect import NumbaWriter, stored_type
+from gpuvision.backends.cpu.dialect import PythonWriter, stored_type
 from gpuvision.backends.cpu.maps import Rows, write_map
 from gpuvision.backends.cpu.nodes import write_node
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node
-from gpuvision.lower.launches import Launch, Lowered, StopIf, StripLoop, Window
+from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, Window
 from gpuvision.lower.lowering import action
 
 HEADER = """\
 from math import inf, nan
 
-from numba import float32, float64, int8, int16, int32, int64, uint8, uint16, uint64
+from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16
 
-from gpuvision.kernels.calls import call_compiled
-from gpuvision.kernels.correlation import correlate, correlate_each
+from gpuvision.kernels.correlation import *
 from gpuvision.kernels.intrinsics import *
 from gpuvision.kernels.regions import *
-from gpuvision.kernels.ring_protocol import finish_frame, next_frame, parameter_copy_of, slot_of
-from gpuvision.kernels.rows import claim_rows
+from gpuvision.kernels.ring_protocol import *
+from gpuvision.kernels.rows import *
 """
 
 
-def numba_source(lowered: Lowered) -> str:
+def python_source(lowered: Lowered) -> str:
     """A launched function returns how many frames it did, which is too few if a table ran out of room.
 
     A resident one returns whether that is why it stopped.
     """
-    functions = ["\n".join(_Function(lowered, launch).lines()) + "\n" for launch in lowered.generated]
-    return "\n\n".join([HEADER, *functions])
+    taken = [name for launch in lowered.launches for name in (launch.name, *lowered.names_in(launch))]
+    names = Names([*taken, *PythonWriter.library])
+    functions = [each for launch in lowered.generated for each in _Launch(lowered, launch, names).functions()]
+    return "\n\n".join([HEADER, *("\n".join(lines) + "\n" for lines in functions)])
 
 
 def numbers_of(lowered: Lowered, launch: Launch) -> list[str]:
@@ -44,12 +51,13 @@ def numbers_of(lowered: Lowered, launch: Launch) -> list[str]:
     return [*numbers, "part", "parts"] if launch.blocks > 1 else numbers
 
 
-class _Function:
-    def __init__(self, lowered: Lowered, launch: Launch) -> None:
-        self.lowered, self.launch = lowered, launch
-        self.writer = NumbaWriter(lowered.names_in(launch))
+class _Launch:
+    def __init__(self, lowered: Lowered, launch: Launch, names: Names) -> None:
+        self.lowered, self.launch, self.names = lowered, launch, names
+        self.writer = PythonWriter(lowered.names_in(launch))
+        self.steps: list[list[str]] = []
 
-    def lines(self) -> list[str]:
+    def functions(self) -> list[list[str]]:
         writer, launch = self.writer, self.launch
         arguments = [*(arena.name for arena in launch.arguments), *numbers_of(self.lowered, launch)]
         with writer.block(f"def {launch.name}({', '.join(arguments)}):"), self._each_frame():
@@ -64,7 +72,7 @@ class _Function:
                             self._write(node, rows)
                 else:
                     self._write(step)
-        return writer.lines
+        return [writer.lines, *self.steps]
 
     @contextmanager
     def _each_frame(self) -> Iterator[None]:
@@ -87,7 +95,6 @@ class _Function:
         first, end, strips = "0", str(loop.height), -(-loop.height // loop.step)
         if self.launch.blocks > 1:
             first, end = (f"{part} * {strips} // parts * {loop.step}" for part in ("part", "(part + 1)"))
-        self.writer.line("")
         with self.writer.block(f"for top in range({first}, {end}, {loop.step}):"):
             yield
 
@@ -111,12 +118,23 @@ class _Function:
             with writer.step(), writer.block(writer.if_header(*writer.write(*node.values))):
                 writer.line("return 1" if self.lowered.is_resident else "return slot")
             return
-        if node.indices or isinstance(node, Map):
-            writer.lines.extend(["", f"# {action(node).replace('_', ' ', 1)}"])
         with writer.step():
             for output in (output for output in node.outputs if output in self.lowered.windows):
                 self._point(output, self.lowered.windows[output])
-            if isinstance(node, Map):
-                write_map(writer, node, self.lowered.plan.vectorized, rows)
-            else:
+            if isinstance(node, CompiledCall):
                 write_node(writer, node)
+            else:
+                self._call_step(node, rows)
+
+    def _call_step(self, node: Node, rows: Rows | None) -> None:
+        buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
+        writer = PythonWriter(buffers)
+        if isinstance(node, Map):
+            write_map(writer, node, self.lowered.plan.vectorized, rows)
+        else:
+            write_node(writer, node)
+        words = set(re.findall(r"\w+", "\n".join(writer.lines)))
+        arguments = [name for name in (*buffers, "slot", "frame_number", "top") if name in words]
+        name = self.names.new(f"run_{node.function}" if isinstance(node, Routine) else action(node))
+        self.writer.line(called := f"{name}({', '.join(arguments)})")
+        self.steps.append([f"def {called}:", *(writer.indent + line for line in writer.lines)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuvision.backends.cpu.dialect import NumbaWriter
+from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
@@ -16,7 +16,7 @@ def are_sums(values: Sequence[Expr], x: Expr) -> bool:
 
 
 def write_row_of_sums(
-    writer: NumbaWriter, outputs: Sequence[Buffer], at: Sequence[Expr], folds: Sequence[Expr]
+    writer: PythonWriter, outputs: Sequence[Buffer], at: Sequence[Expr], folds: Sequence[Expr]
 ) -> None:
     """Taps go outside and x inside, adding into the output row. Each pixel's terms keep their order."""
     x, offset, window = at[-1], ex.flat_offset(at, outputs[0].shape), list(folds[0].args[1:])

@@ -61,6 +61,7 @@ def test_waves_show_an_error_and_recover():
     assert "fused into one kernel" in widget.readout.value
     widget.levels.value = 7
     assert "1 to 6 levels" in widget.error.value
+    assert widget.chart.layout.visibility == "hidden"
     assert says(widget.still(), "32×32, 2 levels")  # the picture keeps the name of what it shows
     widget.levels.value = 2
     assert not widget.error.value
@@ -79,7 +80,7 @@ def test_the_timeline_has_a_lane_for_each_stream_and_thread_and_zooms(monkeypatc
         )
     )
     assert widget.rows == ["main: spans", "main: inner spans", "main", "stream 0", "stream 1"]
-    assert "early" in widget.readout.value
+    assert says(widget.still(), "early 30 µs (75%) in 1")
 
     before = widget.chart.value
     widget.zoom.value, widget.at.value = 4, 100
@@ -91,7 +92,7 @@ def test_the_timeline_has_a_lane_for_each_stream_and_thread_and_zooms(monkeypatc
 
 def test_the_timeline_keeps_names_as_text():
     widget = lab.timeline(profile_of(("kernel", AWKWARD, AWKWARD, 0, 10)))
-    assert "<b>" not in widget.readout.value and "&lt;b&gt;" in widget.readout.value
+    assert "<b>" not in widget.readout.value and list(widget.totals.index) == [AWKWARD]
     assert words_in(widget.still()).count(AWKWARD) >= 2
 
 

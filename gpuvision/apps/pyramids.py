@@ -29,9 +29,9 @@ def denoise(
 
     Example: `pyramids.denoise.run(frames, sigma_color=15.0)["image"]`
     """
-    *details, base = gv.laplacian_pyramid(frame, levels)
+    *details, coarsest = gv.laplacian_pyramid(frame, levels)
     filtered = [gv.bilateral(detail, 5, sigma_color, sigma_space) for detail in details]
-    return {"image": gv.collapse([*filtered, base])}
+    return {"image": gv.collapse([*filtered, coarsest])}
 
 
 @gv.pipeline
@@ -66,11 +66,11 @@ def adaptive(
 
     Example: `pyramids.adaptive.run(frames, boost=2.0)["image"]`
     """
-    *details, base = gv.laplacian_pyramid(frame, levels)
+    *details, coarsest = gv.laplacian_pyramid(frame, levels)
     filtered = []
     for level, detail in zip(gv.gaussian_pyramid(frame, levels), details, strict=False):
         dx, dy = gv.sobel(level)
         steepness = (dx**2 + dy**2) / 64
         edge = gv.where(steepness > 0, steepness / (steepness + noise**2), 0)
         filtered.append(edge * boost * detail + (1 - edge) * gv.gaussian(detail, 3))
-    return {"image": gv.collapse([*filtered, base])}
+    return {"image": gv.collapse([*filtered, coarsest])}

@@ -85,8 +85,7 @@ class Plan:
     def kernel_names(self) -> list[str]:
         """In the user's words, for people to read."""
         names = [list(dict.fromkeys(map(node_title, nodes))) for nodes in self.kernels]
-        names = [[name for name in each if name != "value"] or each for each in names]  # that says nothing
-        return [", ".join(each) if len(each) <= 3 else f"{each[0]} … {each[-1]}" for each in names]
+        return [", ".join(each) if len(each) <= 4 else f"{each[0]} … {each[-1]}" for each in names]
 
     def __repr__(self) -> str:
         return (
@@ -96,6 +95,8 @@ class Plan:
 
 
 def node_title(node: Node) -> str:
+    if node.name.startswith("result_") and len(node.outputs) > 1:
+        return "results"
     return f"gv.call({node.function.name})" if isinstance(node, Call) else title(node.name)
 
 

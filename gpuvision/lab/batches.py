@@ -1,25 +1,27 @@
 """`compare_batches`: throughput against latency, as the batch grows."""
 
-import html
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import ipywidgets as widgets
 
 from gpuvision.backends.runners import resolve
-from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, expect
 from gpuvision.lab.pictures import BLUE, GREY, RED, Picture, duration, new_figure, plain_ticks, styled
 from gpuvision.measure import timing
+from gpuvision.run.launcher import PAUSE_NS
+from gpuvision.run.parameters import positive, whole
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.replay import replay
 from gpuvision.run.report import Report
-from gpuvision.run.stream import positive
 
 REPLAY_S, REPLAY_BATCHES = 0.2, 4  # a replay lasts for whichever is longer
 SAMPLE_FRAMES = 2000
 SPARE = 4  # times the camera's rate; a program that fast builds no queue of its own
 TIME_SLICE_US = 1000  # the least that an operating system lends a core for
+MARKERS = "osD^vP<>h*"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,24 @@ class Trial:
     fps: float  # with frames always waiting, as from a file
     replay: Report  # with frames arriving at the camera's rate
 
+    def failure(self, camera_fps: float) -> str:
+        """Why it would not do, by the ladder's rules. Empty if it would."""
+        report = self.replay
+        if report.dropped:
+            return f"dropped {report.dropped:,} of {report.frames + report.dropped:,} frames"
+        if self.fps < camera_fps:
+            return "is slower than the camera"
+        return (
+            f"had {report.late / report.frames:.0%} of frames late"
+            if report.late > report.frames / 100
+            else ""
+        )
+
+
+def frames_a_launch(batch: int, fps: float) -> int:
+    """A stream stops waiting for a batch when the camera pauses, and a slow one does so after every frame."""
+    return batch if 1e9 / fps < PAUSE_NS else 1
+
 
 def compare_batches(
     pipeline: Pipeline,
@@ -36,25 +56,28 @@ def compare_batches(
     *,
     fps: float,
     deadline_us: float | None = None,
-    batches: Sequence[int] = (1, 4, 16, 64, 256, 1024),
+    batches: Iterable[int] = (1, 4, 16, 64, 256, 1024),
     backend: str = "auto",
 ) -> "Batches":
     """Measure each batch size twice: its throughput on a file, and its latency behind a camera at `fps`.
 
     Example: `lab.compare_batches(sparks, frames, fps=20_000, deadline_us=1000).trials[64].replay`
     """
-    positive("fps", fps)
+    expect(pipeline, Pipeline, "compare_batches compiles each size itself, so it takes the pipeline")
+    expect(batches, Iterable, "batches is a list of sizes to try, such as [1, 10, 100]")
+    batches = sorted({whole("Each of batches", batch, least=1) for batch in batches})
+    positive("fps", fps, is_optional=False)
     positive("deadline_us", deadline_us)
     (recording,) = pipeline.check_recordings([frames])
-    if not recording.count or not len(batches):
+    if not recording.count or not batches:
         raise ValueError("compare_batches needs at least one frame and one batch size.")
     sample = recording.read(0, min(recording.count, SAMPLE_FRAMES))
     trials = {}
-    for batch in sorted(batches):
+    for batch in batches:
         program = pipeline.compile(
             recording.shape, recording.dtype, backend=resolve(backend), threads=1, batch=batch
         )
-        seconds = max(REPLAY_S, REPLAY_BATCHES * program.plan.batch / fps)
+        seconds = max(REPLAY_S, REPLAY_BATCHES * frames_a_launch(program.plan.batch, fps) / fps)
         report = replay(program, sample, fps=fps, seconds=seconds, deadline_us=deadline_us)
         in_flight = 2 * program.plan.batch * program.plan.lanes
         speed = timing.frames_per_second(program.run, timing.repeated([sample], in_flight), in_flight)
@@ -62,19 +85,15 @@ def compare_batches(
     return Batches(trials, fps, deadline_us)
 
 
-class Batches(Panel):
+class Batches(ChartPanel):
     """Made by `compare_batches`. Its control is `batch`, and `trials` has the measurements by batch size."""
 
     def __init__(self, trials: dict[int, Trial], fps: float, deadline_us: float | None) -> None:
-        super().__init__()
         self.trials, self.fps, self.deadline_us = trials, fps, deadline_us
         self.batch = widgets.SelectionSlider(
             options=list(trials), description="Batch", layout={"width": "60%"}
         )
-        self.readout, self.chart = widgets.HTML(), picture_box()
-        self.children = (self.batch, self.error, self.readout, self.chart)
-        self.on_change(self._show, self.batch)
-        self._show()
+        super().__init__(self.batch)
 
     @property
     def was_disturbed(self) -> bool:
@@ -85,45 +104,48 @@ class Batches(Panel):
             if trial.fps > SPARE * self.fps
         )
 
-    def _show(self) -> None:
-        trial = self.trials[self.batch.value]
-        report = trial.replay
-        late = f" {report.late:,} of {report.frames:,} frames were late." if self.deadline_us else ""
-        self.readout.value = html.escape(
-            f"A batch of {self.batch.value:,} does {trial.fps:,.0f} frames a second. Its first frame waits "
-            f"{duration((self.batch.value - 1) * 1e6 / self.fps)} for its last.{late}"
-        )
-        self.chart.value = self.still().png
+    def _update(self) -> str:
+        batch, trial = self.batch.value, self.trials[self.batch.value]
+        report, failure = trial.replay, trial.failure(self.fps)
+        wait = f"Its first frame waits {duration((batch - 1) * 1e6 / self.fps)} for its last."
+        if frames_a_launch(batch, self.fps) < batch:
+            wait = f"It never fills: the stream stops waiting after {duration(PAUSE_NS / 1e3)} with no frame."
+        sentences = [f"FAILS: a batch of {batch:,} {failure}."] if failure else []
+        sentences += [f"On a recording, a batch of {batch:,} does {trial.fps:,.0f} frames a second.", wait]
+        if self.deadline_us:
+            sentences.append(f"Of the {report.frames:,} frames that it finished, {report.late:,} were late.")
+        return " ".join(sentences)
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(360)
+        figure = new_figure(310)
         axes = figure.add_subplot(xscale="log", ylabel="throughput (frames a second)")
         axes.set_xlabel(f"latency behind a camera at {self.fps:,.0f} frames a second (µs)")
-        axes.set_title(f"Measured on {self.trials[self.batch.value].replay.hardware}")
-        if self.was_disturbed:
-            axes.set_title(
-                "The machine was busy, so these latencies are too long. Try again.", loc="right", c=RED
-            )
+        busy = (
+            "\nThe machine was busy, so these latencies are too long. Try again."
+            if self.was_disturbed
+            else ""
+        )
+        add_heading(figure, f"Measured on {self.trials[self.batch.value].replay.hardware}{busy}")
         speeds = [trial.fps for trial in self.trials.values()]
         medians = [trial.replay.p50_us for trial in self.trials.values()]
         tails = [trial.replay.p99_us for trial in self.trials.values()]
-        axes.plot(medians, speeds, "o-", color=BLUE, label="median")
-        axes.hlines(
-            speeds, medians, tails, color=BLUE, alpha=0.3, linewidth=3, label="up to the 99th percentile"
-        )
-        for place, (batch, median, speed) in enumerate(zip(self.trials, medians, speeds, strict=True)):
-            offset = (0, -19 if place % 2 else 11)  # by turns, since neighbours can lie close together
-            axes.annotate(
-                f"batch {batch:,}", (median, speed), offset, textcoords="offset points", ha="center"
-            )
+        axes.plot(medians, speeds, color=GREY, linewidth=0.7)
+        key: list[tuple[Any, str]] = []
+        for (batch, trial), marker in zip(self.trials.items(), cycle(MARKERS)):
+            failure, place = trial.failure(self.fps), (trial.replay.p50_us, trial.fps)
+            colour, fill = (RED, "white") if failure else (BLUE, BLUE)
+            (point,) = axes.plot(*place, marker, markersize=8, color=colour, markerfacecolor=fill)
+            key.append((point, f"batch {batch:,}" + (f" FAILS: it {failure}" if failure else "")))
             if batch == self.batch.value:
-                axes.plot(median, speed, "o", markersize=14, markerfacecolor="none", color=GREY)
-        axes.axhline(self.fps, color=GREY, linestyle=":", label="the camera's rate")
+                axes.plot(*place, "o", markersize=16, markerfacecolor="none", color=GREY)
+        bars = axes.hlines(speeds, medians, tails, color=BLUE, alpha=0.3, linewidth=3)
+        key.append((bars, "from the median to the 99th percentile"))
+        key.append((axes.axhline(self.fps, color=GREY, linestyle=":"), "the camera's rate"))
         if self.deadline_us:
-            axes.axvline(self.deadline_us, color=RED, linestyle="--", label="the deadline")
+            key.append((axes.axvline(self.deadline_us, color=RED, linestyle="--"), "the deadline"))
         axes.set_ylim(0, 1.15 * max(*speeds, self.fps))
         axes.margins(x=0.08)
         plain_ticks(axes.xaxis, axes.yaxis)
-        figure.legend(loc="outside lower center", ncols=4)
+        add_key(figure, key)
         return Picture(figure, "throughput against latency, by batch size")

@@ -1,12 +1,22 @@
 """Small charts, so that a lesson's cells hold its idea and not its plotting."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpuvision.lab.chart_parts import (
+    LETTER,
+    LINE,
+    add_heading,
+    add_key,
+    axes_at,
+    by_name,
+    expect,
+    numbers,
+    wrapped,
+)
 from gpuvision.lab.pictures import (
     COLOURS,
     INK,
@@ -20,8 +30,7 @@ from gpuvision.lab.pictures import (
 )
 from gpuvision.run.report import Report
 
-CELL, SMALLEST_CELL = 30, 22  # pixels on screen for each pixel of a small image
-GAP, TITLE = 20, 36
+CELL, DIGIT, GAP = 30, 7, 20  # pixels on screen: a pixel of a small image, a digit in it, and between images
 MOST_MARKERS = 30
 LARGEST_NUMBERED = 32  # pixels across; past that the numbers could not be read
 
@@ -32,32 +41,47 @@ def pixels(images: Mapping[str, Any]) -> Picture:
 
     Example: `lab.pixels({"frame": patch, "mask": patch > 80})`
     """
-    arrays = {name: np.atleast_2d(image) for name, image in images.items()}
-    if not arrays or any(
-        a.ndim > 2 or not a.size or max(a.shape) > LARGEST_NUMBERED for a in arrays.values()
-    ):
+    named = by_name(images, 'lab.pixels({"frame": patch})')
+    arrays = {name: np.atleast_2d(numbers(repr(name), image)) for name, image in named.items()}
+    if any(a.ndim > 2 or not a.size or max(a.shape) > LARGEST_NUMBERED for a in arrays.values()):
         raise ValueError(
             f"pixels takes images of 1 to {LARGEST_NUMBERED} pixels a side. For frames, use view."
         )
-    heights, widths = zip(*(array.shape for array in arrays.values()), strict=True)
-    cell = min(CELL, (WIDTH - GAP * len(widths)) / sum(widths))
-    if cell >= SMALLEST_CELL:
-        figure = new_figure(cell * max(heights) + TITLE, cell * sum(widths) + GAP * len(widths))
-        plots = figure.subplots(1, len(arrays), width_ratios=widths, squeeze=False).ravel()
-    else:  # too wide to go side by side
-        cell = min(CELL, (WIDTH - GAP) / max(widths))
-        figure = new_figure(cell * sum(heights) + TITLE * len(heights), cell * max(widths) + GAP)
-        plots = figure.subplots(len(arrays), 1, height_ratios=heights, squeeze=False).ravel()
-    for axes, (name, array) in zip(plots, arrays.items(), strict=True):
-        shades = np.nan_to_num(array.astype(float))
-        shades = (shades - shades.min()) / (np.ptp(shades) or 1)
-        axes.pcolormesh(shades, cmap="cividis", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
-        for (y, x), value in np.ndenumerate(array):
-            colour = INK if shades[y, x] > 0.55 else "white"
-            axes.text(x + 0.5, y + 0.53, f"{value:.4g}", ha="center", va="center", size=8, color=colour)
-        axes.set(title=name, aspect="equal", ylim=(len(array), 0))
-        axes.set_axis_off()
+    placed, left, top, right, bottom = [], 0.0, 0.0, 0.0, 0.0
+    for name, array in arrays.items():  # side by side, and on to a new row where they do not fit
+        title = wrapped(name, WIDTH - GAP, LETTER + 1).split("\n")
+        side = max(CELL, 6 + DIGIT * max(len(_written(value)) for value in array.flat))
+        width, height = min(side * array.shape[1], WIDTH - GAP), side * len(array)
+        room = max(width, (LETTER + 1) * max(map(len, title))) + GAP
+        if left + room > WIDTH:
+            left, top = 0, bottom
+        below_title = top + 8 + LINE * len(title)
+        placed.append(("\n".join(title), array, (left + GAP / 2, below_title, width, height)))
+        left += room
+        right, bottom = max(right, left), max(bottom, below_title + height + GAP / 2)
+    figure = new_figure(bottom, right, fits_labels=False)
+    for name, array, box in placed:
+        _draw_pixels(axes_at(figure, *box), name, array)
     return Picture(figure, f"pixels of {', '.join(arrays)}")
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, np.integer):
+        return str(value)
+    return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value:.4g}"
+
+
+def _draw_pixels(axes: Axes, title: str, array: np.ndarray) -> None:
+    is_narrow = axes.bbox.width / array.shape[1] < 0.88 * axes.bbox.height / len(array)
+    finite = array[np.isfinite(array)].astype(float) if np.isfinite(array).any() else np.zeros(1)
+    shades = np.nan_to_num((array - finite.min()) / (np.ptp(finite) or 1)).clip(0, 1)
+    axes.pcolormesh(shades, cmap="cividis", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+    for (y, x), value in np.ndenumerate(array):
+        colour = INK if shades[y, x] > 0.55 else "white"
+        text = axes.text(x + 0.5, y + 0.53, _written(value), ha="center", va="center", size=8, color=colour)
+        text.set_rotation(90 if is_narrow else 0)
+    axes.set(title=title, ylim=(len(array), 0))
+    axes.set_axis_off()
 
 
 @styled()
@@ -74,18 +98,30 @@ def plot(
 
     Example: `lab.plot(sizes, {"baseline": times}, x_label="pixels", y_label="µs a frame", log=True)`
     """
-    figure = new_figure(320, 760)
-    axes = figure.add_subplot(xlabel=x_label, ylabel=y_label, title=title)
-    lines = []
-    for place, values in enumerate(series.values()):
+    series = by_name(series, 'lab.plot(x, {"area": areas}, x_label=..., y_label=...)')
+    figure = new_figure(285, 760)
+    axes = figure.add_subplot(xlabel=wrapped(x_label, 640), ylabel=wrapped(y_label, 210))
+    key = []
+    for place, (name, given) in enumerate(series.items()):
+        values = numbers(repr(name), given)
+        if not values.ndim or values.shape[:1] != np.shape(x)[:1] or values.ndim > 2:
+            raise ValueError(
+                f"{name!r} needs a number for each x. It has shape {values.shape}, and x {np.shape(x)}."
+            )
         marker = "os^D"[place % 4] if len(values) <= MOST_MARKERS else ""
         dashes = ("-", "-", "--", ":")[place % 4]
-        lines += axes.plot(x, values, marker + dashes, color=COLOURS[place % len(COLOURS)], linewidth=1.3)
+        lines = axes.plot(x, values, marker + dashes, color=COLOURS[place % len(COLOURS)], linewidth=1.3)
+        key.append((lines[0], name))
     if log:
         axes.set(xscale="log", yscale="log")
-    plain_ticks(axes.xaxis, axes.yaxis)
+    elif not axes.xaxis.have_units():
+        axes.locator_params(axis="x", nbins=6)
+    plain_ticks(
+        *(axis for axis in (axes.xaxis, axes.yaxis) if not axis.have_units())
+    )  # x may be names or dates
     axes.grid()
-    figure.legend(lines, [f" {name}" for name in series], loc="outside lower center", ncols=len(lines))
+    add_heading(figure, title)
+    add_key(figure, key)
     return Picture(figure, f"plot of {y_label} against {x_label}")
 
 
@@ -95,19 +131,22 @@ def latencies(reports: Mapping[str, Report]) -> Picture:
 
     Example: `lab.latencies({"persist": gv.replay(program, frames, fps=20_000, deadline_us=200)})`
     """
-    if not reports or not all(report.histogram for report in reports.values()):
-        raise ValueError(
-            "Each report needs times. The emulator gives none, nor does a stream with no frames."
-        )
+    reports = by_name(reports, 'lab.latencies({"mine": report})')
+    for name, report in reports.items():
+        expect(report, Report, f"{name!r} has to be the report of gv.replay, or of a stage that was timed")
+        if not report.histogram:
+            raise ValueError(
+                f"{name!r} has no times. The emulator gives none, nor does a stream with no frames."
+            )
     times = [time for report in reports.values() for time, _ in report.histogram]
     times += [report.deadline_us for report in reports.values() if report.deadline_us]
     edges = np.geomspace(max(min(times), 0.01) / 1.5, max(times) * 1.5, 80)
-    figure = new_figure(60 + 125 * len(reports))
+    figure = new_figure(60 + 140 * len(reports))
     plots = figure.subplots(len(reports), sharex=True, squeeze=False)[:, 0]
     for place, (axes, (name, report)) in enumerate(zip(plots, reports.items(), strict=True)):
         _draw_histogram(axes, name, report, edges, COLOURS[place % len(COLOURS)])
     hardware = " and ".join(dict.fromkeys(report.hardware for report in reports.values()))
-    plots[-1].set_xlabel(textwrap.fill(f"latency (µs), measured on {hardware}", 120))
+    plots[-1].set_xlabel(wrapped(f"latency (µs), measured on {hardware}", 800))
     return Picture(figure, f"latency of {', '.join(reports)}")
 
 
@@ -116,10 +155,15 @@ def _draw_histogram(axes: Axes, name: str, report: Report, edges: np.ndarray, co
     axes.stairs(
         np.histogram(np.maximum(times, edges[0]), edges, weights=counts)[0], edges, fill=True, color=colour
     )
-    axes.set(xscale="log", yscale="log", ylabel="frames", ylim=(0.5, 2 * report.frames), title=name)
+    axes.set(xscale="log", yscale="log", ylabel="frames", ylim=(0.5, 2 * report.frames))
     plain_ticks(axes.xaxis, axes.yaxis)
-    summary = f"median {duration(report.p50_us)}, 99% {duration(report.p99_us)}, {report.dropped:,} dropped"
+    summary = f"median {duration(report.p50_us)}, 99% {duration(report.p99_us)}"
     if report.deadline_us:
         axes.axvline(report.deadline_us, color=RED, linestyle="--")
-        summary += f", {report.late / report.frames:.1%} past the deadline (dashed)"
-    axes.set_title(summary, loc="right", weight="normal", size=9)
+        summary += f", {report.late:,} ({report.late / report.frames:.1%}) past the deadline (dashed)"
+    drops = f"DROPPED {report.dropped:,}. Of the other" if report.dropped else "0 dropped. Of"
+    summary = f"{drops} {report.frames:,} frames: {summary}"
+    axes.annotate(
+        summary, (0, 1), (0, 4), "axes fraction", "offset points", color=RED if report.dropped else INK
+    )
+    axes.set_title(wrapped(name, 780, LETTER + 1), pad=18)

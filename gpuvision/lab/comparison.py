@@ -1,8 +1,7 @@
 """`compare`: the stages' timings across back ends and machines."""
 
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -12,9 +11,10 @@ from matplotlib.lines import Line2D
 
 from gpuvision import workflow
 from gpuvision.graph.knobs import Knobs
-from gpuvision.lab.panel import Panel, picture_box
-from gpuvision.lab.pictures import COLOURS, GREY, RED, Picture, new_figure, number, plain_ticks, styled
+from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, expect
+from gpuvision.lab.pictures import COLOURS, GREY, INK, Picture, new_figure, number, plain_ticks, styled
 from gpuvision.ladder import Ladder
+from gpuvision.ladder.rungs import outcome_of
 from gpuvision.language.tracing import Slot
 from gpuvision.measure.costs import kernel_hash
 from gpuvision.measure.recorded import FOLDER, RecordedRun, recorded_runs
@@ -23,13 +23,13 @@ from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec, frame_slot
 
-MEASURES = {
-    "Throughput": "frames a second",
-    "Speed-up": "times the baseline's throughput",
-    "Median latency": "median latency (µs)",
-    "99% latency": "99th percentile of latency (µs)",
+MEASURES = {  # each one's key in a stage or its replay, and its axis
+    "Throughput": ("fps", "frames a second"),
+    "Speed-up": ("speedup", "times the baseline's throughput"),
+    "Median latency": ("p50_us", "median latency (µs)"),
+    "99% latency": ("p99_us", "99th percentile of latency (µs)"),
 }
-MARKERS = "osD^vPX"
+MARKERS = "osD^vP<"
 
 
 def compare(
@@ -38,26 +38,20 @@ def compare(
     """Chart the timings of ladders, beside any GPU runs that were recorded for the same pipeline and frames.
 
     A subject is a ladder, another machine's `ladder.to_dict()`, or a pipeline for its recorded runs alone.
+    A dict of subjects gives each its name.
     A recorded stage is marked stale if its kernel has changed since. For batch sizes, see `compare_batches`.
 
-    Example: `lab.compare(ladder, json.loads(Path("jetson.json").read_text()))`
+    Example: `lab.compare({"here": ladder, "Jetson": json.loads(Path("jetson.json").read_text())})`
     """
-    series: list[Series] = []
-    runs = recorded_runs(recorded)
+    runs, named = recorded_runs(recorded), list[tuple[Any, Any]]()
     for subject in subjects:
-        if isinstance(subject, Ladder):
-            program = subject["baseline"].program
-            series += _both_back_ends(subject.to_dict(), "measured here")
-            series += _recorded(runs, program.pipeline, program.parameters, program.spec)
-        elif isinstance(subject, Pipeline):
-            series += _recorded(runs, subject, {}, None)
-        elif isinstance(subject, Mapping) and subject.get("format") == "gpuvision ladder":
-            series += _both_back_ends(subject, "from a saved ladder")
-        else:
-            raise TypeError(
-                f"compare takes ladders, their to_dict() and pipelines, not a {type(subject).__name__}."
-            )
-    return Comparison(list({(one.label, str(one.ladder)): one for one in series}.values()))
+        is_named = isinstance(subject, Mapping) and "format" not in subject
+        named += subject.items() if isinstance(subject, Mapping) and is_named else [(None, subject)]
+    found = [one for name, subject in named for one in _series_of(name, subject, runs)]
+    series = list({(one.label, str(one.ladder)): one for one in found}.values())
+    if len({one.label for one in series}) < len(series):
+        series = [replace(one, label=f"({place}) {one.label}") for place, one in enumerate(series, 1)]
+    return Comparison(series)
 
 
 @dataclass(frozen=True)
@@ -68,26 +62,50 @@ class Series:
     label: str
     stale: frozenset[str] = field(default_factory=frozenset)
 
-    def values(self, measure: str) -> dict[str, float]:
-        """Only the stages that were timed."""
-        timed = [stage for stage in self.ladder["stages"] if stage["fps"] and stage["replay"]]
-        key = {
-            "Throughput": "fps",
-            "Speed-up": "speedup",
-            "Median latency": "p50_us",
-            "99% latency": "p99_us",
-        }
-        return {stage["name"]: (stage | stage["replay"])[key[measure]] for stage in timed}
+    @property
+    def timed(self) -> list[Mapping[str, Any]]:
+        return [
+            stage | stage["replay"] for stage in self.ladder["stages"] if stage["fps"] and stage["replay"]
+        ]
+
+    @property
+    def best(self) -> Mapping[str, Any] | None:
+        return next((stage for stage in reversed(self.timed) if stage["kept"]), None)
+
+    @property
+    def conditions(self) -> str:
+        ladder, (height, width) = self.ladder, self.ladder["shape"]
+        rate = f"{ladder['replay_fps']:,.0f} a second" if ladder["replay_fps"] else "half each stage's speed"
+        deadline = f", deadline {limit:,g} µs" if (limit := ladder["goal"]["deadline_us"]) else ""
+        return f"{ladder['dtype']} frames of {width}×{height}, replayed at {rate}{deadline}"
+
+    @property
+    def left_out(self) -> str:
+        untimed = [stage for stage in self.ladder["stages"] if not stage["fps"]]
+        names = [f"{s['name']} ({outcome_of(s) if s['reason'] else 'DIFFERS'})" for s in untimed]
+        return f"\nNot timed: {', '.join(names)}" if names else ""
+
+
+def _series_of(name: Any, subject: Any, runs: Sequence[RecordedRun]) -> Iterator[Series]:
+    prefix = "" if name is None else f"{name}: "
+    if isinstance(subject, Ladder):
+        program = subject["baseline"].program
+        yield from _both_back_ends(subject.to_dict(), "measured here", prefix=prefix)
+        yield from _recorded(runs, program.pipeline, program.parameters, program.spec)
+    elif isinstance(subject, Mapping) and subject.get("format") == "gpuvision ladder":
+        yield from _both_back_ends(subject, "from a saved ladder", prefix=prefix)
+    else:
+        expect(subject, Pipeline, "compare takes ladders, their to_dict() and pipelines, or a dict of them")
+        yield from _recorded(runs, subject, {}, None)
 
 
 def _both_back_ends(
-    ladder: Mapping[str, Any], origin: str, stale: frozenset[str] = frozenset()
+    ladder: Mapping[str, Any], origin: str, stale: frozenset[str] = frozenset(), prefix: str = ""
 ) -> Iterator[Series]:
-    label = f"{ladder['pipeline']} on {ladder['hardware']} ({ladder['backend']}), {origin}"
-    if any(stage["fps"] for stage in ladder["stages"]):
-        yield Series(ladder, label, stale)
+    label = f"{prefix}{ladder['pipeline']} on {ladder['hardware']} ({ladder['backend']}), {origin}"
+    yield Series(ladder, label, stale)
     if ladder.get("cpu"):
-        yield from _both_back_ends(ladder["cpu"], origin)
+        yield from _both_back_ends(ladder["cpu"], origin, prefix=prefix)
 
 
 def _recorded(
@@ -118,61 +136,84 @@ def _hash_today(
     return kernel_hash(Program(pipeline, spec, parameters).plan)
 
 
-class Comparison(Panel):
+class Comparison(ChartPanel):
     """Made by `compare`. Its control is `measure`."""
 
     def __init__(self, series: Sequence[Series]) -> None:
-        super().__init__()
-        self.series = series
-        self.measure = widgets.ToggleButtons(options=list(MEASURES), disabled=not series)
-        self.chart = picture_box()
-        self.children = (self.measure, self.error, self.chart)
-        self.on_change(self._show, self.measure)
-        self._show()
-
-    def _show(self) -> None:
-        self.chart.value = self.still().png
+        self.series = [one for one in series if one.timed]
+        self._untimed = [f"Left out, as it has no times: {one.label}" for one in series if not one.timed]
+        self.measure = widgets.ToggleButtons(options=list(MEASURES), disabled=not self.series)
+        super().__init__(self.measure)
 
     @styled()
     def still(self) -> Picture:
         if not self.series:
-            figure = new_figure(40)
+            figure = new_figure(15)
             message = "There are no times to show: nothing was measured, and no GPU run is recorded for this."
-            figure.text(0.01, 0.4, message, color=GREY)
+            add_heading(figure, "\n".join([message, *self._untimed]))
             return Picture(figure, "comparison of timings")
 
-        stages = list(dict.fromkeys(stage["name"] for one in self.series for stage in one.ladder["stages"]))
-        figure = new_figure(90 + 22 * len(self.series) + len(stages) * (12 + 14 * len(self.series)))
-        axes = figure.add_subplot(xscale="log", xlabel=MEASURES[self.measure.value])
-        key = [self._draw_series(axes, place, stages) for place in range(len(self.series))]
-        key += self._draw_goal(axes)
-        axes.set_yticks(range(len(stages)), stages)
-        axes.set_ylim(len(stages) - 0.5, -0.5)
-        axes.margins(x=0.2)
+        order = [*list(workflow.STAGES)[:-2], " again", "persist", "tune"]  # and then the lossy shortcuts
+        names = list(dict.fromkeys(stage["name"] for one in self.series for stage in one.timed))
+        names.sort(
+            key=lambda name: next((n for n, end in enumerate(order) if name.endswith(end)), len(order))
+        )
+        figure = new_figure(70 + len(names) * (8 + 17 * len(self.series)))
+        axes = figure.add_subplot(xscale="log", xlabel=MEASURES[self.measure.value][1])
+        key = [entry for place in range(len(self.series)) for entry in self._draw_series(axes, place, names)]
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.margins(x=0.15)
         axes.grid(axis="x", which="both")
         plain_ticks(axes.xaxis)
-        figure.legend(key, [f" {line.get_label()}" for line in key], loc="outside upper left")
+        add_heading(figure, "\n".join([*self._winner(), *self._untimed]))
+        add_key(figure, key)
         return Picture(figure, "comparison of timings")
 
-    def _draw_series(self, axes: Axes, place: int, stages: list[str]) -> Line2D:
-        series = self.series[place]
-        colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
-        shift = 0.8 * ((place + 0.5) / len(self.series) - 0.5)
-        for stage, value in series.values(self.measure.value).items():
-            is_stale, row = stage in series.stale, stages.index(stage) + shift
-            axes.plot(value, row, marker, color=colour, markerfacecolor="white" if is_stale else colour)
-            label = number(value) + " (stale: the kernel has changed)" * is_stale
-            axes.annotate(
-                label, (value, row), (7, 0), textcoords="offset points", va="center", size=8, c=GREY
-            )
-        return Line2D(
-            [], [], color=colour, marker=marker, linestyle="", label=textwrap.fill(series.label, 120)
-        )
+    def _winner(self) -> list[str]:
+        """Of each ladder's best program. One that dropped frames has the latency of only the others."""
+        measure, unit = MEASURES[self.measure.value]
+        is_latency = measure.endswith("_us")
+        rivals = [(one.best, one) for one in self.series if one.best]
+        rivals = [(best, one) for best, one in rivals if not (is_latency and best["dropped"])]
+        if not rivals:
+            return []
+        best, one = (min if is_latency else max)(rivals, key=lambda rival: rival[0][measure])
+        amount = f"{number(best[measure])} {'µs' if is_latency else unit}"
+        lines = [f"Of the best programs, {best['name']} leads with {amount}: {one.label}."]
+        if len(self.series) == 1:
+            lines = [f"The best program for the goal is {best['name']}, with {amount}."]
+        if len({one.conditions for one in self.series}) > 1:
+            lines.append("Their conditions differ, as the key says.")
+        return lines
 
-    def _draw_goal(self, axes: Axes) -> list[Line2D]:
-        goal = self.series[0].ladder["goal"]
-        if self.measure.value == "Throughput" and goal["fps"]:
-            return [axes.axvline(goal["fps"], color=RED, linestyle="--", label="the camera's rate")]
-        if self.measure.value.endswith("latency") and goal["deadline_us"]:
-            return [axes.axvline(goal["deadline_us"], color=RED, linestyle="--", label="the deadline")]
-        return []
+    def _draw_series(self, axes: Axes, place: int, names: list[str]) -> list[tuple[Line2D, str]]:
+        series, measure = self.series[place], MEASURES[self.measure.value][0]
+        colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
+        shift = 0.85 * ((place + 0.5) / len(self.series) - 0.5)
+        for stage in series.timed:
+            outcome = "best" if stage == series.best else outcome_of(stage)
+            point = stage[measure], names.index(stage["name"]) + shift
+            shape, size = {"best": ("*", 13), "lossy": ("x", 6)}.get(outcome, (marker, 6))
+            axes.plot(*point, shape, color=colour, mfc=colour if stage["kept"] else "white", markersize=size)
+            label = number(stage[measure]) + "".join(f", {note}" for note in _notes(stage, outcome, series))
+            text = axes.annotate(label, point, (9, 0), textcoords="offset points", va="center", size=8)
+            text.set(color=INK if outcome == "best" else GREY, bbox={"color": "white", "pad": 0})
+        label = f"{series.label}\n{series.conditions}{series.left_out}"
+        key = [(Line2D([], [], color=colour, marker=marker, linestyle=""), label)]
+        goal = series.ladder["goal"]
+        if limit := {"fps": goal["fps"], "speedup": None}.get(measure, goal["deadline_us"]):
+            # Each ladder's dashes fall in the others' gaps, so that equal goals all show.
+            line = axes.axvline(limit, color=colour, linestyle=(4 * place, (3, 4 * len(self.series) - 2)))
+            words = "its camera: {:,.0f} frames a second" if measure == "fps" else "its deadline: {:,g} µs"
+            key.append((line, words.format(limit)))
+        return key
+
+
+def _notes(stage: Mapping[str, Any], outcome: str, series: Series) -> Iterator[str]:
+    if outcome != "kept":
+        yield "lossy: skips frames" if stage["name"] == "every" else outcome
+    if stage["dropped"]:
+        yield f"dropped {stage['dropped']:,}"
+    if stage["name"] in series.stale:
+        yield "stale: the kernel has changed"

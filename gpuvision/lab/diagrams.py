@@ -9,11 +9,12 @@ from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.names import title
 from gpuvision.graph.nodes import Node
 from gpuvision.graph.plan import Plan
+from gpuvision.lab.chart_parts import expect, shortened
 from gpuvision.lab.pictures import GREY, INK, Picture, new_figure, number, styled
 from gpuvision.lower.lowering import lower
 
-ROW_PIXELS = 30
-LONGEST_NAME = 20
+ROW_PIXELS = 25
+LONGEST_NAME = 18
 FAR, NEAR, RESULT = (
     "#F6CF7F",
     "#A9D6F2",
@@ -31,6 +32,7 @@ def diagram(plan: Plan) -> Picture:
 
     Example: `lab.diagram(ladder["fuse"].cuda_plan)`
     """
+    expect(plan, Plan, 'diagram takes a plan, such as program.plan or ladder["fuse"].cuda_plan')
     figure = new_figure(ROW_PIXELS * rows_of(plan) + 30, width=480)
     draw_plan(figure.add_subplot(), plan, rows_of(plan))
     return Picture(figure, "diagram of a plan")
@@ -56,7 +58,7 @@ def draw_plan(axes: Axes, plan: Plan, rows: int) -> None:
         axes.add_patch(Rectangle((0.11, row - 0.42), 0.885, len(nodes) - 0.16, fc="#F6F7F9", ec=INK, lw=0.9))
         for node in nodes:
             axes.text(0.13, row, _name(node, plan), va="center", weight="bold")
-            axes.text(0.50, row, type(node).__name__ + several, va="center", color=GREY, size=8)
+            axes.text(0.47, row, type(node).__name__ + several, va="center", color=GREY, size=8)
             _draw_chips(axes, row, _by_place(node.outputs, plan))
             for source in {written_in[buffer] for buffer in node.inputs if buffer in written_in}:
                 _draw_arrow(axes, source, row)
@@ -74,8 +76,7 @@ def _name(node: Node, plan: Plan) -> str:
     """The user's own name for a node, without what makes it unique in generated code."""
     if node.outputs[0] in plan.graph.results.values():
         return "results"
-    name = title(node.name)
-    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
+    return shortened(title(node.name), LONGEST_NAME)
 
 
 def _by_place(buffers: Sequence[Buffer], plan: Plan) -> dict[str, Sequence[Buffer]]:
@@ -87,12 +88,13 @@ def _by_place(buffers: Sequence[Buffer], plan: Plan) -> dict[str, Sequence[Buffe
 
 
 def _draw_chips(axes: Axes, row: int, places: dict[str, Sequence[Buffer]]) -> None:
-    width = 0.33 / len(places)
-    for place, (colour, buffers) in enumerate(places.items()):
-        left = 0.655 + place * width
-        axes.add_patch(Rectangle((left, row - 0.3), width - 0.005, 0.6, color=colour, linewidth=0))
-        size = 8 if len(places) == 1 else 6
-        axes.text(left + width / 2, row + 0.03, _contents(buffers), ha="center", va="center", size=size)
+    texts = {colour: _contents(buffers) for colour, buffers in places.items()}
+    letters, left = sum(len(text) + 2 for text in texts.values()), 0.665
+    for colour, text in texts.items():
+        width, size = 0.325 * (len(text) + 2) / letters, min(8, 170 / letters)
+        axes.add_patch(Rectangle((left, row - 0.32), width - 0.005, 0.64, color=colour, linewidth=0))
+        axes.text(left + width / 2, row + 0.03, text, ha="center", va="center", size=size)
+        left += width
 
 
 def _contents(buffers: Sequence[Buffer]) -> str:

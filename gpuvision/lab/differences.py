@@ -9,10 +9,12 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from gpuvision.lab.chart_parts import shortened
 from gpuvision.lab.pictures import GREY, INK
 
 CONTEXT = 3  # unchanged lines on each side of a change
 STILL_COLUMNS = 128
+HANGING = "padding:0 6px 0 9ch;text-indent:-8ch"  # what wraps in a narrow window is indented
 BACKGROUNDS = {"+": "#D9ECF8", "-": "#FCE9C8", " ": "#FAFAFA", "…": "#EEEEEE"}
 
 
@@ -50,19 +52,17 @@ def as_html(lines: list[Line], language: str) -> str:
     for line, markup in zip(lines, coloured, strict=True):
         if line.sign == "…":
             markup = f'<i style="color:{GREY}">{html.escape(line.text)}</i>'
-        rows.append(
-            f'<div style="background:{BACKGROUNDS[line.sign]};padding:0 6px">{line.sign} {markup}</div>'
-        )
-    box = "max-height:340px;overflow:auto;border:1px solid #DDD"
-    font = f"font:12px/17px monospace;white-space:pre;color:{INK};width:max-content;min-width:100%"
-    return f'<div style="{box}"><div style="{font}">{"".join(rows)}</div></div>'
+        rows.append(f'<div style="background:{BACKGROUNDS[line.sign]};{HANGING}">{line.sign} {markup}</div>')
+    box = "max-height:280px;overflow-y:auto;border:1px solid #DDD"
+    font = f"font:12px/17px monospace;white-space:pre-wrap;overflow-wrap:anywhere;color:{INK}"
+    return f'<div style="{box};{font}">{"".join(rows)}</div>'
 
 
 def draw(axes: Axes, lines: list[Line]) -> None:
     axes.set(xlim=(0, 1), ylim=(len(lines), 0))
     axes.set_axis_off()
     for row, line in enumerate(lines):
-        text = line.text if len(line.text) <= STILL_COLUMNS else line.text[: STILL_COLUMNS - 1] + "…"
+        text = shortened(line.text, STILL_COLUMNS)
         axes.axhspan(row, row + 1, color=BACKGROUNDS[line.sign], linewidth=0)
         colour = GREY if line.sign == "…" else INK
         axes.text(

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 
 from gpuvision.backends.runners import source_of
 from gpuvision.lab import diagrams, differences, stages
+from gpuvision.lab.chart_parts import axes_at, expect, row_of, shortened
 from gpuvision.lab.panel import Panel, picture_box
 from gpuvision.lab.pictures import BLUE, GREY, INK, PALE, RED, WIDTH, Picture, duration, new_figure, styled
 from gpuvision.ladder import Ladder, Rung
 
 LEXERS = {"CUDA": "cuda", "CPU": "python"}
-COUNTS_PIXELS, HEADER_PIXELS, LINE_PIXELS = 78, 92, 15
+COUNTS_PIXELS, HEADER_PIXELS, LINE_PIXELS = 78, 100, 15
 STILL_LINES = 14
 FURTHEST_BUDGET = 4  # times the slowest stage; a budget past that would squeeze the bars to nothing
 
@@ -27,8 +28,7 @@ def explore(ladder: Ladder, stage: str = "baseline", *, meter: bool = False) -> 
 
     Example: `lab.explore(gv.optimize(sparks, frames, fps=20_000), "fuse")`
     """
-    if not isinstance(ladder, Ladder):
-        raise TypeError("explore takes a ladder. Write lab.explore(gv.optimize(pipeline, frames)).")
+    expect(ladder, Ladder, "explore takes a ladder, as in lab.explore(gv.optimize(pipeline, frames))")
     return Explorer(ladder, ladder[stage].name, meter)
 
 
@@ -59,20 +59,21 @@ class Explorer(Panel):
         super().__init__()
         self.ladder = ladder
         self.stage = widgets.SelectionSlider(
-            options=list(ladder.rungs), value=stage, description="Stage", layout={"width": "490px"}
+            options=list(ladder.rungs), value=stage, description="Stage", layout={"flex": "1 1 300px"}
         )
         self.stage.style.description_width = "40px"
         self.language = widgets.ToggleButtons(options=list(LEXERS), style={"button_width": "70px"})
         self.whole = widgets.Checkbox(description="Whole source", indent=False, layout={"width": "130px"})
         self.metered = widgets.Checkbox(meter, description="Meter", indent=False, layout={"width": "75px"})
-        self.counts = widgets.HTML()
+        self.counts, self.details = widgets.HTML(), widgets.HTML()
         self._tables: dict[str, str] = {}
         self.idea, self.chart, self.source = widgets.HTML(), picture_box(), widgets.HTML()
         self._charts: dict[tuple[str, str], bytes] = {}
         self._rows = max(len(ladder), *(diagrams.rows_of(rung.cuda_plan) for rung in ladder))
 
-        controls = widgets.HBox([self.stage, self.language, self.whole, self.metered])
-        self.children = (controls, self.error, self.idea, self.chart, self.counts, self.source)
+        # The slider lies between what it changes, so that a small screen shows it with either.
+        controls = row_of(self.stage, self.language, self.whole, self.metered)
+        self.children = (self.idea, self.chart, controls, self.error, self.source, self.counts, self.details)
         self.on_change(self._show, self.stage, self.language, self.whole, self.metered)
         self._show()
 
@@ -85,14 +86,13 @@ class Explorer(Panel):
         step = self.step
         headline, *paragraphs = map(html.escape, stages.idea(step.rung))
         title = f"<b>{html.escape(step.rung.name)}</b>: {headline}"
-        # A fixed height, so that the chart does not jump while the slider moves.
+        # A fixed height, so that the slider does not jump while it moves.
         self.idea.value = (
-            '<div style="line-height:1.4;height:165px;overflow:auto">'
-            f'<div style="font-size:1.4em;margin:4px 0">{title}</div>'
-            f"{''.join(paragraphs[:1])}"
-            f'<div style="margin:6px 0;font-size:0.9em;opacity:0.75">{" ".join(paragraphs[1:])}</div>'
-            f"<b>{html.escape(stages.outcome(step.rung))}</b></div>"
+            '<div style="line-height:1.35;height:118px;overflow-y:auto">'
+            f'<div style="font-size:1.3em">{title}</div>'
+            f"<b>{html.escape(stages.outcome(step.rung))}</b><br>{''.join(paragraphs[:1])}</div>"
         )
+        self.details.value = f'<div style="line-height:1.35;opacity:0.75">{" ".join(paragraphs[1:])}</div>'
         key = (step.rung.name, step.language)
         if key not in self._charts:
             self._charts[key] = self._chart(step).png
@@ -103,8 +103,10 @@ class Explorer(Panel):
         )
         self.counts.value = ""  # the last stage's, while this one's are counted
         if table := self._table():
-            style = "font:11.5px/16px monospace;margin:0 0 8px;overflow:auto"
-            self.counts.value = f'<pre style="{style}">{html.escape(table)}</pre>'
+            widest = 0.62 * max(map(len, table.splitlines()))  # in font sizes, so that it shrinks to fit
+            style = f"font:min(11.5px,{100 / widest:.2f}cqw)/1.4 monospace;margin:0 0 8px"
+            table = f'<pre style="{style}">{html.escape(table)}</pre>'
+            self.counts.value = f'<div style="container-type:inline-size">{table}</div>'
 
     def _table(self) -> str:
         if self.metered.value and self.stage.value not in self._tables:
@@ -124,9 +126,9 @@ class Explorer(Panel):
     def _draw_chart(self, figure: Figure, step: Step, top: int) -> None:
         height = self._rows * diagrams.ROW_PIXELS
         plan = stages.plan_of(step.rung, step.language)
-        diagrams.draw_plan(_axes_at(figure, 8, top + 28, 420, height), plan, self._rows)
-        _draw_times(_axes_at(figure, 545, top + 28, 320, height - 42), self.ladder, step.rung)
-        counts = _axes_at(figure, 8, top + height + 58, WIDTH - 16, COUNTS_PIXELS - 28)
+        diagrams.draw_plan(axes_at(figure, 8, top + 28, 440, height), plan, self._rows)
+        _draw_times(axes_at(figure, 565, top + 28, 295, height - 42), self.ladder, step.rung)
+        counts = axes_at(figure, 8, top + height + 58, WIDTH - 16, COUNTS_PIXELS - 28)
         _draw_counts(counts, step.rung, stages.built_on(self.ladder, step.rung, "CUDA"))
 
     @styled()
@@ -140,15 +142,15 @@ class Explorer(Panel):
         source_top = HEADER_PIXELS + self._chart_pixels + 22
         figure = new_figure(source_top + len(lines) * LINE_PIXELS + 6, fits_labels=False)
 
-        header = _axes_at(figure, 8, 6, WIDTH - 16, HEADER_PIXELS - 10)
+        header = axes_at(figure, 8, 6, WIDTH - 16, HEADER_PIXELS - 10)
         header.set_axis_off()
         headline, *paragraphs = stages.idea(step.rung)
         header.text(0, 1, f"{step.rung.name}: {headline}", size=13, weight="bold", va="top")
-        header.text(0, 0.68, textwrap.fill("".join(paragraphs[:1]), 130, max_lines=3), va="top", size=8.5)
-        header.text(0, 0.08, textwrap.shorten(stages.outcome(step.rung), 120), va="top", color=BLUE)
+        header.text(0, 0.72, textwrap.fill("".join(paragraphs[:1]), 130, max_lines=3), va="top", size=8.5)
+        header.text(0, 0.2, textwrap.fill(stages.outcome(step.rung), 120, max_lines=2), va="top", color=BLUE)
         self._draw_chart(figure, step, top=HEADER_PIXELS + 8)
-        source = _axes_at(figure, 8, source_top, WIDTH - 16, len(lines) * LINE_PIXELS)
-        source.set_title(heading, pad=4)
+        source = axes_at(figure, 8, source_top, WIDTH - 16, len(lines) * LINE_PIXELS)
+        source.set_title(shortened(heading, 112), pad=4, size=9.5 if len(heading) < 100 else 8.5)
         differences.draw(source, lines)
         return Picture(figure, f"explore, at {step.rung.name}")
 
@@ -159,19 +161,13 @@ def _busiest(lines: list[differences.Line], count: int) -> list[differences.Line
     return max(reversed(stretches), key=lambda stretch: sum(line.sign == "+" for line in stretch))
 
 
-def _axes_at(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    """In pixels from the top left, so that every stage's chart lines up with the last."""
-    across, down = figure.get_size_inches() * 100
-    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
-
-
 def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
     times = {rung.name: 1e6 / rung.fps for rung in ladder if rung.fps}
     if not times:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "The emulator gives no times.", ha="center", color=GREY)
         return
-    hardware = textwrap.shorten(ladder.hardware, 36, placeholder="…")
+    hardware = shortened(ladder.hardware, 36)
     axes.set_title(f"Measured on the {'GPU' if ladder.backend == 'cuda' else 'CPU'}: {hardware}", loc="right")
     for row, rung in enumerate(ladder):
         time = times.get(rung.name, 0)
@@ -180,7 +176,7 @@ def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
             row, time, 0.68, facecolor=colour if rung.kept else "white", edgecolor=colour, linewidth=1.2
         )
         loser = "" if rung.kept else f", {rung.outcome}"
-        label = duration(time) + loser if time else "does not apply" if rung.reason else "differs"
+        label = duration(time) + loser if time else rung.outcome if rung.reason else "DIFFERS"
         text = axes.annotate(label, (time, row), (4, 0), textcoords="offset points", va="center", size=8)
         text.set(color=INK if rung is chosen else GREY, bbox={"color": "white", "pad": 0.5})
     axes.set_yticks(range(len(ladder)), list(ladder.rungs))
@@ -194,7 +190,8 @@ def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
         if budget < FURTHEST_BUDGET * longest:
             axes.axvline(budget, color=RED, linestyle="--", linewidth=1.2, zorder=1)
             longest, label = max(longest, budget), label + " (dashed)"
-    axes.set(xlim=(0, longest * 1.4), ylim=(len(ladder) - 0.4, -0.6), xlabel=label)
+    axes.locator_params(axis="x", nbins=4)
+    axes.set(xlim=(0, longest * 1.75), ylim=(len(ladder) - 0.4, -0.6), xlabel=label)
 
 
 def _draw_counts(axes: Axes, rung: Rung, before: Rung | None) -> None:
@@ -204,5 +201,7 @@ def _draw_counts(axes: Axes, rung: Rung, before: Rung | None) -> None:
     for place, (what, count) in enumerate(now.items()):
         has_changed = earlier.get(what, count) != count
         text = f"{earlier[what]} → {count}" if has_changed else count
-        axes.text(place / len(now), 0.5, text, size=13, color=BLUE if has_changed else INK)
+        axes.text(
+            place / len(now), 0.5, text, size=min(13, 230 / len(text)), color=BLUE if has_changed else INK
+        )
         axes.text(place / len(now), 0.16, what, size=8.5, color=GREY)

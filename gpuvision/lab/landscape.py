@@ -1,11 +1,10 @@
 """`search`: a tuner's trials, walking over the measured time of every setting."""
 
-import html
 import math
 import statistics
 import time
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 from typing import Any
 
 import ipywidgets as widgets
@@ -14,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 
-from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key
 from gpuvision.lab.pictures import GREY, INK, RED, Picture, duration, new_figure, styled
 from gpuvision.measure.hardware import hardware
 from gpuvision.measure.tuner import Tuning
@@ -22,7 +21,7 @@ from gpuvision.measure.tuner.space import Point, Space
 from gpuvision.run.program import Program
 
 CALLS = 5  # for each setting
-TAIL = 6  # moves that get an arrow; all of them would be a tangle
+TAIL = 4  # moves that get an arrow; all of them would be a tangle
 MARKS: dict[str, dict[str, Any]] = {
     "the default": {"marker": "s", "markersize": 11, "color": INK, "markerfacecolor": "none"},
     "tried": {"marker": "o", "markersize": 4.5, "color": INK},
@@ -45,14 +44,14 @@ def search(programs: Program | Sequence[Program], frames: Any, *, trial: int | N
     if any((t.space.knobs, t.default) != (tunings[0].space.knobs, tunings[0].default) for t in tunings):
         raise ValueError("These programs have different knobs. Give each a search of its own.")
     most = max(len(tuning.trials) for tuning in tunings)
-    if trial is not None and not 1 <= trial <= most:
-        raise ValueError(f"The trials so far are 1 to {most}, not {trial}.")
+    if trial is not None and trial not in range(1, most + 1):
+        raise ValueError(f"The trials so far are 1 to {most}, not {trial!r}.")
     landscape = _measure(programs[0], tunings[0].space, frames)
     return Search(tunings, landscape, hardware(programs[0].backend), trial or most)
 
 
 def _measure(program: Program, space: Space, frames: Any) -> dict[Point, float]:
-    """ParameterBlock take turns, so that a busy moment does not fall on all the calls of one."""
+    """Settings take turns, so that a busy moment does not fall on all the calls of one."""
     candidates = {point: program.with_knobs(space.named(point)).compiled() for point in space.points}
     seconds: dict[Point, list[float]] = {point: [] for point in candidates}
     for _ in range(CALLS):
@@ -63,11 +62,10 @@ def _measure(program: Program, space: Space, frames: Any) -> dict[Point, float]:
     return {point: statistics.median(each) for point, each in seconds.items()}
 
 
-class Search(Panel):
+class Search(ChartPanel):
     """Made by `search`. Its control is `trial`, and `landscape` has each setting's seconds a call."""
 
     def __init__(self, tunings: list[Tuning], landscape: dict[Point, float], device: str, trial: int) -> None:
-        super().__init__()
         self.tunings, self.landscape, self.device = tunings, landscape, device
         self.space = tunings[0].space
         self._columns, *others = self.space.knobs.values()
@@ -75,20 +73,17 @@ class Search(Panel):
         most = max(len(tuning.trials) for tuning in tunings)
         self.trial = widgets.IntSlider(trial, 1, most, description="Trial", continuous_update=False)
         self.trial.layout.width = "70%"
-        self.readout, self.chart = widgets.HTML(), picture_box()
-        self.children = (self.trial, self.error, self.chart, self.readout)
-        self.on_change(self._show, self.trial)
-        self._show()
+        super().__init__(self.trial)
 
-    def _show(self) -> None:
+    def _update(self) -> str:
         lines = []
         for tuning in self.tunings:
             trial = tuning.trials[: self.trial.value][-1]
             knobs = ", ".join(f"{name} {setting:,}" for name, setting in trial.knobs.items())
             took = f"{trial.frames:,} frames took {duration(trial.seconds * 1e6)}"
-            lines.append(html.escape(f"{tuning.strategy}: with {knobs}, {took}."))
-        self.readout.value = "<br>".join(lines)
-        self.chart.value = self.still().png
+            took = took if math.isfinite(trial.seconds) else "it could not run"
+            lines.append(f"{tuning.strategy}: with {knobs}, {took}.")
+        return "\n".join(lines)
 
     def _place(self, knobs: dict[str, int]) -> tuple[float, float]:
         """Off a cell's centre, which leaves room for its number."""
@@ -97,16 +92,16 @@ class Search(Panel):
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(125 + max(30 * len(self._rows), 130))
-        title = f"Each setting's time over the default's; paler is faster. Measured on {self.device}"
-        figure.suptitle(title, x=0.005, ha="left", size=9.5, weight="bold")
+        figure = new_figure(90 + max(30 * len(self._rows), 130))
+        add_heading(
+            figure, f"Each setting's time over the default's; paler is faster. Measured on {self.device}"
+        )
         plots = figure.subplots(1, len(self.tunings), sharey=True, squeeze=False)[0]
         for axes, tuning in zip(plots, self.tunings, strict=True):
             self._draw_landscape(axes)
             self._draw_walk(axes, tuning)
-        marks = [Line2D([], [], linestyle="", label=name, **look) for name, look in MARKS.items()]
-        marks.append(Line2D([], [], color=RED, linewidth=1, label="the latest moves"))
-        figure.legend(handles=marks, loc="outside lower center", ncols=len(marks))
+        marks = [(Line2D([], [], linestyle="", **look), name) for name, look in MARKS.items()]
+        add_key(figure, [*marks, (Line2D([], [], color=RED, linewidth=1), "the latest moves")])
         return Picture(figure, "the search, over the time of every setting")
 
     def _draw_landscape(self, axes: Axes) -> None:
@@ -129,13 +124,13 @@ class Search(Panel):
     def _draw_walk(self, axes: Axes, tuning: Tuning) -> None:
         places = [self._place(trial.knobs) for trial in tuning.trials[: self.trial.value]]
         default = self._place(tuning.default)
-        moves = list(dict.fromkeys(places))  # in order of first visit, without the repeats that judge noise
-        for start, end in pairwise(moves[-TAIL - 1 :]):
+        stops, tried = [place for place, _ in groupby(places)], list(dict.fromkeys(places))
+        for start, end in pairwise(stops[-TAIL - 1 :]):
             arrow = {"arrowstyle": "->", "color": RED, "linewidth": 1, "connectionstyle": "arc3,rad=0.12"}
             axes.annotate("", end, start, arrowprops=arrow)
         is_over = tuning.is_done and len(places) == len(tuning.trials)
-        marked = [[default], moves, places[-1:], [self._place(tuning.best)] * is_over]
+        marked = [[default], tried, places[-1:], [self._place(tuning.best)] * is_over]
         for look, points in zip(MARKS.values(), marked, strict=True):
             axes.plot([x for x, _ in points], [y for _, y in points], linestyle="", zorder=4, **look)
-        tried = f"{len(moves)} of {len(self.landscape)} settings"
-        axes.set_title(f"{tuning.strategy}: {tried} after {len(places)} trials", weight="normal")
+        so_far = f"{len(tried)} of {len(self.landscape)} settings after {len(places)} trials"
+        axes.set_title(f"{tuning.strategy}\n{so_far}", weight="normal", size=min(9.5, 25 / len(self.tunings)))

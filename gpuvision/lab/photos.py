@@ -1,5 +1,6 @@
 """A photograph to work on, and pictures of images, keypoints and matches."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,12 @@ from matplotlib.collections import LineCollection
 from PIL import Image
 
 from gpuvision.apps.surf import Keypoints, Matches
+from gpuvision.lab.chart_parts import LETTER, LINE, by_name, expect, numbers, wrapped
 from gpuvision.lab.layers import CIRCLE, contrast_of
 from gpuvision.lab.pictures import ORANGE, SKY, WIDTH, YELLOW, Picture, new_figure, styled
 
 SIDE, TITLE = 300, 30  # pixels on screen
+MOST_ACROSS = 5
 RING = 2.5  # scales; about the radius of the blob that a keypoint marks
 MOST_RINGS, MOST_LINES = 150, 40  # more would cover the picture
 
@@ -33,15 +36,19 @@ def images(named: Mapping[str, Any], *, contrast: tuple[float, float] | None = N
 
     Example: `lab.images({"noisy": noisy, "clean": clean}, contrast=(0, 255))`
     """
-    arrays = {name: _grey(image) for name, image in named.items()}
-    if not arrays:
-        raise ValueError("images needs at least one image.")
-    low, high = contrast or contrast_of(np.concatenate([array.ravel() for array in arrays.values()]))
-    side = min(SIDE, WIDTH / len(arrays))
-    figure = new_figure(side + TITLE, side * len(arrays))
-    plots = figure.subplots(1, len(arrays), squeeze=False)[0]
-    for axes, (name, array) in zip(plots, arrays.items(), strict=True):
-        _show(axes, array, (low, high), name)
+    arrays = {name: _grey(image) for name, image in by_name(named, 'lab.images({"noisy": noisy})').items()}
+    if contrast is not None and np.shape(contrast) != (2,):
+        raise ValueError(f"contrast is the values of black and white, such as (0, 255), not {contrast!r}.")
+    pixels = np.concatenate([array.ravel() for array in arrays.values()])
+    low, high = contrast_of(pixels) if contrast is None else contrast
+    columns, rows = min(len(arrays), MOST_ACROSS), math.ceil(len(arrays) / MOST_ACROSS)
+    side = min(SIDE, WIDTH / columns)
+    titles = [wrapped(name, side - 15, LETTER + 1) for name in arrays]
+    figure = new_figure(
+        rows * (side + TITLE + 1.2 * LINE * max(t.count("\n") for t in titles)), side * columns
+    )
+    for place, (title, array) in enumerate(zip(titles, arrays.values(), strict=True), 1):
+        _show(figure.add_subplot(rows, columns, place, anchor="S"), array, (low, high), title)
     return Picture(figure, f"images of {', '.join(arrays)}")
 
 
@@ -51,6 +58,7 @@ def keypoints(image: Any, points: Keypoints) -> Picture:
 
     Example: `lab.keypoints(photo, surf.detect(photo))`
     """
+    expect(points, Keypoints, "keypoints takes an image, and what surf.detect(image) gives")
     image = _grey(image)
     figure = new_figure(380 + TITLE, 520)
     axes = figure.add_subplot()
@@ -73,6 +81,7 @@ def matches(a: Any, b: Any, pairs: Matches) -> Picture:
 
     Example: `lab.matches(left, right, surf.match(left, right))`
     """
+    expect(pairs, Matches, "matches takes two images, and what surf.match(a, b) gives")
     a, b = _grey(a), _grey(b)
     shift = round(1.03 * a.shape[1])
     both = np.full((max(len(a), len(b)), shift + b.shape[1]), np.nan)  # NaN is drawn as the page
@@ -88,7 +97,7 @@ def matches(a: Any, b: Any, pairs: Matches) -> Picture:
 
 
 def _grey(image: Any) -> np.ndarray:
-    array = np.asarray(image, float)
+    array = numbers("The image", image).astype(float)
     if array.ndim != 2 or not array.size:
         raise ValueError(f"An image has shape (h, w), not {array.shape}. For a recording, use view.")
     return array

@@ -105,5 +105,5 @@ def plain_ticks(*axes: Axis) -> None:
         low, high = sorted(axis.get_view_interval())
         if axis.get_scale() == "log" and high < 200 * low:  # powers of ten alone would be too few
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
         axis.set_minor_formatter(NullFormatter())

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import ipywidgets as widgets
 
-from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.chart_parts import ChartPanel, add_heading
 from gpuvision.lab.pictures import COLOURS, Picture, duration, new_figure, styled
+from gpuvision.run.parameters import positive
 
 WORKERS = ("host: driver calls", "copy in", "kernels", "copy out")
 FRAMES_SHOWN = 6
@@ -51,16 +52,18 @@ def stream_model(
 
     Example: `lab.stream_model(streams=3, graph=True).period_us`
     """
-    if streams not in range(1, 5) or min(call_us, copy_us, kernel_us) <= 0:
-        raise ValueError("The model takes 1 to 4 streams, and times above zero.")
-    return StreamModel(streams, graph, {"call_us": call_us, "copy_us": copy_us, "kernel_us": kernel_us})
+    if streams not in range(1, 5):
+        raise ValueError(f"The model takes 1 to 4 streams, not {streams!r}.")
+    times = {"call_us": call_us, "copy_us": copy_us, "kernel_us": kernel_us}
+    for name, time in times.items():
+        positive(name, time, is_optional=False)
+    return StreamModel(streams, bool(graph), times)
 
 
-class StreamModel(Panel):
+class StreamModel(ChartPanel):
     """Made by `stream_model`. Its `controls` have the names of that function's arguments."""
 
     def __init__(self, streams: int, graph: bool, times: dict[str, float]) -> None:
-        super().__init__()
         self.controls = {
             "streams": widgets.IntSlider(streams, 1, 4, description="streams"),
             "graph": widgets.Checkbox(graph, description="CUDA graph"),
@@ -69,11 +72,7 @@ class StreamModel(Panel):
             self.controls[name] = widgets.FloatSlider(
                 time, min=min(time, 0.5), max=max(time, 30), step=0.5, description=name, readout_format=".1f"
             )
-        self.chart = picture_box()
-        streams_row, times_row = (list(self.controls.values())[part] for part in (slice(2), slice(2, None)))
-        self.children = (widgets.HBox(streams_row), widgets.HBox(times_row), self.error, self.chart)
-        self.on_change(self._show, *self.controls.values())
-        self._show()
+        super().__init__(*self.controls.values())
 
     def _schedule(self, frames: int) -> list[Span]:
         return schedule(frames, **{name: control.value for name, control in self.controls.items()})
@@ -83,28 +82,23 @@ class StreamModel(Panel):
         """The model's time between one finished frame and the next, once it has settled."""
         return (self._schedule(2 * SETTLED)[-1].start - self._schedule(SETTLED)[-1].start) / SETTLED
 
-    def _show(self) -> None:
-        self.chart.value = self.still().png
-
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(220)
+        figure = new_figure(200)
         axes = figure.add_subplot(xlabel="time in the model (µs); each colour and number is one frame")
-        for span in self._schedule(FRAMES_SHOWN):
-            row = WORKERS.index(span.worker)
-            axes.barh(row, span.length, 0.7, span.start, color=COLOURS[span.frame], edgecolor="white")
-            axes.text(
-                span.start + span.length / 2, row, str(span.frame), ha="center", va="center", color="white"
-            )
-        axes.set_yticks(range(len(WORKERS)), WORKERS)
-        axes.invert_yaxis()
         # The width that one stream needs, so that a better schedule looks shorter.
         times = (self.controls[name].value for name in ("call_us", "copy_us", "kernel_us"))
         last = schedule(FRAMES_SHOWN, 1, False, *times)[-1]
-        axes.set_xlim(0, last.start + last.length)
+        for span in self._schedule(FRAMES_SHOWN):
+            row, middle = WORKERS.index(span.worker), span.start + span.length / 2
+            axes.barh(row, span.length, 0.7, span.start, color=COLOURS[span.frame], edgecolor="white")
+            if span.length > last.start / 80:  # there is room for a digit
+                axes.text(middle, row, str(span.frame), ha="center", va="center", color="white")
+        axes.set_yticks(range(len(WORKERS)), WORKERS)
+        axes.set(xlim=(0, last.start + last.length), ylim=(len(WORKERS) - 0.5, -0.5))
         streams, graph = self.controls["streams"].value, self.controls["graph"].value
         setting = f"{streams} stream{'s' * (streams > 1)}{' and a graph' * graph}"
-        axes.set_title(
-            f"A MODEL, not a measurement: with {setting}, a frame every {duration(self.period_us)}"
+        add_heading(
+            figure, f"A MODEL, not a measurement: with {setting}, a frame every {duration(self.period_us)}"
         )
         return Picture(figure, f"model timeline: a frame every {self.period_us:g} microseconds")

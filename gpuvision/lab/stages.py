@@ -4,14 +4,15 @@ import inspect
 
 from gpuvision import workflow
 from gpuvision.graph.plan import Plan
-from gpuvision.ladder import Ladder, Rung
+from gpuvision.ladder import Ladder, Rung, table
 from gpuvision.measure.meter import meter
 from gpuvision.run.program import Program
 
-SHORTCUT = (
-    "A lossy shortcut.",
-    "It changes answers, so it is tried only on request and never becomes the best program.",
-)
+SHORTCUTS = {
+    "crop": "Look at only a part of each frame.",
+    "every": "Leave frames out, and repeat the last answer.",
+}
+LOSSY = "This shortcut changes answers, so it is tried only on request and never becomes the best program."
 LAUNCH_SETTINGS = {"batch": "frames a launch", "lanes": "batches in flight", "launch": "launch"}
 
 
@@ -19,7 +20,7 @@ def idea(rung: Rung) -> tuple[str, ...]:
     """A headline and paragraphs, from the stage's own file."""
     stage = workflow.STAGES.get(rung.name.removesuffix(" again"))
     if stage is None:
-        return SHORTCUT
+        return SHORTCUTS[rung.name], LOSSY
     paragraphs = (inspect.getdoc(stage) or rung.name).replace("`", "").split("\n\n")
     return tuple(" ".join(paragraph.split()) for paragraph in paragraphs)
 
@@ -60,16 +61,11 @@ def built_on(ladder: Ladder, rung: Rung, language: str) -> Rung | None:
 
 
 def outcome(rung: Rung) -> str:
-    if rung.reason:
-        return f"Does not apply here: {rung.reason}."
-    if rung.errors is not None:
-        changes = [f"{name} in {e.changed:.1%} of frames" for name, e in rung.errors.items() if e.changed]
-        return f"Changed {', '.join(changes) or 'nothing in these frames'}."
-    if rung.difference:
-        return f"DIFFERS from the reference at {rung.difference}."
-    if rung.unchanged:
-        return "It left the code and the knobs as they were."
-    return "Same answer as the reference. " + ("Kept." if rung.kept else "Not kept: it did not win here.")
+    """The ladder's own words."""
+    said = table.remark(rung).lstrip(": ") or "the same answer as the reference"
+    if rung.outcome == "not kept" and rung.same:
+        said += ", but it did not win"
+    return f"{rung.outcome.capitalize()} here. {said[0].upper()}{said[1:]}."
 
 
 def counts(rung: Rung | None) -> dict[str, str]:
@@ -77,9 +73,8 @@ def counts(rung: Rung | None) -> dict[str, str]:
     if rung is None or rung.costs is None:
         return {}
     costs = rung.costs
-    launches = f"1/{1 / costs.launches:,.0f}" if 0 < costs.launches <= 0.5 else f"{costs.launches:.3g}"
     return {
-        "launches a frame": launches,
+        "launches a frame": table.launches(costs),
         "global-memory bytes a frame": f"{costs.bytes:,}",
         "shared-memory bytes a block": f"{costs.shared_bytes:,}",
         "registers a thread": "needs NVRTC" if costs.registers is None else str(costs.registers),

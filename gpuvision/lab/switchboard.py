@@ -1,7 +1,5 @@
 """`switches`: turn a pipeline's features off and on, and see what is left of its kernel."""
 
-import html
-import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +11,7 @@ from gpuvision import workflow
 from gpuvision.backends import runners
 from gpuvision.graph.plan import Plan
 from gpuvision.lab import differences
-from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.chart_parts import ChartPanel, add_heading, expect
 from gpuvision.lab.pictures import BLUE, PALE, Picture, new_figure, styled
 from gpuvision.measure.costs import count_costs
 from gpuvision.run.pipeline import Pipeline
@@ -21,6 +19,7 @@ from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec, frame_slot
 
 SPECIALIZED = (*workflow.DEFAULT, "specialize")
+SPILLS = "spilled bytes"
 
 
 def switches(
@@ -38,8 +37,9 @@ def switches(
 
     Example: `lab.switches(particles.survey, (100, 100), "uint8", measure_shape=True).specialized`
     """
-    if not isinstance(pipeline, Pipeline):
-        raise TypeError("switches takes a pipeline first: lab.switches(pipeline, shape, dtype).")
+    expect(pipeline, Pipeline, "switches takes a pipeline first, as in lab.switches(pipeline, shape, dtype)")
+    for menu in (choices or {}, *(choices.values() if isinstance(choices, Mapping) else ())):
+        expect(menu, Mapping, 'choices names each value to try, as in {"size": {"small": 3, "large": 9}}')
     pipeline.arguments.check_names(choices or {})
     slots = (frame_slot(shape, dtype),) * len(pipeline.arguments.frames)
     return Switchboard(
@@ -47,44 +47,46 @@ def switches(
     )
 
 
-class Switchboard(Panel):
+class Switchboard(ChartPanel):
     """Made by `switches`. `controls` go by parameter, and `general` and `specialized` hold the counts."""
 
     def __init__(self, program: Program, choices: Mapping[str, Mapping[str, Any]]) -> None:
-        super().__init__()
         self._program, self._source = program, ""
         self.controls = _controls(program.parameters, choices)
         self.general = _counts(program.plan)
-        self.chart, self.readout, self.code = picture_box(), widgets.HTML(), widgets.HTML()
-        board = widgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        self.children = (board, self.error, self.chart, self.readout, self.code)
-        self.on_change(self._show, *self.controls.values())
-        self._show()
+        self.code = widgets.HTML()
+        super().__init__(*self.controls.values())
+        self.children = (*self.children[:2], self.chart, self.readout, self.code)
 
     @property
     def values(self) -> dict[str, Any]:
         """Every parameter as it is now set. Example: `particles.survey.run(frames, **board.values)`"""
         return self._program.parameters | {name: control.value for name, control in self.controls.items()}
 
-    def _show(self) -> None:
+    def _update(self) -> str:
+        self._say_compiling()
+        self.code.value = ""
         spec = replace(self._program.spec, stages=SPECIALIZED)
         plan = Program(self._program.pipeline, spec, self.values).plan
         self.specialized = _counts(plan)
-        source = runners.source_of(plan)
-        lines = differences.difference(self._source or source, source)
-        heading = "What that changed in the CUDA source:" if self._source else "The specialised CUDA source:"
-        self._source = source
-        self.readout.value = html.escape(heading)
-        self.code.value = differences.as_html(lines, "cuda")
-        self.chart.value = self.still().png
+        before, self._source = self._source, runners.source_of(plan)
+        if before == self._source:
+            return "Nothing changed: with the other values as they are, that gives the same CUDA source."
+        self.code.value = differences.as_html(
+            differences.difference(before or self._source, self._source), "cuda"
+        )
+        return "What that changed in the CUDA source:" if before else "The specialised CUDA source:"
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(150)
+        figure = new_figure(130)
         on = [_named(name, control) for name, control in self.controls.items() if control.value]
-        title = f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}"
-        figure.suptitle(textwrap.fill(title, 105), x=0.005, ha="left", size=9.5, weight="bold")
-        for axes, name in zip(figure.subplots(1, len(self.general), sharey=True), self.general, strict=True):
+        add_heading(figure, f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}")
+        # Few kernels spill, and two empty bars would say nothing.
+        names = [
+            name for name in self.general if name != SPILLS or self.general[name] or self.specialized[name]
+        ]
+        for axes, name in zip(figure.subplots(1, len(names), sharey=True), names, strict=True):
             _draw(axes, name, self.general[name], self.specialized[name])
         return Picture(figure, "the general kernel beside the specialised one")
 
@@ -101,7 +103,8 @@ def _controls(values: Mapping[str, Any], choices: Mapping[str, Mapping[str, Any]
     if not controls:
         raise ValueError("No parameter is True or False. Name the values to try, with choices=.")
     for control in controls.values():
-        control.layout = {"width": "190px", "margin": "2px 20px 2px 2px"}
+        control.style.description_width = "initial"
+        control.layout = {"width": "auto", "margin": "2px 20px 2px 2px"}
     return controls
 
 
@@ -114,7 +117,7 @@ def _counts(plan: Plan) -> dict[str, int | None]:
     return {
         "lines of CUDA": len(runners.source_of(plan).splitlines()),
         "registers a thread": costs.registers,
-        "spilled bytes": costs.spill_bytes,
+        SPILLS: costs.spill_bytes,
         "shared bytes a block": costs.shared_bytes,
     }
 
@@ -124,7 +127,7 @@ def _draw(axes: Axes, name: str, general: int | None, specialized: int | None) -
     bars = axes.barh(["general", "specialised"], counts, color=[PALE, BLUE])
     labels = ["needs NVRTC" if count is None else f"{count:,}" for count in (general, specialized)]
     axes.bar_label(bars, labels, padding=4)
-    axes.set(xlim=(0, 1.4 * max(*counts, 1)), ylim=(1.6, -0.6), xticks=[])
+    axes.set(xlim=(0, 1.6 * max(*counts, 1)), ylim=(1.6, -0.6), xticks=[])
     axes.set_title(name, weight="normal")
     axes.spines["bottom"].set_visible(False)
     axes.tick_params(left=False)

@@ -1,14 +1,24 @@
 """`timeline`: a profile's events, with a lane for each stream or thread."""
 
-import html
+from collections.abc import Iterator
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from gpuvision.lab.panel import Panel, picture_box
+from gpuvision.lab.chart_parts import (
+    LETTER,
+    ChartPanel,
+    add_heading,
+    add_key,
+    expect,
+    numbers,
+    shortened,
+    wrapped,
+)
 from gpuvision.lab.pictures import (
     GREEN,
     INK,
@@ -16,7 +26,6 @@ from gpuvision.lab.pictures import (
     PALE,
     PINK,
     SKY,
-    WIDTH,
     YELLOW,
     Picture,
     duration,
@@ -29,8 +38,9 @@ KINDS = {"span": YELLOW, "run": PALE, "kernel": SKY, "copy": GREEN, "wait": ORAN
 ENCLOSING = ("span", "run")  # other events lie inside these, so they get rows of their own
 ZOOMS = tuple(2**power for power in range(17))
 MOST_BARS = 3000  # more could not be told apart, and would make the sliders slow
-LANE_WIDTH, LETTER = WIDTH - 190, 5.8  # pixels on screen
-FEWEST_LETTERS = 4
+LANE_WIDTH, SMALL_LETTER = 640, 6.2  # pixels on screen
+FEWEST_LETTERS, MOST_LETTERS = 4, 28
+MOST_TOTALS = 4
 LONG_US = 5000  # a longer view is labelled in milliseconds
 
 
@@ -41,18 +51,16 @@ def timeline(profile: Profile, /, *, zoom: int = 1, at: float = 0) -> "Lanes":
 
     Example: `lab.timeline(p, zoom=8)` after `with gv.profile() as p:`
     """
-    if not isinstance(profile, Profile):
-        raise TypeError("timeline takes the p of `with gv.profile() as p:`.")
+    expect(profile, Profile, "timeline takes the p of `with gv.profile() as p:`")
+    if not (numbers("zoom or at", [zoom, at])[0] >= 1 and 0 <= at <= 100):
+        raise ValueError(f"zoom is 1 or more, and at is from 0 to 100 percent, not {zoom!r} and {at!r}.")
     return Lanes(profile, zoom, at)
 
 
-class Lanes(Panel):
+class Lanes(ChartPanel):
     """Made by `timeline`. Its controls are `zoom` and `at`, and `in_view` has the events on screen."""
 
     def __init__(self, profile: Profile, zoom: int = 1, at: float = 0) -> None:
-        super().__init__()
-        if not (zoom >= 1 and 0 <= at <= 100):
-            raise ValueError(f"zoom is 1 or more, and at is from 0 to 100 percent, not {zoom} and {at}.")
         self.profile, self.has_times = profile, _has_times(profile)
         self.bars = _timed_bars(profile) if self.has_times else _ordered_bars(profile)
         if self.bars.empty:
@@ -64,10 +72,7 @@ class Lanes(Panel):
         )
         self.at = widgets.FloatSlider(at, min=0, max=100, description="Scroll (%)", layout={"flex": "1"})
         self.zoom.continuous_update = self.at.continuous_update = False
-        self.readout, self.chart = widgets.HTML(), picture_box()
-        self.children = (widgets.HBox([self.zoom, self.at]), self.error, self.chart, self.readout)
-        self.on_change(self._show, self.zoom, self.at)
-        self._show()
+        super().__init__(self.zoom, self.at)
 
     @property
     def window(self) -> tuple[float, float]:
@@ -82,58 +87,90 @@ class Lanes(Panel):
         start, end = self.window
         return self.bars[(self.bars["end"] > start) & (self.bars["start"] < end)]
 
-    def _show(self) -> None:
+    def _update(self) -> str:
         self.at.step = 10 / self.zoom.value  # an arrow key moves a tenth of the view
-        seen = self.in_view
-        kernels = seen[seen["kind"] == "kernel"]
-        sentence = f"Kernels in view: {len(kernels):,}."
-        if self.has_times and len(kernels):
-            name, length = kernels.loc[kernels["length"].idxmax(), ["name", "length"]]
-            sentence += f" The longest is {name!r}, at {duration(length)}."
-        self.readout.value = html.escape(sentence)
-        self.chart.value = self.still().png
+        return ""
+
+    @property
+    def totals(self) -> pd.DataFrame:
+        """Each kernel's `calls` in view, and the `total_us` of them that lies in view, most first."""
+        kernels = self.in_view.query("kind == 'kernel'")
+        inside = kernels["end"].clip(*self.window) - kernels["start"].clip(*self.window)
+        totals = inside.groupby(kernels["name"]).agg(calls="count", total_us="sum")
+        return totals.sort_values("total_us", ascending=False)[["calls", "total_us"][: 1 + self.has_times]]
+
+    def _summary(self) -> str:
+        totals = self.totals
+        sentence = f"Kernel launches in view: {totals['calls'].sum():,}"
+        if not self.has_times or totals.empty:
+            return sentence
+        whole = totals["total_us"].sum()
+        parts = [
+            f"{shortened(name, MOST_LETTERS)} {duration(time)} ({time / (whole or 1):.0%}) in {calls:,}"
+            for name, calls, time in totals.head(MOST_TOTALS).itertuples()
+        ]
+        return f"{sentence}, taking {duration(whole)} in all. The most: {'; '.join(parts)}"
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(115 + 30 * len(self.rows))
+        figure = new_figure(100 + 30 * len(self.rows))
         axes, seen = figure.add_subplot(), self.in_view
-        for (row, kind), bars in seen.nlargest(MOST_BARS, "length").groupby(["row", "kind"]):
-            self._draw(axes, bars, self.rows.index(row), KINDS[kind])
-        axes.set_yticks(range(len(self.rows)), self.rows)
+        for row, bars in seen.nlargest(MOST_BARS, "length").groupby("row"):
+            self._draw(axes, bars, self.rows.index(row))
+        axes.set_yticks(range(len(self.rows)), [_middle_cut(row) for row in self.rows])
         axes.set(xlim=self.window, ylim=(len(self.rows) - 0.5, -0.5))
         self._label(axes)
-        axes.set_title(self._left_out(len(seen)), loc="right", weight="normal", size=9)
+        where = (
+            f"Measured on {self.profile.hardware}"
+            if self.has_times
+            else "ORDER ONLY: the emulator has no clock"
+        )
+        add_heading(figure, "; ".join([where, *self._left_out(len(seen))]))
+        axes.set_title(wrapped(self._summary(), LANE_WIDTH, LETTER), weight="normal", size=9)
         kinds = set(self.bars["kind"])
-        swatches = [Patch(color=colour, label=kind) for kind, colour in KINDS.items() if kind in kinds]
-        figure.legend(handles=swatches, loc="outside lower center", ncols=len(swatches))
+        add_key(figure, [(Patch(color=colour), kind) for kind, colour in KINDS.items() if kind in kinds])
         return Picture(figure, "timeline of a profile")
 
     def _label(self, axes: Axes) -> None:
         if not self.has_times:
-            axes.set(title="ORDER ONLY: the emulator has no clock", xlabel="place in the order of events")
+            axes.set_xlabel("place in the order of events")
             axes.locator_params(axis="x", integer=True)
             return
         start, end = self.window
         unit, microseconds = ("ms", 1000) if end - start > LONG_US else ("µs", 1)
-        axes.set(title=f"Measured on {self.profile.hardware}", xlabel=f"time since the first event ({unit})")
+        axes.set_xlabel(f"time since the first event ({unit})")
+        axes.locator_params(axis="x", nbins=6)
         axes.xaxis.set_major_formatter(lambda time, _: f"{time / microseconds:,.10g}")
 
-    def _draw(self, axes: Axes, bars: pd.DataFrame, row: int, colour: str) -> None:
+    def _draw(self, axes: Axes, bars: pd.DataFrame, row: int) -> None:
         start, end = self.window
         left, right = bars["start"].clip(lower=start), bars["end"].clip(upper=end)
         pixels = (right - left) / (end - start) * LANE_WIDTH
         stretches = list(zip(left, right - left, strict=True))
-        edges = ["white" if width > 3 else colour for width in pixels]  # an edge would hide a thin bar
-        axes.broken_barh(stretches, (row - 0.4, 0.8), facecolor=colour, edgecolor=edges, linewidth=0.5)
-        for name, middle, room in zip(bars["name"], (left + right) / 2, pixels // LETTER, strict=True):
-            if room >= min(len(name), FEWEST_LETTERS):
-                label = name if len(name) <= room else name[: int(room) - 1] + "…"
-                axes.text(middle, row, label, ha="center", va="center", size=7.5, color=INK)
+        colours = [KINDS[kind] for kind in bars["kind"]]
+        edges = np.where(pixels > 3, "white", colours).tolist()  # an edge would hide a thin bar
+        axes.broken_barh(stretches, (row - 0.4, 0.8), facecolor=colours, edgecolor=edges, linewidth=0.5)
+        labelled: list[tuple[float, float]] = []  # shorter bars are drawn on top, so they come first
+        for name, first, last, room in [*zip(bars["name"], left, right, pixels // SMALL_LETTER, strict=True)][
+            ::-1
+        ]:
+            if room >= min(len(name), FEWEST_LETTERS) and not any(
+                a < last and first < b for a, b in labelled
+            ):
+                labelled.append((first, last))
+                label = shortened(name, int(room))
+                axes.text((first + last) / 2, row, label, ha="center", va="center", size=7.5, color=INK)
 
-    def _left_out(self, in_view: int) -> str:
-        notes = [f"only the {MOST_BARS:,} longest are drawn: zoom in"] * (in_view > MOST_BARS)
-        notes += [f"the last {self.profile.left_out:,} were past max_events"] * bool(self.profile.left_out)
-        return "; ".join(notes)
+    def _left_out(self, in_view: int) -> Iterator[str]:
+        if in_view > MOST_BARS:
+            yield f"only the {MOST_BARS:,} longest are drawn: zoom in"
+        if self.profile.left_out:
+            yield f"the last {self.profile.left_out:,} were past max_events"
+
+
+def _middle_cut(row: str) -> str:
+    """Threads' names differ at their ends."""
+    return row if len(row) <= MOST_LETTERS else f"{row[:10]}…{row[11 - MOST_LETTERS :]}"
 
 
 def _has_times(profile: Profile) -> bool:

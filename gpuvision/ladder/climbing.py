@@ -193,7 +193,10 @@ class _Climb:
         reason = program.plan.skipped.get(stage)
         if stage == "tune" and not reason:
             program, reason = self._search(ladder, program)
-        cuda_plan = self._cuda_plan(program, workflow.up_to(stage if name == stage else "batch"))
+        stages = workflow.up_to(stage if name == stage else "batch")
+        if stage == "tune" and any(other.kept for other in ladder):  # it searches round what was kept
+            stages = (*ladder.top.cuda_plan.stages, stage)
+        cuda_plan = self._cuda_plan(program, stages)
         rung = ladder.rungs[name] = Rung(name, program, cuda_plan, reason=reason)
         is_skipped_on_cuda = name == stage and stage in cuda_plan.skipped
         if not is_skipped_on_cuda and (stage != "tune" or ladder.backend == "cuda"):
@@ -239,7 +242,7 @@ class _Climb:
         """A frame that is left out gets the answer of the last one that was run."""
         self.say(f"{name}: measuring its error")
         program = shortcut.variant(ladder.top.program.spec)
-        cuda_plan = self._cuda_plan(program, tuple(s for s in workflow.DEFAULT if s in self.stages))
+        cuda_plan = self._cuda_plan(program, ladder.top.cuda_plan.stages)
         costs = count_costs(cuda_plan) if every == 1 else None
         rung = ladder.rungs[name] = Rung(name, program, cuda_plan, costs)
         result = program.run(*(clip.clip(0, clip.count, every) for clip in self.sample))

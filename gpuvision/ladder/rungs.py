@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -56,6 +56,15 @@ class Goal:
         return rung.fps > other.fps * NOISE
 
 
+def outcome_of(stage: Mapping[str, Any]) -> str:
+    """In a word or two, from a rung's fields or from those that `to_dict` gave it."""
+    if stage["errors"] is not None:
+        return "lossy"
+    if stage["reason"]:
+        return "no gain" if stage["reason"].endswith("the noise") else "does not apply"
+    return "no change" if stage.get("unchanged") else "kept" if stage["kept"] else "not kept"
+
+
 @dataclass
 class Rung:
     """One stage. Its numbers are None where the stage does not apply, and its times None in the emulator."""
@@ -75,11 +84,7 @@ class Rung:
 
     @property
     def outcome(self) -> str:
-        if self.errors is not None:
-            return "lossy"
-        if self.reason:
-            return "no gain" if self.reason.endswith("the noise") else "does not apply"
-        return "no change" if self.unchanged else "kept" if self.kept else "not kept"
+        return outcome_of(vars(self))
 
     @property
     def same(self) -> bool | None:
@@ -126,7 +131,7 @@ class Findings:
     one_frame: tuple[np.ndarray, ...] = ()  # of each recording, for `lab.explore` to meter
 
     def __getitem__(self, stage: str) -> Rung:
-        if stage not in self.rungs:
+        if not isinstance(stage, str) or stage not in self.rungs:
             raise KeyError(f"There is no stage {stage!r}. This ladder has {', '.join(self.rungs)}.")
         return self.rungs[stage]
 

@@ -8,7 +8,7 @@ from typing import Any
 from gpuvision.graph.plan import node_title
 from gpuvision.ladder.rungs import Findings, Rung
 from gpuvision.measure.agreement import Error
-from gpuvision.measure.costs import USUAL_ARCHITECTURE
+from gpuvision.measure.costs import USUAL_ARCHITECTURE, Costs
 
 MEASURED = ("frames/s", "speed-up", "latency", "99%")
 COUNTED = ("launches", "bytes", "registers")
@@ -20,14 +20,17 @@ def duration(microseconds: float) -> str:
     return f"{microseconds:,.1f} µs" if microseconds < 1000 else f"{microseconds / 1e3:,.1f} ms"
 
 
+def launches(costs: Costs) -> str:
+    return f"1/{1 / costs.launches:,.0f}" if 0 < costs.launches <= 0.5 else f"{costs.launches:.3g}"
+
+
 def cells(rung: Rung) -> list[str]:
     measured, counted = [""] * len(MEASURED), [""] * len(COUNTED)
     if rung.fps and rung.replay:
         latencies = duration(rung.replay.p50_us), duration(rung.replay.p99_us)
         measured = [f"{rung.fps:,.0f}", f"{rung.speedup:,.1f}×", *latencies]
     if costs := rung.costs:
-        launches = f"1/{1 / costs.launches:,.0f}" if 0 < costs.launches <= 0.5 else f"{costs.launches:.3g}"
-        counted = [launches, f"{costs.bytes:,}", str(costs.registers or "")]
+        counted = [launches(costs), f"{costs.bytes:,}", str(costs.registers or "")]
     answer = {None: "", True: "same", False: "DIFFERS"}[rung.same]
     return [rung.name, *measured, *counted, answer, rung.outcome]
 
@@ -57,18 +60,20 @@ def notes(ladder: Findings) -> list[str]:
         lines.append('Counting registers needs NVRTC: pip install "gpuvision[nvrtc]".')
     elif ladder.backend != "cuda":
         lines.append(f"Registers are the compiler's count for sm_{USUAL_ARCHITECTURE}.")
-    remarks = [" ".join(lines), *_own_steps(ladder), *ladder.call_checks]
-    for rung in ladder:
-        if rung.reason:
-            remarks.append(f"{rung.name}: {rung.reason}.")
-        elif rung.errors is not None:
-            changes = [_error(field, error) for field, error in rung.errors.items() if error.changed]
-            remarks.append(f"{rung.name} changed {'; '.join(changes) or 'nothing in these frames'}.")
-        elif rung.difference:
-            remarks.append(f"{rung.name} DIFFERS at {rung.difference}.")
-        elif rung.unchanged:
-            remarks.append(f"{rung.name}: it left the code and the knobs as they were.")
-    return remarks
+    remarks = [f"{rung.name}{said}." for rung in ladder if (said := remark(rung))]
+    return [" ".join(lines), *_own_steps(ladder), *ladder.call_checks, *remarks]
+
+
+def remark(rung: Rung) -> str:
+    """What follows a stage's name in a sentence, where its outcome needs one."""
+    if rung.reason:
+        return f": {rung.reason}"
+    if rung.errors is not None:
+        changes = [_error(field, error) for field, error in rung.errors.items() if error.changed]
+        return f" changed {'; '.join(changes) or 'nothing in these frames'}"
+    if rung.difference:
+        return f" DIFFERS at {rung.difference}"
+    return ": it left the code and the knobs as they were" if rung.unchanged else ""
 
 
 def _own_steps(ladder: Findings) -> list[str]:
@@ -95,18 +100,22 @@ def verdict(ladder: Findings) -> list[str]:
         )
     if best.fps and best.replay:
         lines.append(f"Best: {best.name}, at {best.fps:,.0f} frames a second.")
+        report = best.replay
+        drops = f"its replay dropped {report.dropped:,} frames of {report.frames + report.dropped:,}"
         if goal.fps:
-            status = "Keeps up" if goal.keeps_up(best) else "Does NOT keep up"
-            lines.append(
-                f"{status} with {goal.fps:,.0f} frames a second: it has {best.fps / goal.fps:,.2f}× that."
-            )
-            if best.replay.dropped and not goal.deadline_us:
-                lines.append(f"Live, its replay dropped {best.replay.dropped:,} frames.")
+            status, times = "Keeps up" if goal.keeps_up(best) else "Does NOT keep up", best.fps / goal.fps
+            why = f"it has {'only ' if times < 1 else ''}{times:,.2f}× that"
+            if report.dropped:
+                why = f"{why}, and {drops}" if times < 1 else f"{drops}, though on a recording {why}"
+            lines.append(f"{status} with {goal.fps:,.0f} frames a second: {why}.")
         if goal.deadline_us:
-            report, status = best.replay, "Meets" if goal.is_in_time(best) else "MISSES"
+            status = "Meets" if goal.is_in_time(best) else "MISSES"
+            why = f"{report.late:,} of {report.frames:,} were late"
+            why = (
+                f"{drops}. Of the rest, {report.late:,} were late" if report.dropped else f"{why}, 0 dropped"
+            )
             lines.append(
-                f"{status} the {goal.deadline_us:,g} µs deadline for 99% of frames: {report.late:,} of "
-                f"{report.frames:,} were late, {report.dropped:,} dropped, and the worst "
+                f"{status} the {goal.deadline_us:,g} µs deadline for 99% of frames: {why}, and the worst "
                 f"took {duration(report.max_us)}."
             )
     elif goal.fps or goal.deadline_us:

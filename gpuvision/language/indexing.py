@@ -16,6 +16,9 @@ from gpuvision.language import positions, values
 from gpuvision.language.positions import Corner, on_frame, origin, resized
 from gpuvision.language.recorder import recorder
 
+# A formula that has to be stored is named for its last step, unless a variable of the user's holds it.
+WHAT_OPS_GIVE = {"add": "total", "sub": "difference", "mul": "product", "div": "ratio", "where": "choice"}
+
 
 def position(index: values.Value, axis: Axis) -> values.Value:
     """An index that was found along an axis, as a position in the full frame."""
@@ -50,7 +53,7 @@ def element(value: values.Value, key: Sequence[Any], border: Any) -> values.Valu
     indices = [_local_index(part, axis) for part, axis in zip(key, on_frame(value.shape), strict=True)]
     is_read_often = any(index.expr.loops for index in indices)
     if is_read_often and not _is_cheap(value.expr) and not any(isinstance(a, Rows) for a in value.shape):
-        value = value.stored("value")
+        value = value.stored("mask" if value.dtype == bool else WHAT_OPS_GIVE.get(value.expr.op, "formula"))
     return _gather(value, indices, border)
 
 

@@ -1,7 +1,7 @@
 """Tracing: call the user's function once, on values that hold no pixels, and keep what it did."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +118,7 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
 def _name_after_variables(current: recorder.Recorder) -> None:
     """So that generated code reads `blobs_area` where the user wrote `blobs = gv.regions(...)`."""
     written = {output for node in current.nodes for output in node.outputs}
-    for name, held in (variable for call in current.calls for variable in call.f_locals.items()):
+    for name, held in (variable for call in current.calls for variable in _variables(call.f_locals)):
         held = held.index if isinstance(held, Row) else held
         if isinstance(held, Table):
             for buffer in written.intersection(held.buffers):
@@ -130,6 +130,13 @@ def _name_after_variables(current: recorder.Recorder) -> None:
             if found in written:
                 found.name = name
                 written.remove(found)
+
+
+def _variables(held: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The items of a list or tuple, such as a pyramid's levels, all take its name."""
+    for name, variable in held.items():
+        for item in variable if type(variable) in (list, tuple) else [variable]:
+            yield name, item
 
 
 def _label_formulas(current: recorder.Recorder) -> None:

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from gpuvision.backends.common.frames import Frames, frame_type
 from gpuvision.backends.runners import as_frames
 from gpuvision.errors import PipelineError
+from gpuvision.graph.parameter_block import fingerprint
 from gpuvision.language.tracing import Slot
 
 if TYPE_CHECKING:
@@ -88,6 +90,21 @@ class Arguments:
             )
         return values
 
+    def describe(self, values: Mapping[str, Any], dtype: np.dtype) -> list[str]:
+        """A line for each value, with the default too where that differs, as it can in a loaded plan."""
+
+        def text(value: Any) -> str:
+            return f"<{value.dtype} array {value.shape}>" if getattr(value, "ndim", 0) else repr(value)
+
+        lines = []
+        for name, value in values.items():
+            default = self.defaults[name]
+            default = default.defaults.get(dtype, REQUIRED) if isinstance(default, ByType) else default
+            is_changed = default is not REQUIRED and fingerprint(value) != fingerprint(default)
+            note = f", in place of the pipeline's default, {text(default)}" if is_changed else ""
+            lines.append(f"{name}={text(value)}{note}")
+        return lines
+
     def split(self, values: Mapping[str, Any]) -> tuple[dict[str, Slot], dict[str, Any]]:
         """What compiled code knows of each traced parameter, and the values that stay plain Python."""
         slots, plain = {}, {}
@@ -128,6 +145,13 @@ def positive(name: str, number: float | None, is_optional: bool = True) -> None:
     is_positive = isinstance(number, int | float | np.number) and 0 < number < np.inf
     if not is_positive and not (is_optional and number is None):
         raise ValueError(f"{name} is a positive number, not {number!r}.")
+
+
+def whole(name: str, number: Any, least: int | None = None) -> int:
+    if not isinstance(number, Integral) or isinstance(number, bool) or (least is not None and number < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise ValueError(f"{name} is a whole number{bound}, not {number!r}.")
+    return int(number)
 
 
 def guarding_names(function: Callable[P, R]) -> Callable[P, R]:

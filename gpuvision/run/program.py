@@ -313,4 +313,8 @@ class Program:
 
     def __repr__(self) -> str:
         frames = " and ".join(f"{slot.dtype} {slot.shape}" for slot in self.spec.frames)
-        return f"<Program {self.pipeline.name} for {frames} on {self.backend}: {', '.join(self.plan.stages)}>"
+        lines = [
+            f"Program {self.pipeline.name} for {frames} on {self.backend}: {', '.join(self.plan.stages)}"
+        ]
+        lines += self.pipeline.arguments.describe(self.parameters, self.spec.frames[0].dtype)
+        return "<" + "\n  ".join(lines) + ">"

@@ -6,7 +6,6 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from gpuvision.backends.runners import as_frames
 from gpuvision.errors import refuse_masked
 from gpuvision.kernels.ring import DEADLINE, FINISHED, IDLE, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
 from gpuvision.run.kept import Latest, copy_kept
-from gpuvision.run.parameters import positive
+from gpuvision.run.parameters import positive, whole
 from gpuvision.run.report import Report
 from gpuvision.run.worker import Worker, slots_for
 
@@ -55,8 +54,8 @@ class Stream:
         positive("deadline_us", deadline_us)
         positive("slots", slots)
         positive("idle_s", idle_s, is_optional=False)
-        self._keep = _whole("keep", keep or 0, least=0)
-        self._id_period = None if id_period is None else _whole("id_period", id_period, least=2)
+        self._keep = whole("keep", keep or 0, least=0)
+        self._id_period = None if id_period is None else whole("id_period", id_period, least=2)
         self._has_times, self._first_whole = False, 0
         self._executable, self._rebind, self._graph = executable, rebind, executable.plan.graph
         self.parameters, self.deadline_us, self._drops_when_full = parameters, deadline_us, drop
@@ -230,8 +229,8 @@ class Stream:
 
         Example: `live.frames(event - 100, event + 100)`
         """
-        first_id = _whole("first_id", first_id)
-        stop_id = _whole("stop_id", stop_id, least=first_id)
+        first_id = whole("first_id", first_id)
+        stop_id = whole("stop_id", stop_id, least=first_id)
         clip = self.clip(first_id, stop_id)
         if not (missing := stop_id - first_id - len(clip["frame_id"])):
             return clip["frames"]
@@ -255,7 +254,7 @@ class Stream:
         worker, words, slots = self.worker, self._words, self._ring.slots
         worker.refuse_fork()
         with worker.rows_lock:  # while this is held, no slot is freed
-            worker.recent.want(_whole("rows", rows, least=1), words.item(TAKEN))
+            worker.recent.want(whole("rows", rows, least=1), words.item(TAKEN))
             if words[ROOM] == slots:  # from now on, spare the slot of the last frame taken
                 words[ROOM] -= 1
                 if (
@@ -353,13 +352,6 @@ class Stream:
             self.close()
         else:
             self.close(0 if self.worker.error else GRACE_S)
-
-
-def _whole(name: str, number: Any, least: int | None = None) -> int:
-    if not isinstance(number, Integral) or isinstance(number, bool) or (least is not None and number < least):
-        bound = "" if least is None else f" of at least {least}"
-        raise ValueError(f"{name} is a whole number{bound}, not {number!r}.")
-    return int(number)
 
 
 def _on_host(given: Any) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 There are two kinds. A frame depends on at most a few before it, so several can be in flight at once. And
 within a frame, kernels that read nothing of each other's can run together, which fills a GPU that a
-pyramid's coarse levels would each leave nearly empty (doi:10.1145/3366428.3380773).
+pyramid's coarse levels would each leave nearly empty.
 
 CUDA: streams, with events where one kernel needs another's output; copies run beside compute.
 CPU: threads. The price is a set of buffers for each frame in flight. It loses while calls are so short
 that Python, which makes one at a time, is the limit; `batch` mends that.
+The use of streams for pyramids is from doi:10.1145/3366428.3380773.
 """
 
 import math

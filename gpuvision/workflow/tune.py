@@ -1,11 +1,11 @@
-"""Search the knobs that no rule sets well (after doi:10.1007/978-3-319-47106-8_14).
+"""Search the knobs that no rule sets well.
 
 The best batch, number of threads, strip or block depends on caches and schedulers that differ from machine
-to machine. So they are measured. This file says which knobs a plan has and applies a setting; the search
-itself is in `measure/tuner/`. No knob can change an answer.
+to machine. So the program that was kept is timed with other settings. No knob can change an answer.
 
 CUDA: threads a block, and the batch. CPU: the strip, the batch and the threads.
 The price is a compile for each block or strip that is tried. It gains little where the defaults are good.
+The idea is from doi:10.1007/978-3-319-47106-8_14.
 """
 
 from gpuvision.graph.plan import NotApplicable, Plan
@@ -18,6 +18,7 @@ BATCH_FACTORS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
 
 
 def tune(plan: Plan) -> Plan:
+    """Apply one setting. The search itself is in `measure/tuner/`."""
     if not knobs(plan):
         raise NotApplicable("this plan has no knob to turn")
     return plan.with_knobs(block=plan.wanted.block, tile=plan.wanted.tile)

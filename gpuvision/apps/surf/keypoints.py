@@ -116,7 +116,8 @@ def _blobs(sums: gv.Value, octave: int, stride: int, threshold: gv.Value) -> gv.
             gv.where(xx + yy > 0, 1, -1),
         )
 
-    x, y, scale, sign = gv.map(refined, peaks, name=f"refined{octave}")
+    positions = gv.map(refined, peaks)
+    x, y, scale, sign = positions
     return peaks.with_columns(x=x, y=y, scale=scale, sign=sign)
 
 
@@ -137,7 +138,8 @@ def _inner_peaks(hessian: gv.Value, threshold: gv.Value) -> gv.Table:
         is_peak = (around[0] == 1) & (around[1] == 1) & (around[2] == 1) & (y < rows - 1) & (x < columns - 1)
         return z, y, x, hessian[z, y, x], is_peak
 
-    z, y, x, value, is_peak = gv.map(candidate, strong, name="candidates")
+    candidates = gv.map(candidate, strong)
+    z, y, x, value, is_peak = candidates
     return strong.with_columns(z=z, y=y, x=x, value=value)[is_peak]
 
 
@@ -178,8 +180,10 @@ def _directions(sums: gv.Value, points: gv.Table) -> tuple[gv.Value, gv.Value]:
             length > 0, sum_y[i, best] / length, 0
         )
 
-    dx, dy, least = gv.map(sample, (points, len(disc)), name="gradients")
-    sum_x, sum_y = gv.map(gathered, (points, WEDGES), name="wedges")
+    gradients = gv.map(sample, (points, len(disc)))
+    dx, dy, least = gradients
+    votes = gv.map(gathered, (points, WEDGES))
+    sum_x, sum_y = votes
     return gv.map(strongest, points, name="direction")
 
 

@@ -20,6 +20,7 @@ dependencies:
   - tifffile>=2024.8
   - typer>=0.16
   # The notebooks
+  - anywidget>=0.9
   - ipywidgets>=8
   - jupyterlab>=4
   - matplotlib-base>=3.9

@@ -1,4 +1,4 @@
-"""The Python time of one step of `lab.view`, to a random frame."""
+"""The Python time of one step of `lab.view`, to a random frame, and what `lab.watch` costs a stream."""
 
 import time
 
@@ -9,6 +9,7 @@ from gpuvision import lab
 from gpuvision.apps import meltpool
 
 STEPS = 300
+FPS, SECONDS = 20_000, 3
 
 
 class Looped:
@@ -35,6 +36,34 @@ def step_through(what, viewer):
     report(f"a step of view, {what}: p99", f"median {median:.1f} ms", worst, 10, at_most=True, unit=" ms")
 
 
+def watch_a_camera(what, pipeline, frames):
+    """One Python loop pushes each frame when it is due, and polls every millisecond."""
+    pictures, rows = [], 0
+    with pipeline.compile(frames.shape[1:], frames.dtype).stream(drop=True) as live:
+        watcher = lab.watch(live)
+        watcher.screen.observe(lambda _: pictures.append(time.perf_counter()), "scene")
+        start = time.perf_counter()
+        for number in range(FPS * SECONDS):
+            while time.perf_counter() < start + number / FPS:
+                pass
+            live.push(frames[number % len(frames)])
+            rows += live.poll().frames if number % (FPS // 1000) == 0 else 0
+        took, count = time.perf_counter() - start, len(pictures)
+    watcher.thread.join()
+    assert not watcher.error.value, watcher.error.value
+    stream = live.report()
+    assert rows + live.poll().frames == stream.frames
+    report(f"watch, {what}: pictures", f"pushed {FPS * SECONDS / took:,.0f} fps", count / took, 10, unit="/s")
+    report(
+        f"watch, {what}: drops",
+        f"p99 latency {stream.p99_us:,.0f} µs",
+        stream.dropped,
+        0,
+        at_most=True,
+        unit="",
+    )
+
+
 def run():
     frames = Looped(meltpool.simulate(1000).frames)
     result = meltpool.features.run(frames)
@@ -42,4 +71,8 @@ def run():
     step_through("with features' variables", lab.view(frames, result, pipeline=meltpool.features))
     step_through("with monitor's variables", lab.view(frames, result, pipeline=meltpool.monitor))
     large = np.tile(frames[:1].astype(np.uint16) * 16, (1, 21, 21))[:, :2048, :2048]
-    step_through("2048×2048 uint16", lab.view(np.broadcast_to(large, (1000, 2048, 2048))))
+    viewer = lab.view(np.broadcast_to(large, (1000, 2048, 2048)))
+    viewer.screen.size = [880, 520]  # the largest that it gets
+    step_through("2048×2048 uint16", viewer)
+    watch_a_camera("features at 20,000 fps", meltpool.features, frames.frames)
+    watch_a_camera("spatter's tracks at 20,000 fps", meltpool.spatter, frames.frames)

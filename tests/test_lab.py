@@ -7,19 +7,19 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image, ImageColor
+from PIL import Image
 
 import gpuvision as gv
 from gpuvision import lab
 from gpuvision.graph.knobs import Knobs
-from gpuvision.lab import differences, layers, traces
+from gpuvision.lab import differences, traces
 from gpuvision.measure.costs import kernel_hash
 from gpuvision.measure.recorded import RecordedRun
 from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec
 
 AWKWARD = r"<b>$\nonsense$ & co</b>"
-SHAPE = (20, 38)  # so that a pixel is 10 wide on screen
+SHAPE = (20, 38)
 
 
 @gv.pipeline
@@ -47,7 +47,7 @@ def ladder(frames):
 
 
 def on_screen(viewer, x, y):
-    return np.array(Image.open(io.BytesIO(viewer.screen.value)).getpixel((10 * x + 5, 10 * y + 5)))
+    return np.array(Image.open(io.BytesIO(viewer.screen.scene["image"])).convert("RGB").getpixel((x, y)))
 
 
 def words_in(picture):
@@ -108,13 +108,13 @@ def test_a_difference_folds_what_is_unchanged():
 
 def test_view_follows_the_slider(frames):
     viewer = lab.view(frames, spots.run(frames, backend="reference"), show=[])
-    cursor = viewer.cursor.value
+    cursor = viewer.plots.scene["strokes"][-1]
     assert on_screen(viewer, 1, 9).min() > 240
     viewer.frame.value = 10
     assert on_screen(viewer, 1, 9).max() < 10
     assert on_screen(viewer, 11, 9).min() > 240
     assert "x = 11.5" in viewer.readout.value
-    assert viewer.cursor.value != cursor
+    assert viewer.plots.scene["strokes"][-1] != cursor
 
 
 def test_view_draws_a_pipelines_variables(frames):
@@ -137,15 +137,6 @@ def test_a_variable_that_looks_back_gets_its_earlier_frames(frames):
 
     viewer = lab.view(frames, pipeline=motion, frame=5, show=["arrived"])
     assert [np.ptp(on_screen(viewer, x, 8)) > 30 for x in range(5, 10)] == [False, False, True, True, False]
-
-
-def test_an_ellipse_turns_from_x_towards_y():
-    values = {"x": 19.0, "y": 19.0, "length": 28.28, "width": 4.0, "angle": np.pi / 4}
-    (layer,) = layers.find_layers(values, (38, 38))
-    drawn = np.array(layers.render(np.zeros((38, 38)), (0, 1), [layer], values))
-    is_drawn = (drawn == ImageColor.getrgb(layer.colour)).all(axis=2)
-    assert is_drawn[290:300, 290:300].any()
-    assert not is_drawn[90:100, 290:300].any()
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("uint16", 16), ("uint16", 256), ("float32", 0.001)])
@@ -180,10 +171,10 @@ def test_view_reads_only_what_it_shows():
     recording = Million()
     viewer = lab.view(recording, {"area": np.arange(len(recording))})
     assert recording.reads < 20
-    recording.reads, plots = 0, viewer.plots.value
+    recording.reads, plots = 0, viewer._plots
     viewer.frame.value = 987_654
     assert recording.reads == 1
-    assert viewer.plots.value is plots
+    assert viewer._plots is plots
     assert "area = 987,654" in viewer.readout.value
 
 
@@ -222,14 +213,14 @@ def test_a_widget_leaves_a_still_picture(frames):
 
 def test_adjust_reruns_with_no_recompile(frames, monkeypatch):
     knobs = lab.adjust(spots, frames, level=120)
-    plots = knobs.plots.value
+    plots = knobs.plots.scene
     assert knobs.result["area"][0] == 16
     monkeypatch.setattr("gpuvision.backends.runners.build", None)
     knobs.controls["level"].value = 200
     assert knobs.error.value == ""
     assert knobs.result["area"][0] == 4
     assert knobs.values == {"level": 200}
-    assert knobs.plots.value != plots
+    assert knobs.plots.scene != plots
 
 
 def test_adjust_has_a_control_for_each_kind_of_parameter(frames):

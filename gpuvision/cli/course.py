@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 LESSONS = sorted(HOME.glob("notebooks/[0-9][0-9]-*.ipynb"))
 FIRST_LESSON = "00-start-here.ipynb"
-NEEDED = ("jupyterlab", "ipywidgets", "matplotlib")
+NEEDED = ("jupyterlab", "anywidget", "ipywidgets", "matplotlib")
 
 
 def course_files() -> Iterator[tuple[str, bytes]]:

@@ -4,6 +4,7 @@ Example: `gv.lab.explore(gv.optimize(sparks, frames, fps=20_000))`
 """
 
 try:
+    import anywidget  # noqa: F401
     import ipywidgets  # noqa: F401
     import matplotlib  # noqa: F401
 except ImportError as error:
@@ -25,6 +26,7 @@ from gpuvision.lab.schedule import stream_model
 from gpuvision.lab.switchboard import switches
 from gpuvision.lab.timelines import timeline
 from gpuvision.lab.viewer import view
+from gpuvision.lab.watcher import watch
 
 __all__ = [
     "adjust",
@@ -50,5 +52,6 @@ __all__ = [
     "switches",
     "timeline",
     "view",
+    "watch",
     "waves",
 ]

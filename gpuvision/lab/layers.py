@@ -1,110 +1,184 @@
-"""One frame as an image on screen, with masks, regions and ellipses drawn over it."""
+"""One frame as a scene, with masks, shapes, contours, tracks and arrows drawn over it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import cycle
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor
 
+from gpuvision.lab import shading
+from gpuvision.lab.canvas import GAP, Scene, lines
 from gpuvision.lab.pictures import GREEN, ORANGE, PINK, RED, SKY, YELLOW
 
-SIDE = 380  # pixels on screen
-GAMMA = 0.6  # lifts dim things, such as spatter, beside a saturated pool
 BRIGHT = (ORANGE, SKY, GREEN, PINK, YELLOW, RED)  # the colours that show on black
-SMALLEST_RING = 9  # pixels on screen; a smaller ellipse would hide what it marks
-MOST_SHAPES = 500  # more would cover the frame
+PALETTE = np.array([ImageColor.getrgb(colour) for colour in BRIGHT], np.uint8)
 CIRCLE = np.exp(1j * np.linspace(0, 2 * np.pi, 41))
-TINT = 0.45
+RING, ARROW, LARGEST_PIXEL = 9, 14, 60  # pixels on screen. An ellipse inside a ring would hide what it marks
+CROWD = 500  # marks in view. Past this, they are thinned so as not to cover the frame
+TAIL = 30  # frames
+OF_TAILS = ("x", "y", "track", "particle")
+
+Recent = Mapping[str, Sequence[Any]]  # each name's values in the last few frames, ending with this one
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layer:
     """Something that can be drawn on a frame."""
 
     name: str
-    kind: str  # "mask", "labels" or "shapes"
-    field: str  # for shapes, what comes before x and y in their fields' names
+    kind: str  # "mask", "labels", "outlines", "shapes", "contours", "tails" or "arrows"
+    field: str  # for all but the first three, what comes before x and y in their fields' names
     colour: str = BRIGHT[0]
 
 
+def up_to(result: Mapping[str, Any], row: int) -> dict[str, Sequence[Any]]:
+    """One frame's values, and for a table's columns the earlier ones that a tail needs."""
+    rows = slice(max(row - TAIL, 0), row + 1)
+    tails = {
+        name: f[rows] for name, f in result.items() if name.endswith(OF_TAILS) and isinstance(f, Sequence)
+    }
+    return {name: tails.get(name, [field[row]]) for name, field in result.items()}
+
+
 def find_layers(values: Mapping[str, Any], shape: tuple[int, int]) -> Iterator[Layer]:
-    """Among one frame's values: each mask, each image of labels, and each pair of x and y."""
+    """Among one frame's values: each mask, each image of labels, and what goes with each pair of x and y."""
     for name, value in values.items():
         if np.shape(value) == shape and value.dtype == bool:
             yield Layer(name, "mask", name)
-        elif np.shape(value) == shape and name.endswith("labels") and value.dtype.kind == "i":
+        elif np.shape(value) == shape and name.endswith("labels") and value.dtype.kind in "iu":
             yield Layer(name, "labels", name)
-        elif _is_position(name, values):
-            yield Layer(name[:-2] or "x, y", "shapes", name[:-1])
+            yield Layer(name.removesuffix("labels") + "outlines", "outlines", name)
+        elif name == "x" or (name.endswith((".x", "_x")) and not name.endswith((".first_x", ".weighted_x"))):
+            field, title = name[:-1], name[:-2] or "x, y"
+            alike = {other for other in values if np.shape(values[other]) == np.shape(value)}
+            columns = {other.removeprefix(field) for other in alike if other.startswith(field)}
+            if "y" in columns and np.ndim(value) < 2:
+                yield Layer(title, "contours" if "region" in columns else "shapes", field)
+            if "y" in columns and columns & {"track", "particle"}:
+                yield Layer(field + "tails", "tails", field)
+            if columns >= {"y", "dx", "dy"}:
+                yield Layer(field + "arrows", "arrows", field)
 
 
-def _is_position(name: str, values: Mapping[str, Any]) -> bool:
-    """Whether this is `x`, `pool.x` or `each_x`, with a y to match. A table counts only its centres."""
-    is_x = name == "x" or (name.endswith((".x", "_x")) and not name.endswith((".first_x", ".weighted_x")))
-    y = values.get(name[:-1] + "y")
-    return is_x and y is not None and np.ndim(y) < 2 and np.shape(y) == np.shape(values[name])
+class Sketch:
+    """The part of an image that is in view, as a `scene` to add layers to. `notes` are for the caption."""
 
+    def __init__(
+        self, image: np.ndarray, contrast: tuple[float, float], size: Sequence[int], viewport: list[float]
+    ) -> None:
+        (height, width), (across, down), (zoom, x, y) = image.shape, size, viewport
+        fit = min(across / width, down / height)
+        self.size, self.scale, self.notes = size, fit * zoom, list[str]()
+        self.origin = complex(across / 2 - x * width * self.scale, down / 2 - y * height * self.scale)
+        self.factor = math.ceil(1 / self.scale)  # so that the browser has no pixel to leave out
+        rows, columns = self._span(self.origin.imag, down), self._span(self.origin.real, across)
+        self.in_view = rows, columns
+        picture = Image.fromarray(shading.greys(image[self.in_view], contrast, self.factor))
+        self.corner = self.origin + complex(columns.start, rows.start) * self.scale
+        far = self.corner + complex(*picture.size) * self.factor * self.scale
+        middle, extent = (across / 2, down / 2), (width * fit, height * fit)
+        self.scene = Scene(size, viewport, middle, (across, down), extent, max(LARGEST_PIXEL / fit, 1))
+        self.scene.image, self.scene.background = picture, "#30343A"
+        self.scene.corners = (self.corner.real, self.corner.imag), (far.real, far.imag)
 
-def coloured(layers: Sequence[Layer], first: Sequence[str]) -> list[Layer]:
-    """The named layers come first, so that they get different colours."""
-    ordered = sorted(layers, key=lambda layer: layer.name not in first)
-    return [replace(layer, colour=colour) for layer, colour in zip(ordered, cycle(BRIGHT))]
+    def _span(self, origin: float, length: int) -> slice:
+        """It starts on a whole square of `factor`, so that the picture does not shimmer as it is panned."""
+        first = max(int(-origin / self.scale), 0) // self.factor * self.factor
+        return slice(first, math.ceil((length - origin) / self.scale))
 
-
-def contrast_of(images: np.ndarray) -> tuple[float, float]:
-    """Black and white points from the pixels themselves, since 12-bit data fills a sixteenth of its type."""
-    pixels = images.ravel()[:: 1 + images.size // 2**20 * 2]
-    pixels = pixels[np.isfinite(pixels)].astype(float)
-    if not pixels.size:
-        return 0.0, 1.0
-    low, high = np.percentile(pixels, [1, 99.99])  # not the extremes, which one dead or hot pixel would set
-    high = high if high > low else max(pixels.max(), low + 1)
-    return float(low), float(high)
-
-
-def render(
-    image: np.ndarray, contrast: tuple[float, float], layers: Sequence[Layer], values: Mapping[str, Any]
-) -> Image.Image:
-    zoom = SIDE / max(image.shape)
-    every = (slice(None, None, math.ceil(1 / zoom)),) * 2  # no work is done on pixels that will not show
-    low, high = contrast
-    levels = np.nan_to_num((image[every].astype(np.float32) - low) / max(high - low, 1e-30)).clip(0, 1)
-    colours = np.repeat((255 * levels**GAMMA).astype(np.uint8)[..., None], 3, axis=2)
-    for layer in layers:
-        if layer.kind != "shapes":
-            _tint(colours, layer, values[layer.field][every])
-
-    size = max(round(image.shape[1] * zoom), 1), max(round(image.shape[0] * zoom), 1)
-    picture = Image.fromarray(colours).resize(size, Image.Resampling.NEAREST)
-    for layer in layers:
-        if layer.kind == "shapes":
-            _draw_shapes(ImageDraw.Draw(picture), layer, values, zoom)
-    return picture
-
-
-def _tint(colours: np.ndarray, layer: Layer, pixels: np.ndarray) -> None:
-    """A mask gets its layer's colour. Regions take the colours in turn, starting from that one."""
-    inside = pixels if layer.kind == "mask" else pixels >= 0
-    turn = BRIGHT.index(layer.colour) + (0 if layer.kind == "mask" else pixels[inside])
-    palette = np.array([ImageColor.getrgb(colour) for colour in BRIGHT])
-    colours[inside] = (1 - TINT) * colours[inside] + TINT * palette[turn % len(BRIGHT)]
-
-
-def _draw_shapes(pen: ImageDraw.ImageDraw, layer: Layer, values: Mapping[str, Any], zoom: float) -> None:
-    """An ellipse where there are axes, a ring around a small one, and otherwise a cross."""
-    x, y = (np.atleast_1d(values[layer.field + axis]) for axis in "xy")
-    axes = [np.atleast_1d(values.get(layer.field + name, ())) for name in ("length", "width", "angle")]
-    has_axes = all(axis.shape == x.shape for axis in axes)
-    for row in np.flatnonzero(np.isfinite(x) & np.isfinite(y))[:MOST_SHAPES]:
-        centre = complex(x[row] + 0.5, y[row] + 0.5) * zoom  # position 0 is the first pixel's centre
-        if has_axes and np.isfinite([axis[row] for axis in axes]).all():
-            length, width, angle = (axis[row] for axis in axes)
-            outline = (CIRCLE.real * length + 1j * CIRCLE.imag * width) * zoom / 2 * np.exp(1j * angle)
-            strokes = [outline if length * zoom / 2 > SMALLEST_RING else CIRCLE * (SMALLEST_RING + 2)]
+    def add(self, layer: Layer, recent: Recent) -> None:
+        if layer.kind in ("mask", "labels"):
+            return self._tint(layer, self._regions(recent[layer.field][-1]))
+        if layer.kind == "outlines":
+            points = self._outlines(self._regions(recent[layer.field][-1]))
         else:
-            strokes = [np.array([-7, 7]), np.array([-7j, 7j])]
-        for stroke in strokes:
-            pen.line([(point.real, point.imag) for point in centre + stroke], layer.colour, 2)
+            names = [name for name in recent if name.startswith(layer.field)]
+            columns = {name.removeprefix(layer.field): recent[name] for name in names}
+            with np.errstate(invalid="ignore"):  # a row at infinity is a gap, like one at NaN
+                points = getattr(self, "_" + layer.kind)(columns)
+        self.scene.strokes.append((layer.colour, 1.5, points))
+
+    def _regions(self, image: np.ndarray) -> np.ndarray:
+        """Numbered from 1, on 0. The background of a table's labels is -1, and that of a library's is 0."""
+        return shading.reduced(image[self.in_view], self.factor, np.fmax).astype(np.int32) + (image.min() < 0)
+
+    def _tint(self, layer: Layer, regions: np.ndarray) -> None:
+        """A mask gets its layer's colour. Regions take the colours in turn, starting from that one."""
+        assert self.scene.image
+        colours, inside = np.array(self.scene.image.convert("RGB")), np.nonzero(regions > 0)
+        turn = (BRIGHT.index(layer.colour) + regions[inside] - 1) % len(BRIGHT)
+        colours[inside] = colours[inside] // 2 + PALETTE[turn] // 2
+        self.scene.image = Image.fromarray(colours)
+
+    def _outlines(self, regions: np.ndarray) -> np.ndarray:
+        """Each edge between two pixels that belong to different regions."""
+        edges = []
+        for axis, along, beside in ((0, 1, 1j), (1, 1j, 1)):
+            y, x = np.nonzero(np.diff(regions, axis=axis))
+            edges.append(lines(x + 1j * y + beside, x + 1j * y + beside + along))
+        return self.corner + np.concatenate(edges) * self.factor * self.scale
+
+    def _places(self, x: Any, y: Any) -> np.ndarray:
+        """On screen. Position 0 is the first pixel's centre."""
+        return self.origin + (np.ravel(x) + 1j * np.ravel(y) + 0.5 + 0.5j) * self.scale
+
+    def _rows_to_draw(self, places: np.ndarray, reach: Any) -> np.ndarray:
+        """Those within `reach` of the canvas, and of a crowd only one in each ring's space."""
+        middle = complex(*self.size) / 2
+        is_near = abs((places - middle).real) < middle.real + reach
+        rows = np.flatnonzero(is_near & (abs((places - middle).imag) < middle.imag + reach))
+        if len(rows) <= CROWD:
+            return rows
+        kept = rows[np.unique(np.round(places[rows] / RING), return_index=True)[1]]
+        if len(kept) < len(rows):
+            self.notes.append(f"{len(kept):,} of {len(rows):,} marks drawn: zoom in for the rest")
+        return kept
+
+    def _shapes(self, columns: Recent) -> np.ndarray:
+        """An ellipse where there are axes, a ring around a small one, and otherwise a cross."""
+        places = self._places(columns["x"][-1], columns["y"][-1])
+        axes = [np.ravel(columns.get(name, [()])[-1]) for name in ("length", "width", "angle")]
+        if any(axis.shape != places.shape for axis in axes):
+            axes = [np.full(len(places), np.nan)] * 3
+        rows = self._rows_to_draw(places, RING + np.nan_to_num(axes[0]) * self.scale)
+        places, length, width, angle = (column[rows, None] for column in (places, *axes))
+        ellipses = (CIRCLE.real * length + 1j * CIRCLE.imag * width) * self.scale / 2 * np.exp(1j * angle)
+        ellipses = places + np.where(length * self.scale / 2 > RING, ellipses, CIRCLE * (RING + 2))
+        has_axes = np.isfinite(length + width + angle)[:, 0]
+        crosses = places[~has_axes] + np.array([-7, 7, GAP, -7j, 7j, GAP])
+        return np.append(lines(*ellipses[has_axes].T), crosses)
+
+    def _contours(self, columns: Recent) -> np.ndarray:
+        """A boundary ends where the region changes, or where the next point is not a neighbour."""
+        places = self._places(columns["x"][-1], columns["y"][-1])
+        if not len(places):
+            return places
+        is_end = (np.diff(columns["region"][-1]) != 0) | (abs(np.diff(places)) > 1.5 * self.scale)
+        stops = np.append(np.flatnonzero(is_end) + 1, len(places))
+        return np.insert(places, stops.repeat(2), lines(places[np.append(0, stops[:-1])]))
+
+    def _tails(self, columns: Recent) -> np.ndarray:
+        """Where each of this frame's tracks has been."""
+        history = columns["track" if "track" in columns else "particle"]
+        count = min(len(history), len(columns["x"]), len(columns["y"]))
+        tracks, x, y = (np.hstack(list(each)[-count:]) for each in (history, columns["x"], columns["y"]))
+        rows = np.flatnonzero(np.isin(tracks, history[-1]) & (tracks >= 0))
+        rows = rows[np.argsort(tracks[rows], kind="stable")]
+        return np.insert(self._places(x[rows], y[rows]), np.flatnonzero(np.diff(tracks[rows])) + 1, GAP)
+
+    def _arrows(self, columns: Recent) -> np.ndarray:
+        """Each is one frame's move, doubled in length until a usual one can be seen."""
+        x, y, dx, dy = (np.asarray(columns[name][-1]) for name in ("x", "y", "dx", "dy"))
+        if x.ndim == 2 and np.ptp(x) > 0:  # a grid is thinned evenly
+            every = math.ceil(ARROW * (x.shape[1] - 1) / np.ptp(x) / self.scale) or 1
+            x, y, dx, dy = (grid[::every, ::every] for grid in (x, y, dx, dy))
+        places, moves = self._places(x, y), np.ravel(dx + 1j * dy) * self.scale
+        lengths = abs(moves[np.isfinite(moves) & (moves != 0)])
+        gain = 2 ** int(np.log2(ARROW / np.percentile(lengths, 90)).clip(0, 6)) if len(lengths) else 1
+        if gain > 1:
+            self.notes.append(f"Arrows are {gain}× as long as the move")
+        rows = self._rows_to_draw(places, gain * abs(moves))
+        tips, barb = places[rows] + gain * moves[rows], gain * moves[rows] * 0.35
+        return lines(places[rows], tips, tips - barb * np.exp(0.5j), tips, tips - barb * np.exp(-0.5j))

@@ -12,8 +12,9 @@ from PIL import Image
 
 from gpuvision.apps.surf import Keypoints, Matches
 from gpuvision.lab.chart_parts import LETTER, LINE, by_name, expect, numbers, wrapped
-from gpuvision.lab.layers import CIRCLE, contrast_of
+from gpuvision.lab.layers import CIRCLE
 from gpuvision.lab.pictures import ORANGE, SKY, WIDTH, YELLOW, Picture, new_figure, styled
+from gpuvision.lab.shading import contrast_of
 
 SIDE, TITLE = 300, 30  # pixels on screen
 MOST_ACROSS = 5

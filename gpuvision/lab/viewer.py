@@ -1,26 +1,24 @@
 """`view`: scrub through a recording with its results drawn on it."""
 
-import html
-import io
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
-from matplotlib.patches import Patch
-from PIL import Image
 
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.runners import as_frames
 from gpuvision.lab import layers, traces
-from gpuvision.lab.panel import Panel, picture_box
-from gpuvision.lab.pictures import GREY, RED, WIDTH, Picture, new_figure, number, styled
+from gpuvision.lab.canvas import Scene
+from gpuvision.lab.controls import FrameNumber
+from gpuvision.lab.display import Display
 from gpuvision.run.pipeline import Pipeline
+from gpuvision.run.program import Program
 
 CONTRAST_FRAMES = 16  # spread over the recording; no others are read until they are shown
-PLOTS = 3
-LONGEST_LOOKBACK = 1000  # frames; a running mean depends on all of them, and a step has to end
-RAW = "the frame"
+# A running mean or a track depends on every earlier frame, and a step has to end.
+LONGEST_LOOKBACK, ENDLESS_LOOKBACK_PIXELS = 1000, 2**24
 
 
 def view(
@@ -31,197 +29,98 @@ def view(
     frame: int = 0,
     show: Sequence[str] | None = None,
     plot: Sequence[str] | None = None,
+    **parameters: Any,
 ) -> "Viewer":
-    """Scrub and play a recording, with its results drawn on it and plotted beside it.
+    """Scrub, play and zoom a recording, with its results drawn on it and plotted beside it.
 
     Masks are tinted, and `x` and `y` become a cross, or with `length`, `width` and `angle` an ellipse. Given
-    the `pipeline`, its variables can be drawn too; they are computed for the frame on screen only. `show`
-    names the layers to start with, and `plot` the results to plot.
+    the `pipeline`, and any of its `parameters`, its variables can be drawn too; they are computed for the
+    frame on screen only. `show` names the layers to start with, and `plot` the results to plot.
 
     Example: `lab.view(frames, meltpool.features.run(frames), pipeline=meltpool.features)`
     """
-    return Viewer(as_frames(frames), {} if result is None else result, pipeline, frame, show, plot)
-
-
-class Viewer(Panel):
-    """Made by `view`. Its controls are `frame`, `image`, `contrast`, and `shown[name]` for each layer."""
-
-    def __init__(
-        self,
-        recording: Frames,
-        result: Mapping[str, Any],
-        pipeline: Pipeline | None,
-        frame: int,
-        show: Sequence[str] | None,
-        plot: Sequence[str] | None,
-    ) -> None:
-        super().__init__()
-        _check(recording, result, frame)
-        self.recording, self.result = recording, result
-        self._variables = None if pipeline is None else pipeline.with_variables()
-        self._prepare_variables({})
-        values = self._values_at(frame)
-        self.layers = list(layers.find_layers(values, recording.shape))
-        numbers = [name for name, field in result.items() if getattr(field, "ndim", 0) == 1]
-        self.plotted = numbers[:PLOTS] if plot is None else _known(plot, numbers, "result to plot")
-        names = [layer.name for layer in self.layers]
-        show = self._usual_layers() if show is None else _known(show, names, "layer")
-        self.layers = layers.coloured(self.layers, first=show)
-        images = [name for name, value in values.items() if np.ndim(value) == 2]
-
-        self.frame = widgets.IntSlider(
-            frame, 0, recording.count - 1, description="Frame", readout_format=",d"
-        )
-        self.image = widgets.Dropdown(options=[RAW, *images], description="Image")
-        self.contrast = _contrast_slider(recording)
-        self.shown = {name: widgets.Checkbox(name in show, indent=False) for name in names}
-        self.screen = widgets.Image(format="jpeg")
-        self.plots = picture_box(traces.WIDTH)
-        self.cursor, self.readout = widgets.HTML(), widgets.HTML()
-        self._arrange()
-        self.on_change(self._show_frame, self.frame, self.image, self.contrast, *self.shown.values())
-        self._show_plots()
-        self._show_frame()
-
-    def _prepare_variables(self, parameters: Mapping[str, Any]) -> None:
-        """Only the first call compiles. One frame at a time is quickest on one CPU thread."""
-        self._program, self._lookback = None, 0.0
-        if self._variables is not None:
-            shape, dtype = self.recording.shape, self.recording.dtype
-            self._program = self._variables.compile(shape, dtype, backend="cpu", threads=1, **parameters)
-            self._lookback = self._program.plan.graph.lookback
-
-    def _values_at(self, frame: int) -> dict[str, Any]:
-        values = {name: field[frame] for name, field in self.result.items()}
-        if self._program is not None:
-            first = max(frame - int(min(self._lookback, LONGEST_LOOKBACK)), 0)
-            recent = self._program.run(self.recording.read(first, frame + 1))
-            values |= {name: field[-1] for name, field in recent.items() if name not in values}
-        return values
-
-    def _usual_layers(self) -> list[str]:
-        """What the pipeline returns, and the last of its tables, which is usually what it was looking for."""
-        shapes = [layer for layer in self.layers if layer.kind == "shapes"]
-        returned = [layer for layer in self.layers if {layer.field, layer.field + "x"} & set(self.result)]
-        return [layer.name for layer in returned + shapes[-1:]]
-
-    def _arrange(self) -> None:
-        player = widgets.Play(self.frame.value, 0, self.frame.max, interval=60)
-        widgets.jslink((player, "value"), (self.frame, "value"))
-        self.frame.layout.flex = "1"
-        self.screen.layout = {"width": f"{layers.SIDE}px", "height": f"{layers.SIDE}px", "margin": "0"}
-        self.screen.layout.object_fit = "contain"
-        for part in (self.plots, self.cursor):  # one cell of the grid, so that one lies over the other
-            part.layout.grid_area, part.layout.margin = "1 / 2", "0"
-        columns = {"grid_template_columns": f"{layers.SIDE}px {traces.WIDTH}px"}
-        pictures = [self.screen, self.plots, self.cursor] if self.plotted else [self.screen]
-        switches = []
-        for layer in self.layers:
-            self.shown[layer.name].layout = {"width": "18px", "margin": "5px 0 0 2px"}
-            label = f'<span style="color:{layer.colour}">■</span> {html.escape(layer.name)}&emsp;'
-            switches.append(widgets.HBox([self.shown[layer.name], widgets.HTML(label)]))
-        self.children = (
-            widgets.HBox([player, self.frame]),
-            self.error,
-            widgets.GridBox(pictures, layout=columns),
-            self.readout,
-            widgets.HBox(switches, layout={"flex_flow": "row wrap"}),
-            widgets.HBox([self.image, self.contrast]),
-        )
-
-    def _render(self, values: Mapping[str, Any]) -> Image.Image:
-        if self.image.value == RAW:
-            image, contrast = (
-                self.recording.read(self.frame.value, self.frame.value + 1)[0],
-                self.contrast.value,
-            )
-        else:
-            image = values[self.image.value]
-            contrast = layers.contrast_of(image)
-        if not image.size:  # a table of rows, in a frame that has none
-            image = np.zeros((1, 1))
-        return layers.render(
-            image, contrast, self._drawn() if image.shape == self.recording.shape else [], values
-        )
-
-    def _drawn(self) -> list[layers.Layer]:
-        return [layer for layer in self.layers if self.shown[layer.name].value]
-
-    def _show_frame(self) -> None:
-        encoded = io.BytesIO()
-        # JPEG encodes several times faster than PNG, and at this quality it looks the same.
-        self._render(self._values_at(self.frame.value)).save(encoded, "jpeg", quality=95, subsampling=0)
-        self.screen.value = encoded.getvalue()
-        self.cursor.value = traces.cursor(self.frame.value, self.recording.count, RED)
-        self.readout.value = html.escape(self._caption())
-
-    def _caption(self) -> str:
-        frame = self.frame.value
-        parts = [f"{name} = {number(self.result[name][frame])}" for name in self.plotted]
-        if min(self._lookback, frame) > LONGEST_LOOKBACK:
-            parts.append(f"variables are from the last {LONGEST_LOOKBACK:,} frames only")
-        simulated = "Simulated frame" if getattr(self.recording.data, "simulated", False) else "Frame"
-        return f"{simulated} {frame:,}" + ": " * bool(parts) + ",  ".join(parts)
-
-    def _series(self) -> dict[str, np.ndarray]:
-        return {name: self.result[name] for name in self.plotted}
-
-    @styled()
-    def _show_plots(self) -> None:
-        figure = new_figure(traces.HEIGHT, traces.WIDTH, fits_labels=False)
-        traces.draw_traces(figure, self._series(), self.recording.count)
-        self.plots.value = Picture(figure, "results").png
-
-    @styled()
-    def still(self) -> Picture:
-        width, height = WIDTH if self.plotted else layers.SIDE, traces.HEIGHT + 48
-        figure = new_figure(height, width, fits_labels=False)
-        screen = figure.add_axes((0, 1 - layers.SIDE / height, layers.SIDE / width, layers.SIDE / height))
-        screen.imshow(self._render(self._values_at(self.frame.value)), interpolation="nearest")
-        screen.set_axis_off()
-        for axes in traces.draw_traces(figure, self._series(), self.recording.count):
-            axes.axvline(self.frame.value, color=RED)
-        figure.text(0.004, 30 / height, self._caption(), color=GREY)
-        if drawn := self._drawn():
-            swatches = [Patch(color=layer.colour) for layer in drawn]
-            names = [f" {layer.name}" for layer in drawn]  # matplotlib hides a label that starts with _
-            figure.legend(swatches, names, loc="lower left", ncols=len(drawn), borderpad=0, handlelength=1)
-        return Picture(figure, f"view of {self.recording.count:,} frames, at frame {self.frame.value:,}")
-
-
-def _check(recording: Frames, result: Mapping[str, Any], frame: int) -> None:
+    recording, result = as_frames(frames), {} if result is None else result
     recording.refuse_colour()
     if not isinstance(result, Mapping):
         raise TypeError("The second argument is what pipeline.run(frames) returned. A pipeline is pipeline=.")
-    if not 0 <= frame < recording.count:
-        raise ValueError(f"There is no frame {frame}: the recording has {recording.count:,}.")
     for name, field in result.items():
         if len(field) != recording.count:
             raise ValueError(
                 f"There are {recording.count:,} frames, but {name!r} has {len(field):,} values. "
                 "Pass the frames that the result came from."
             )
+    if parameters and pipeline is None:
+        raise TypeError(
+            f"view has no option {next(iter(parameters))}=. For a parameter, also pass pipeline=."
+        )
+    variables = compile_variables(pipeline.with_variables(), recording, parameters) if pipeline else None
+    return Viewer(recording, result, np.arange(recording.count), variables, frame, show, plot)
 
 
-def _known(chosen: Sequence[str], names: Sequence[str], kind: str) -> list[str]:
-    chosen = [chosen] if isinstance(chosen, str) else list(chosen)
-    for name in chosen:
-        if name not in names:
-            raise ValueError(f"There is no {kind} called {name!r}. Choose from {list(names)}.")
-    return chosen
+def compile_variables(pipeline: Pipeline, recording: Frames, parameters: Mapping[str, Any]) -> Program:
+    """One frame at a time is quickest on one CPU thread."""
+    return pipeline.using(**parameters).compile(recording.shape, recording.dtype, backend="cpu", threads=1)
 
 
-def _contrast_slider(recording: Frames) -> widgets.FloatRangeSlider:
-    numbers = np.unique(np.linspace(0, recording.count - 1, CONTRAST_FRAMES).astype(int)).tolist()
-    sample = np.concatenate([recording.read(frame, frame + 1) for frame in numbers])
-    low, high = layers.contrast_of(sample)
-    is_whole = recording.dtype.kind == "u"
-    return widgets.FloatRangeSlider(
-        value=(low, high),
-        min=min(low, 0),
-        max=min(2 * high, np.iinfo(recording.dtype).max) if is_whole else high + (high - low),
-        step=1 if is_whole else (high - low) / 200,
-        readout_format=".0f" if is_whole else ".3g",
-        description="Contrast",
-        layout={"flex": "1"},
-    )
+class Viewer(Display):
+    """Made by `view`. `frame` is the control that chooses the frame. `result` covers the frames `sampled`."""
+
+    def __init__(
+        self,
+        recording: Frames,
+        result: Mapping[str, Any],
+        sampled: np.ndarray,
+        variables: Program | None,
+        frame: int,
+        show: Sequence[str] | None,
+        plot: Sequence[str] | None,
+    ) -> None:
+        if not 0 <= frame < recording.count:
+            raise ValueError(f"There is no frame {frame}: the recording has {recording.count:,}.")
+        self.recording, self.result, self.sampled, self.variables = recording, result, sampled, variables
+        spread = np.linspace(0, recording.count - 1, CONTRAST_FRAMES).astype(int).tolist()
+        sample = np.concatenate([recording.read(number, number + 1) for number in sorted({frame, *spread})])
+        super().__init__(sample, self._recent_at(frame), result, show, plot)
+        self.frame = FrameNumber(frame, recording.count)
+        player = widgets.Play(frame, 0, self.frame.max, interval=60, layout={"flex": "none"})
+        widgets.jslink((player, "value"), (self.frame.slider, "value"))
+        self.children = (widgets.HBox([player, self.frame]), *self.children)
+        self.on_change(self._show_frame, self.frame)
+        self.plots.on_msg(self._go_to_click)
+        self._show_all()
+
+    def _go_to_click(self, _: Any, message: Mapping[str, Any], __: Any) -> None:
+        self.frame.value = round(message["clicked"][0] * self.frame.max)
+
+    def _lookback(self) -> tuple[int, float]:
+        """How many earlier frames the variables get, and how many they depend on."""
+        needed = self.variables.plan.graph.lookback if self.variables else 0
+        affordable = max(ENDLESS_LOOKBACK_PIXELS // math.prod(self.recording.shape), 2)
+        return int(min(needed if math.isfinite(needed) else affordable, LONGEST_LOOKBACK)), needed
+
+    def _recent_at(self, frame: int) -> layers.Recent:
+        recent = layers.up_to(self.result, frame) if len(self.sampled) == self.recording.count else {}
+        if self.variables:
+            found = self.variables.run(self.recording.clip(max(frame - self._lookback()[0], 0), frame + 1))
+            recent |= layers.up_to({n: f for n, f in found.items() if n not in recent}, found.frames - 1)
+        return recent
+
+    def _notes(self) -> list[str]:
+        given, needed = self._lookback()
+        is_short = min(needed, self.frame.value) > given
+        return [f"Variables are from the last {given:,} frames only"] if is_short else []
+
+    def _show_frame(self) -> None:
+        frame = self.frame.value
+        title = "Simulated frame" if getattr(self.recording.data, "simulated", False) else "Frame"
+        self.subject = f"view of {self.recording.count:,} frames, at frame {frame:,}"
+        pixels = self.recording.read(frame, frame + 1)[0]
+        self.present(pixels, self._recent_at(frame), f"{title} {frame:,}", *self._notes())
+        self._paint_plots()
+
+    def _show_all(self) -> None:
+        self.plot(self.sampled, self.result, (0, self.frame.max))
+        self._show_frame()
+
+    def _with_cursor(self, plots: Scene) -> Scene:
+        return traces.with_cursor(plots, self.frame.value / max(self.frame.max, 1))

@@ -58,6 +58,7 @@ class Stream:
         self._id_period = None if id_period is None else whole("id_period", id_period, least=2)
         self._has_times, self._first_whole = False, 0
         self._executable, self._rebind, self._graph = executable, rebind, executable.plan.graph
+        self.plan = executable.plan
         self.parameters, self.deadline_us, self._drops_when_full = parameters, deadline_us, drop
         self.dropped, self._next_id, self._has_id = 0, 0, False
         self._version, self._changed_at = 0, deque([0], maxlen=PARAMETER_COPIES)

@@ -64,6 +64,12 @@ class Frames:
         clip._numbers = self.numbers(start, stop)[::step]
         return clip
 
+    def joined(self, spans: list[tuple[int, int]]) -> "Frames":
+        """Several clips end to end, each from its start to its stop."""
+        joined = Frames(np.concatenate([self.read(*span) for span in spans]))
+        joined._numbers = np.concatenate([self.numbers(*span) for span in spans])
+        return joined
+
     def refuse_colour(self) -> None:
         """A colour image has three axes too, and would pass as many very thin frames."""
         if self.shape[1] in (3, 4) and min(self.count, self.shape[0]) >= SMALLEST_PICTURE:

@@ -1,0 +1,233 @@
+"""What `view`, `adjust` and `watch` share: a frame to look into, its layers, and plots beside it."""
+
+import html
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+from matplotlib.patches import Patch
+
+from gpuvision.lab import layers, shading, traces
+from gpuvision.lab.canvas import Canvas, Scene, lines
+from gpuvision.lab.panel import Panel
+from gpuvision.lab.pictures import GREY, WIDTH, YELLOW, Picture, new_figure, number, styled
+
+PLOTS, RAW = 3, "the frame"
+LOWEST, USUAL, TALLEST, PLOT = 120, 320, 520, 90  # heights in pixels on screen: of a picture, and of one plot
+HINT = "Wheel to zoom, drag to pan, double-click for all. Shift-drag a crop."
+
+
+class Display(Panel):
+    """Its controls are `image`, `contrast`, and `shown[name]` for each layer. `crop` is the dragged box."""
+
+    def __init__(
+        self,
+        sample: np.ndarray,
+        recent: layers.Recent,
+        returned: Mapping[str, Any],
+        show: Sequence[str] | None,
+        plot: Sequence[str] | None,
+    ) -> None:
+        """Contrast comes from the `sample` of frames, layers from `recent`, and plots from `returned`."""
+        super().__init__()
+        self.shape, self.pixels, self.recent = sample.shape[1:], sample[0], recent
+        self.caption, self.subject = "", ""
+        values = {name: field[-1] for name, field in recent.items()}
+        numbers = [n for n, f in returned.items() if getattr(f, "ndim", 0) == 1 and f.dtype.kind in "biuf"]
+        self.plotted = numbers[:PLOTS] if plot is None else _known(plot, numbers, "result to plot")
+        found = list(layers.find_layers(values, self.shape))
+        show = _usual(found, returned) if show is None else _known(show, [f.name for f in found], "layer")
+        found.sort(key=lambda layer: layer.name not in show)  # so that those get different colours
+        self.layers = [replace(layer, colour=colour) for layer, colour in zip(found, cycle(layers.BRIGHT))]
+
+        self.shown = {layer.name: widgets.Checkbox(layer.name in show, indent=False) for layer in self.layers}
+        images = [name for name, value in values.items() if np.ndim(value) == 2]
+        self.image = widgets.Dropdown(options=[RAW, *images], layout={"width": "150px", "flex": "none"})
+        self.usual_contrast = shading.contrast_of(sample)
+        self.contrast = _contrast_slider(sample.dtype, *self.usual_contrast)
+        self.auto = widgets.Checkbox(True, description="auto", indent=False, layout={"width": "60px"})
+        self._fitted = self.contrast.value
+        self.screen = Canvas(heights=[LOWEST, self.shape[0] / self.shape[1], TALLEST])
+        self.plots = Canvas(heights=[PLOT * len(self.plotted) + traces.BOTTOM, 0, 10**4])
+        self.probe, self.readout = widgets.HTML(), widgets.HTML()
+        self._arrange()
+        self.on_change(self._paint, self.image, self.auto, *self.shown.values())
+        self.on_change(self._contrast_moved, self.contrast)
+        self.on_change(self._paint, self.screen, traits=("size", "viewport", "box"))
+        self.on_change(self._read_pixel, self.screen, traits=("pointer",))
+        self.on_change(self._lay_out_plots, self.plots, traits=("size", "viewport"))
+
+    def _arrange(self) -> None:
+        """The plots go beside the picture if both have room, and otherwise under it."""
+        height, width = self.shape
+        wanted = max(np.clip(height, USUAL, TALLEST) * width / height, USUAL / 2)
+        self.screen.size = [WIDTH // 2, int(np.clip(WIDTH // 2 * height / width, LOWEST, TALLEST))]  # a guess
+        self.screen.layout = {"flex": f"1 1 {wanted:.0f}px", "min_width": "0", "margin": "0"}
+        self.plots.layout = {"flex": "2 1 270px", "margin": "0", "display": None if self.plotted else "none"}
+        switches = []
+        for layer in self.layers:
+            self.shown[layer.name].layout = {"width": "18px", "margin": "5px 0 0 2px"}
+            label = f'<span style="color:{layer.colour}">■</span> {html.escape(layer.name)}&emsp;'
+            switches.append(widgets.HBox([self.shown[layer.name], widgets.HTML(label)]))
+        self.children: tuple[widgets.Widget, ...] = (
+            self.error,
+            self.probe,
+            widgets.HBox([self.screen, self.plots], layout={"flex_flow": "row wrap"}),
+            self.readout,
+            widgets.HBox(switches, layout={"flex_flow": "row wrap"}),
+            widgets.HBox([widgets.Label("Image"), self.image, self.contrast, self.auto]),
+        )
+
+    @property
+    def crop(self) -> dict[str, int] | None:
+        """The box that was dragged with Shift, or None. Example: `sparks.cropped(**viewer.crop)`"""
+        if not self.screen.box:
+            return None
+        corners = np.sort(np.reshape(self.screen.box, (2, 2)).clip(0, 1), axis=0) * self.shape[::-1]
+        left, top, right, bottom = map(int, [*np.floor(corners[0]), *np.ceil(corners[1])])
+        return (
+            {"left": left, "top": top, "right": right, "bottom": bottom}
+            if left < right and top < bottom
+            else None
+        )
+
+    def present(self, pixels: np.ndarray, recent: layers.Recent, title: str, *notes: str) -> None:
+        """Show another frame."""
+        self.pixels, self.recent = pixels, recent
+        numbers = ",  ".join(f"{name} = {number(recent[name][-1])}" for name in self.plotted)
+        self.caption = ". ".join(filter(None, [f"{title}: {numbers}" if numbers else title, *notes]))
+        self._paint()
+
+    def plot(self, frames: np.ndarray, result: Mapping[str, Any], ends: tuple[int, int]) -> None:
+        """Show other plots. `result` has a value for each of `frames`."""
+        self._traces = frames, {name: np.asarray(result[name]) for name in self.plotted}, ends
+        self._lay_out_plots()
+
+    def _with_cursor(self, plots: Scene) -> Scene:
+        return plots
+
+    def _lay_out_plots(self) -> None:
+        self._plots = traces.plots(*self._traces, self.plots.size, self.plots.viewport)
+        self._paint_plots()
+
+    def _paint_plots(self) -> None:
+        self.plots.scene = self._with_cursor(self._plots).as_message()
+
+    def _chosen_image(self) -> np.ndarray:
+        image = self.pixels if self.image.value == RAW else np.asarray(self.recent[self.image.value][-1])
+        return image if image.size else np.full((1, 1), np.nan)  # a table of rows, in a frame that has none
+
+    def _contrast_moved(self) -> None:
+        """The browser rounds a value to the slider's step, which is no move."""
+        if abs(np.subtract(self.contrast.value, self._fitted)).max() > 0.6 * self.contrast.step:
+            self.auto.value = False
+            self._paint()
+
+    def _contrast_for(self, image: np.ndarray) -> tuple[float, float]:
+        """Automatic contrast stays the same from frame to frame, unless a frame goes well beyond it."""
+        self.contrast.disabled = self.image.value != RAW
+        if self.image.value != RAW:
+            return shading.contrast_of(image)
+        if self.auto.value:
+            (low, high), slider = self.usual_contrast, self.contrast
+            if np.fmax.reduce(image, None) > 2 * high - low or np.fmin.reduce(image, None) < 2 * low - high:
+                darkest, brightest = shading.contrast_of(image)
+                low, high = min(low, darkest), max(high, brightest)
+            with slider.hold_trait_notifications():
+                slider.min, slider.max = min(slider.min, low), max(slider.max, high)
+                slider.value = self._fitted = low, high
+        return self.contrast.value
+
+    def _sketch(self, size: Sequence[int]) -> tuple[Scene, str]:
+        image = self._chosen_image()
+        sketch = layers.Sketch(image, self._contrast_for(image), size, self.screen.viewport)
+        if image.shape == self.shape:
+            for layer in self._drawn():
+                sketch.add(layer, self.recent)
+            if crop := self.crop:
+                left, top, right, bottom = crop.values()
+                box = lines(
+                    *np.array([left, right, right, left, left])
+                    + 1j * np.array([top, top, bottom, bottom, top])
+                )
+                sketch.scene.strokes.append((YELLOW, 1.5, sketch.origin + box * sketch.scale))
+                sketch.notes.append("Crop: " + ", ".join(f"{side}={place}" for side, place in crop.items()))
+        return sketch.scene, ". ".join([self.caption, *dict.fromkeys(sketch.notes)])
+
+    def _drawn(self) -> list[layers.Layer]:
+        return [layer for layer in self.layers if self.shown[layer.name].value]
+
+    def _paint(self) -> None:
+        scene, caption = self._sketch(self.screen.size)
+        self.screen.scene = scene.as_message()
+        self.readout.value = f'<div style="line-height:1.5">{html.escape(caption)}</div>'
+        self._read_pixel()
+
+    def _read_pixel(self) -> None:
+        image, place = self._chosen_image(), self.screen.pointer
+        if place and all(0 <= fraction < 1 for fraction in place):
+            x, y = int(place[0] * image.shape[1]), int(place[1] * image.shape[0])
+            self.probe.value = f"x = {x}, y = {y}: <b>{image[y, x]!s}</b>"
+        else:
+            self.probe.value = f'<span style="color:{GREY}">{HINT}</span>'
+
+    @styled()
+    def still(self) -> Picture:
+        rows, columns = self.shape
+        is_beside = columns < 1.5 * rows
+        across, down = (380, 380) if is_beside else (WIDTH, int(np.clip(WIDTH * rows / columns, 20, 380)))
+        with self.lock:
+            scene, caption = self._sketch((across, down))
+            scenes = [(scene, 0, 0)]  # each with its left and top
+            if self.plotted:
+                size = (WIDTH - across, down) if is_beside else (WIDTH, self.plots.heights[0])
+                scene = traces.plots(*self._traces, size, self.plots.viewport)
+                scenes.append((self._with_cursor(scene), WIDTH - size[0], 0 if is_beside else down))
+        caption = textwrap.fill(caption, WIDTH // traces.LETTER)
+        bottom = scenes[-1][2] + scene.size[1]
+        height = bottom + 48 + 15 * caption.count("\n")
+        figure = new_figure(height, fits_labels=False)
+        for scene, left, top in scenes:
+            across, down = scene.size
+            scene.draw(
+                figure.add_axes((left / WIDTH, 1 - (top + down) / height, across / WIDTH, down / height))
+            )
+        figure.text(0.004, 1 - (bottom + 6) / height, caption, color=GREY, va="top")
+        if drawn := self._drawn():
+            swatches = [Patch(color=layer.colour) for layer in drawn]
+            names = [f" {layer.name}" for layer in drawn]  # matplotlib hides a label that starts with _
+            figure.legend(swatches, names, loc="lower left", ncols=len(drawn), borderpad=0, handlelength=1)
+        return Picture(figure, self.subject)
+
+
+def _usual(found: Sequence[layers.Layer], returned: Mapping[str, Any]) -> list[str]:
+    """What the pipeline returns, and the last of its tables, which is usually what it was looking for."""
+    last = [layer.field for layer in found if layer.kind == "shapes"][-1:]
+    usual = [f for f in found if f.field in last or f.field in returned or f.field + "x" in returned]
+    tracked = {layer.field for layer in usual if layer.kind == "tails"}  # a tail already shows the way
+    return [f.name for f in usual if f.kind != "outlines" and not (f.kind == "arrows" and f.field in tracked)]
+
+
+def _known(chosen: Sequence[str], names: Sequence[str], kind: str) -> list[str]:
+    chosen = [chosen] if isinstance(chosen, str) else list(chosen)
+    for name in chosen:
+        if name not in names:
+            raise ValueError(f"There is no {kind} called {name!r}. Choose from {list(names)}.")
+    return chosen
+
+
+def _contrast_slider(dtype: np.dtype, low: float, high: float) -> widgets.FloatRangeSlider:
+    is_whole = dtype.kind == "u"
+    return widgets.FloatRangeSlider(
+        value=(low, high),
+        min=0 if is_whole else min(2 * low - high, 0),
+        max=np.iinfo(dtype).max if is_whole else 2 * high - low,
+        step=1 if is_whole else (high - low) / 200,
+        readout_format=".0f" if is_whole else ".3g",
+        description="Contrast",
+        layout={"flex": "1"},
+    )

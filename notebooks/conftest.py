@@ -5,6 +5,8 @@ The check has to accept that block, and refuse each of the `MISTAKES` in the les
 """
 
 import re
+import shutil
+import tempfile
 from collections import defaultdict
 from importlib import import_module
 from itertools import pairwise
@@ -49,6 +51,14 @@ def pytest_runtest_setup(item):
 
 
 class Lesson(IPyNbFile):
+    def setup(self):
+        """In a folder of its own, since some lessons save files, and they must not find the last run's."""
+        super().setup()
+        folder = tempfile.TemporaryDirectory()
+        self.config.add_cleanup(folder.cleanup)
+        shutil.copytree(self.path.with_name("checks"), Path(folder.name, "checks"))
+        self.kernel.execute_cell_input(f"__import__('os').chdir({folder.name!r})")
+
     def setup_sanitize_files(self):
         rules = Path(__file__).with_name("sanitize.cfg").read_text("utf-8")  # nbval would use the locale's
         self.sanitize_patterns.update(re.findall(r"^regex: (.*)\nreplace: (.*)$", rules, re.MULTILINE))

@@ -4,6 +4,7 @@ Stored times are read by people, so run it on a quiet machine. Each lesson start
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -19,8 +20,9 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
-    with tempfile.TemporaryDirectory() as cache:
-        client.execute(cwd=path.parent, env=os.environ | {"GPUVISION_CACHE": cache})
+    with tempfile.TemporaryDirectory() as folder:  # for the cache, and for what the lesson saves
+        shutil.copytree(LESSONS / "checks", Path(folder, "checks"))
+        client.execute(cwd=folder, env=os.environ | {"GPUVISION_CACHE": str(Path(folder, "cache"))})
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         for output in cell.get("outputs", []):

@@ -134,7 +134,7 @@ def control(within, label):
 
 def test_the_sliders_change_the_page(page, address_of):
     run_all(page, address_of(FIRST_LESSON))
-    step_right(page, control(page, "Frame"), "Simulated frame 931", "canvas")
+    step_right(page, control(page, "Frame"), "Simulated frame 434", "canvas")
     step_right(page, control(page, "Stage"), "Independent work side by side", "img")
     assert page.locator(STDERR).all_inner_texts() == []
 

@@ -306,10 +306,11 @@ class Program:
                 )
         return new
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the plan as JSON, for `pipeline.load(path)`."""
+    def save(self, path: str | PathLike[str], **parameters: Any) -> None:
+        """Write the plan as JSON, for `pipeline.load(path)`. Any parameters replace the program's own."""
+        _, values = self._for_parameters(parameters)
         spec = self.with_knobs(self.tuning.best).spec if self.tuning else self.spec
-        save_plan(Path(path), self.pipeline.name, spec, self.parameters)
+        save_plan(Path(path), self.pipeline.name, spec, values)
 
     def __repr__(self) -> str:
         frames = " and ".join(f"{slot.dtype} {slot.shape}" for slot in self.spec.frames)

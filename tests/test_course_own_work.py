@@ -1,0 +1,106 @@
+"""Lessons with a student's own recording, and own values. Their cells run in this process."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuvision as gv
+from gpuvision.apps import meltpool
+from gpuvision.lab.exercises import CORRECT
+from tests.conftest import ROOT
+
+
+@pytest.fixture(autouse=True)
+def in_a_course_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "notebooks")
+
+
+def cells_of(number):
+    """The code, with each worked answer in its exercise's place. Dask's cell takes too long to start."""
+    (path,) = (ROOT / "notebooks").glob(f"{number}-*.ipynb")
+    cells = []
+    for cell in nbformat.read(path, as_version=4).cells:
+        if cell.source.startswith("<details>"):
+            (cells[-2],) = re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
+        elif cell.cell_type == "code" and "LocalCluster" not in cell.source:
+            cells.append(cell.source)
+    return cells
+
+
+def run_all(cells, name=None):
+    names = {}
+    for cell in cells:
+        exec(cell.replace("name = None", f"name = {name and str(name)!r}"), names)
+    return names
+
+
+def run_again(cells, names, words):
+    (cell,) = (cell for cell in cells if words in cell)
+    exec(cell, names)
+
+
+def assert_git_ignores_what_was_saved():
+    saved = [f"notebooks/{path}" for path in Path().rglob("*") if path.is_file()]
+    ignored = subprocess.run(["git", "check-ignore", *saved], cwd=ROOT, capture_output=True, text=True)
+    if ignored.returncode == 128:
+        pytest.skip("not a git checkout")
+    assert ignored.stdout.splitlines() == saved != []
+
+
+def test_lesson_0_runs_on_a_short_12_bit_recording(recordings, capsys):
+    names = run_all(cells_of("00"), recordings / "cine/cine_781.cine")  # 15 frames of 256×256
+    printed = capsys.readouterr().out
+    assert "agrees with the reference: True" in printed
+    assert printed.count(CORRECT) == 2
+    assert 0 < names["result"]["area"].max() < 256 * 256  # so its level suits the pixels
+
+
+def test_lesson_14_runs_on_16_bit_images_with_no_rate(recordings, capsys):
+    run_all(cells_of("14"), recordings / "meltpool-cmu/*.png")  # 8 frames of 512×512
+    printed = capsys.readouterr().out
+    assert "unbroken run's: True" in printed
+    assert printed.count(CORRECT) == 2
+    table = pd.read_csv("results-1/results.csv")
+    assert table["time_s"].isna().tolist() == [True] * 8
+    assert np.flatnonzero(table["area"] == 0).tolist() == [1, 2]  # the two whose names start with "none"
+
+
+def test_lesson_14_saves_with_the_sliders_values_and_runs_again(capsys):
+    cells = cells_of("14")
+    names = run_all(cells)
+    first = Path("results-1/results.csv").read_bytes()
+    names["knobs"].controls["level"].value = 3000
+    capsys.readouterr()
+    run_again(cells, names, "output.parent.mkdir")
+
+    assert re.search(r"results-2/results.csv.*'level': 3000", capsys.readouterr().out)
+    expected = meltpool.features.run(gv.open("simulated.tif"), **names["knobs"].values)["area"]
+    assert pd.read_csv("results-2/results.csv")["area"].tolist() == expected.tolist()
+    assert Path("results-1/results.csv").read_bytes() == first != Path("results-2/results.csv").read_bytes()
+    run_again(cells, names, "press_ctrl_c")
+    assert "unbroken run's: True" in capsys.readouterr().out
+    assert_git_ignores_what_was_saved()
+
+
+def test_lesson_9_saves_the_sliders_values(capsys):
+    pytest.importorskip("cv2", reason="needs OpenCV")
+    cells = cells_of("09")
+    names = run_all(cell for cell in cells if "ladder" not in cell and "checks" not in cell)
+    droplets, frames = names["droplets"], names["frames"]
+    names["ladder"] = SimpleNamespace(best=droplets.compile(frames.shape[1:], frames.dtype))
+    names["knobs"].controls["smallest"].value = 150
+    run_again(cells, names, ".save(")
+
+    assert re.search(r"droplets.json.*'smallest': 150", capsys.readouterr().out)
+    assert json.loads(Path("droplets.json").read_text())["parameters"] == {"level": 120, "smallest": 150}
+    counts = droplets.load("droplets.json").run(frames)["count"]
+    assert counts.tolist() == [names["old_droplets"](frame, smallest=150)["count"] for frame in frames]
+    assert_git_ignores_what_was_saved()

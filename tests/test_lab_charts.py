@@ -1,6 +1,7 @@
 """The charts say what is so, in words that can be read. Every time here is made up."""
 
 import html
+import inspect
 import json
 from dataclasses import replace
 from itertools import combinations
@@ -18,6 +19,7 @@ from gpuvision.ladder import climbing, table
 from gpuvision.measure.tuner import Tuning
 from gpuvision.run.report import Report
 from tests.conftest import skip_without
+from tests.test_course import NOTEBOOKS, cells_of
 from tests.test_lab import words_in
 from tests.test_lab_methods import FRAMES, optional, profile_of
 
@@ -159,7 +161,7 @@ def test_the_timeline_adds_up_what_is_in_view(monkeypatch):
     many = [("kernel", "cells", LONG, time, time + 9) for time in range(0, 100, 10)]
     stalled = [("kernel", LONG, "main", 100, 160), ("wait", LONG, "main", 90, 200)]
     chart = lab.timeline(profile_of(*many, *stalled))
-    assert "taking 150 µs in all. The most: cells 90 µs (60%) in 10" in legible(chart)
+    assert "taking 150 µs in all. Of that: cells 90 µs (60%), calls: 10" in legible(chart)
     chart.zoom.value = 8
     assert chart.totals.to_dict("index") == {"cells": {"calls": 3, "total_us": 23}}
 
@@ -214,6 +216,13 @@ def test_a_loaded_plan_shows_its_parameters(tmp_path):
     bright.compile((8, 8), "uint8", backend="reference", level=60).save(tmp_path / "plan.json")
     assert "level=60, in place of the pipeline's default, 100" in repr(bright.load(tmp_path / "plan.json"))
     assert repr(bright.compile((8, 8), "uint8", backend="reference")).endswith("level=100>")
+
+
+@pytest.mark.parametrize("lesson, module", [("10-pyramids", pyramids), ("11-profiling-surf", surf.keypoints)])
+def test_the_pipeline_that_a_lesson_quotes_is_the_real_one(lesson, module):
+    prose = "".join(cell.source for cell in cells_of(NOTEBOOKS / f"{lesson}.ipynb", "markdown"))
+    quoted, source = prose.split("```python")[1].split("```")[0], "".join(inspect.getsource(module).split())
+    assert all("".join(line.split()) in source for line in quoted.splitlines())
 
 
 LABELS = {"x_label": "x", "y_label": "y"}

@@ -80,7 +80,7 @@ def test_the_timeline_has_a_lane_for_each_stream_and_thread_and_zooms(monkeypatc
         )
     )
     assert widget.rows == ["main: spans", "main: inner spans", "main", "stream 0", "stream 1"]
-    assert says(widget.still(), "early 30 µs (75%) in 1")
+    assert says(widget.still(), "early 30 µs (75%), calls: 1")
 
     before = widget.chart.value
     widget.zoom.value, widget.at.value = 4, 100

@@ -6,17 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpuvision.lab.chart_parts import (
-    LETTER,
-    LINE,
-    add_heading,
-    add_key,
-    axes_at,
-    by_name,
-    expect,
-    numbers,
-    wrapped,
-)
+from gpuvision.lab.chart_parts import add_heading, add_key, axes_at, by_name, expect, numbers, wrapped
 from gpuvision.lab.pictures import (
     COLOURS,
     INK,
@@ -31,6 +21,7 @@ from gpuvision.lab.pictures import (
 from gpuvision.run.report import Report
 
 CELL, DIGIT, GAP = 30, 7, 20  # pixels on screen: a pixel of a small image, a digit in it, and between images
+BOLD = 8.5  # the width of a title's letter, and half its height
 MOST_MARKERS = 30
 LARGEST_NUMBERED = 32  # pixels across; past that the numbers could not be read
 
@@ -49,13 +40,13 @@ def pixels(images: Mapping[str, Any]) -> Picture:
         )
     placed, left, top, right, bottom = [], 0.0, 0.0, 0.0, 0.0
     for name, array in arrays.items():  # side by side, and on to a new row where they do not fit
-        title = wrapped(name, WIDTH - GAP, LETTER + 1).split("\n")
+        title = wrapped(name, WIDTH - GAP, BOLD).split("\n")
         side = max(CELL, 6 + DIGIT * max(len(_written(value)) for value in array.flat))
         width, height = min(side * array.shape[1], WIDTH - GAP), side * len(array)
-        room = max(width, (LETTER + 1) * max(map(len, title))) + GAP
+        room = max(width, BOLD * max(map(len, title))) + GAP
         if left + room > WIDTH:
             left, top = 0, bottom
-        below_title = top + 8 + LINE * len(title)
+        below_title = top + 8 + 2 * BOLD * len(title)
         placed.append(("\n".join(title), array, (left + GAP / 2, below_title, width, height)))
         left += room
         right, bottom = max(right, left), max(bottom, below_title + height + GAP / 2)
@@ -166,4 +157,4 @@ def _draw_histogram(axes: Axes, name: str, report: Report, edges: np.ndarray, co
     axes.annotate(
         summary, (0, 1), (0, 4), "axes fraction", "offset points", color=RED if report.dropped else INK
     )
-    axes.set_title(wrapped(name, 780, LETTER + 1), pad=18)
+    axes.set_title(wrapped(name, 780, BOLD), pad=18)

@@ -9,38 +9,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from gpuvision.lab.chart_parts import (
-    LETTER,
-    ChartPanel,
-    add_heading,
-    add_key,
-    expect,
-    numbers,
-    shortened,
-    wrapped,
-)
-from gpuvision.lab.pictures import (
-    GREEN,
-    INK,
-    ORANGE,
-    PALE,
-    PINK,
-    SKY,
-    YELLOW,
-    Picture,
-    duration,
-    new_figure,
-    styled,
-)
+from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, expect, numbers, shortened
+from gpuvision.lab.pictures import COLOURS, PALE, Picture, duration, new_figure, styled
 from gpuvision.measure.profiler import Profile
 
+_, ORANGE, GREEN, PINK, SKY, _, YELLOW = COLOURS
 KINDS = {"span": YELLOW, "run": PALE, "kernel": SKY, "copy": GREEN, "wait": ORANGE, "compile": PINK}
 ENCLOSING = ("span", "run")  # other events lie inside these, so they get rows of their own
 ZOOMS = tuple(2**power for power in range(17))
 MOST_BARS = 3000  # more could not be told apart, and would make the sliders slow
 LANE_WIDTH, SMALL_LETTER = 640, 6.2  # pixels on screen
 FEWEST_LETTERS, MOST_LETTERS = 4, 28
-MOST_TOTALS = 4
+MOST_TOTALS = 3
 LONG_US = 5000  # a longer view is labelled in milliseconds
 
 
@@ -106,14 +86,14 @@ class Lanes(ChartPanel):
             return sentence
         whole = totals["total_us"].sum()
         parts = [
-            f"{shortened(name, MOST_LETTERS)} {duration(time)} ({time / (whole or 1):.0%}) in {calls:,}"
+            f"{shortened(name, MOST_LETTERS)} {duration(time)} ({time / (whole or 1):.0%}), calls: {calls:,}"
             for name, calls, time in totals.head(MOST_TOTALS).itertuples()
         ]
-        return f"{sentence}, taking {duration(whole)} in all. The most: {'; '.join(parts)}"
+        return "\n".join([f"{sentence}, taking {duration(whole)} in all. Of that:", *parts])
 
     @styled()
     def still(self) -> Picture:
-        figure = new_figure(100 + 30 * len(self.rows))
+        figure = new_figure(130 + 30 * len(self.rows))
         axes, seen = figure.add_subplot(), self.in_view
         for row, bars in seen.nlargest(MOST_BARS, "length").groupby("row"):
             self._draw(axes, bars, self.rows.index(row))
@@ -126,7 +106,7 @@ class Lanes(ChartPanel):
             else "ORDER ONLY: the emulator has no clock"
         )
         add_heading(figure, "; ".join([where, *self._left_out(len(seen))]))
-        axes.set_title(wrapped(self._summary(), LANE_WIDTH, LETTER), weight="normal", size=9)
+        axes.set_title(self._summary(), weight="normal", size=9)
         kinds = set(self.bars["kind"])
         add_key(figure, [(Patch(color=colour), kind) for kind, colour in KINDS.items() if kind in kinds])
         return Picture(figure, "timeline of a profile")
@@ -159,7 +139,7 @@ class Lanes(ChartPanel):
             ):
                 labelled.append((first, last))
                 label = shortened(name, int(room))
-                axes.text((first + last) / 2, row, label, ha="center", va="center", size=7.5, color=INK)
+                axes.text((first + last) / 2, row, label, ha="center", va="center", size=7.5)
 
     def _left_out(self, in_view: int) -> Iterator[str]:
         if in_view > MOST_BARS:

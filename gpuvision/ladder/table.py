@@ -174,7 +174,8 @@ class Ladder(Findings):
             sides = ["left", *["right"] * (len(COLUMNS) - 3), "left", "left"]
             pairs = zip(texts, sides, strict=True)
             items = "".join(
-                f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>' for text, side in pairs
+                f'<{tag} style="text-align:{side};padding:0.4em">{html.escape(text)}</{tag}>'
+                for text, side in pairs
             )
             return f'<tr style="{style}">{items}</tr>'
 
@@ -188,7 +189,10 @@ class Ladder(Findings):
         body = "".join(row(cells(rung), style=style(rung)) for rung in self)
         return (
             f"<p>{html.escape(title(self))}</p>"
-            f"<table><thead>{groups}{row(COLUMNS, 'th')}</thead><tbody>{body}</tbody></table>"
+            # In a narrow window the type shrinks, so that the table does not scroll sideways.
+            '<div style="container-type:inline-size">'
+            '<table style="font-size:min(1em,1.7cqw)">'
+            f"<thead>{groups}{row(COLUMNS, 'th')}</thead><tbody>{body}</tbody></table></div>"
             f"<p><b>{'<br>'.join(map(html.escape, verdict(self)))}</b></p>"
             f"<p><small>{'<br>'.join(map(html.escape, notes(self)))}</small></p>"
         )

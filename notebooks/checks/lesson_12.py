@@ -1,0 +1,25 @@
+from gpuvision import lab
+
+
+def payback_frames(yours):
+    hints = {
+        150_000: "By then the general program has used 3 seconds. But the other has its frames to do too.",
+        450_000: "Subtract the times of a frame, and not the rates.",
+        600_000: "That is how many the specialised program does in 3 seconds. What does it save on each?",
+    }
+    lab.check(yours, 200_000, tolerance=1, hints=hints)
+
+
+def blocks_that_fit(yours):
+    cases = [(96,), (64,), (128,), (136,), (255,)]
+    hints = {65_536 / (256 * 96): "Only whole blocks fit.", 65_536 // 96: "That is the number of threads."}
+    lab.check_function(yours, lambda registers: 65_536 // (256 * registers), cases, hints=hints)
+
+
+MISTAKES = {
+    "payback_frames": [
+        (" - 1 / 200_000", "", "frames to do too"),
+        ("/ (1 / 50_000 - 1 / 200_000)", "* (200_000 - 50_000)", "not the rates"),
+    ],
+    "blocks_that_fit": [("//", "/", "whole blocks"), ("256 * ", "", "number of threads")],
+}

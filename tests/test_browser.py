@@ -27,6 +27,7 @@ OFFLINE = (
 VERSION = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # or only the cells in view are on the page
     "apputils-extension/notification": {"fetchNews": "false"},
+    "apputils-extension/kernels-settings": {"commsOverSubshells": "disabled"},  # its default varies
 }
 STDERR = "[data-mime-type='application/vnd.jupyter.stderr']"
 CONTENTS = "(picture) => picture.src ?? picture.toDataURL()"
@@ -243,7 +244,7 @@ def test_a_megapixel_recording_adjusted_watched_and_reopened(page, folder, addre
 
     look_closely(page, adjuster)
     type_in(adjuster, "extra", "50")
-    adjuster.get_by_text("Frame 0: area = 82. With level=2900.0, extra=50").wait_for()
+    adjuster.get_by_text("Frame 0: area = 82 · With level=2900.0, extra=50").wait_for()
     plots = adjuster.locator("canvas").last
     plots.click(position={"x": plots.bounding_box()["width"] - traces.RIGHT, "y": 50})
     adjuster.get_by_text("Frame 39: area = 82").wait_for()
@@ -253,7 +254,7 @@ def test_a_megapixel_recording_adjusted_watched_and_reopened(page, folder, addre
     assert max(overflows) == 0
 
     start_cell(page, 1)
-    watcher.get_by_text("Frame 2: area = 32. 3 frames, 0 dropped").wait_for()
+    watcher.get_by_text("Frame 2: area = 32 · 3 frames, 0 dropped").wait_for()
     watcher.get_by_text("wait until the running cell ends").wait_for()
     (folder / "seen").touch()
     watcher.get_by_text("wait until the running cell ends").wait_for(state="hidden")

@@ -244,6 +244,11 @@ def test_view_takes_the_parameters_that_it_asks_for(ramp):
         lab.view(ramp, level=2000)
 
 
+def test_a_pipeline_that_returns_a_table_has_variables_too(ramp):
+    blobs = gv.pipeline(lambda frame: gv.regions(frame > 2000)).with_variables()
+    assert blobs.run(ramp[5:6], backend="reference")["area"][0].tolist() == [6]
+
+
 def stream_of(**options):
     return bright.compile((32, 32), "uint16", backend="reference").stream(**options)
 

@@ -22,7 +22,7 @@ function trace(pen, bytes, toScreen) {
 
 function render({ model, el }) {
   const canvas = el.appendChild(document.createElement("canvas"));
-  canvas.style.cssText = "position:absolute;left:50%;top:50%;cursor:crosshair;touch-action:pan-y";
+  canvas.style.cssText = "position:absolute;transform-origin:0 0;cursor:crosshair;touch-action:pan-y";
   Object.assign(el.style, { position: "relative", overflow: "hidden" });
   let scene, bitmap, press, isDecoding;
 
@@ -63,7 +63,8 @@ function render({ model, el }) {
     const [width, height] = scene.size;
     const fit = Math.min(el.clientWidth / width, el.clientHeight / height); // 1, once Python knows the size
     const density = devicePixelRatio * fit;
-    const transform = `translate(-50%, -50%) scale(${fit})`;
+    const [x, y] = [(el.clientWidth - width * fit) / 2, (el.clientHeight - height * fit) / 2];
+    const transform = `translate(${x}px, ${y}px) scale(${fit})`;
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px`, transform });
     Object.assign(canvas, { width: Math.round(width * density), height: Math.round(height * density) });
     el.style.background = scene.background;

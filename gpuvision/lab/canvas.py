@@ -58,6 +58,8 @@ class Scene:
 
 class Canvas(anywidget.AnyWidget):
     _esm = Path(__file__).with_suffix(".js")
+    # JupyterLab would clip the two numbers beside the contrast slider.
+    _css = ".gpuvision-contrast .widget-readout { flex: none; width: auto; max-width: none }"
 
     scene = traitlets.Dict().tag(sync=True)
     heights: Any = traitlets.List().tag(sync=True)  # the least, the usual as a share of the width, the most

@@ -40,7 +40,7 @@ class Number(widgets.HBox):
         self.box.observe(self._typed, "value")
 
     def _stop(self, value: float) -> int:
-        return round(value * 10**self.digits)
+        return round(min(max(value * 10**self.digits, -1e15), 1e15))  # what a browser counts exactly
 
     def _show(self, _: Any = None) -> None:
         self.box.value, self.note.value = f"{self.value:,}", ""

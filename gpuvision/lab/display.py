@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -48,9 +49,10 @@ class Display(Panel):
         images = [name for name, value in values.items() if np.ndim(value) == 2]
         self.image = widgets.Dropdown(options=[RAW, *images], layout={"width": "150px", "flex": "none"})
         self.usual_contrast = shading.contrast_of(sample)
-        self.contrast = _contrast_slider(sample.dtype, *self.usual_contrast)
+        self.contrast = widgets.FloatRangeSlider(description="Contrast", layout={"flex": "1"})
+        self.contrast.add_class("gpuvision-contrast")
         self.auto = widgets.Checkbox(True, description="auto", indent=False, layout={"width": "60px"})
-        self._fitted = self.contrast.value
+        self._fitted = deque([self.contrast.value], maxlen=20)
         self.screen = Canvas(heights=[LOWEST, self.shape[0] / self.shape[1], TALLEST])
         self.plots = Canvas(heights=[PLOT * len(self.plotted) + traces.BOTTOM, 0, 10**4])
         self.probe, self.readout = widgets.HTML(), widgets.HTML()
@@ -99,7 +101,7 @@ class Display(Panel):
         """Show another frame."""
         self.pixels, self.recent = pixels, recent
         numbers = ",  ".join(f"{name} = {number(recent[name][-1])}" for name in self.plotted)
-        self.caption = ". ".join(filter(None, [f"{title}: {numbers}" if numbers else title, *notes]))
+        self.caption = " · ".join(filter(None, [f"{title}: {numbers}" if numbers else title, *notes]))
         self._paint()
 
     def plot(self, frames: np.ndarray, result: Mapping[str, Any], ends: tuple[int, int]) -> None:
@@ -122,8 +124,8 @@ class Display(Panel):
         return image if image.size else np.full((1, 1), np.nan)  # a table of rows, in a frame that has none
 
     def _contrast_moved(self) -> None:
-        """The browser rounds a value to the slider's step, which is no move."""
-        if abs(np.subtract(self.contrast.value, self._fitted)).max() > 0.6 * self.contrast.step:
+        """The browser sends back what it was given a moment ago, rounded to a step. That is no move."""
+        if abs(np.subtract(self.contrast.value, self._fitted)).max(axis=1).min() > 0.6 * self.contrast.step:
             self.auto.value = False
             self._paint()
 
@@ -133,14 +135,25 @@ class Display(Panel):
         if self.image.value != RAW:
             return shading.contrast_of(image)
         if self.auto.value:
-            (low, high), slider = self.usual_contrast, self.contrast
-            if np.fmax.reduce(image, None) > 2 * high - low or np.fmin.reduce(image, None) < 2 * low - high:
+            low, high = self.usual_contrast
+            least, most = (float(keep.reduce(image, None)) for keep in (np.fmin, np.fmax))
+            if least < 2 * low - high or most > 2 * high - low:
                 darkest, brightest = shading.contrast_of(image)
                 low, high = min(low, darkest), max(high, brightest)
-            with slider.hold_trait_notifications():
-                slider.min, slider.max = min(slider.min, low), max(slider.max, high)
-                slider.value = self._fitted = low, high
+            self._fit_slider(low, high)
         return self.contrast.value
+
+    def _fit_slider(self, low: float, high: float) -> None:
+        """It covers the whole range of a camera's type. Floats have no such range."""
+        slider = self.contrast
+        with slider.hold_trait_notifications():
+            if self.pixels.dtype.kind == "u":
+                slider.max, slider.step, slider.readout_format = np.iinfo(self.pixels.dtype).max, 1, ".0f"
+            else:
+                slider.min, slider.max = min(2 * low - high, 0), max(2 * high - low, 0)
+                slider.step, slider.readout_format = (high - low) / 200, ".3g"
+            slider.value = low, high
+            self._fitted.append(slider.value)
 
     def _sketch(self, size: Sequence[int]) -> tuple[Scene, str]:
         image = self._chosen_image()
@@ -156,7 +169,7 @@ class Display(Panel):
                 )
                 sketch.scene.strokes.append((YELLOW, 1.5, sketch.origin + box * sketch.scale))
                 sketch.notes.append("Crop: " + ", ".join(f"{side}={place}" for side, place in crop.items()))
-        return sketch.scene, ". ".join([self.caption, *dict.fromkeys(sketch.notes)])
+        return sketch.scene, " · ".join([self.caption, *dict.fromkeys(sketch.notes)])
 
     def _drawn(self) -> list[layers.Layer]:
         return [layer for layer in self.layers if self.shown[layer.name].value]
@@ -218,16 +231,3 @@ def _known(chosen: Sequence[str], names: Sequence[str], kind: str) -> list[str]:
         if name not in names:
             raise ValueError(f"There is no {kind} called {name!r}. Choose from {list(names)}.")
     return chosen
-
-
-def _contrast_slider(dtype: np.dtype, low: float, high: float) -> widgets.FloatRangeSlider:
-    is_whole = dtype.kind == "u"
-    return widgets.FloatRangeSlider(
-        value=(low, high),
-        min=0 if is_whole else min(2 * low - high, 0),
-        max=np.iinfo(dtype).max if is_whole else 2 * high - low,
-        step=1 if is_whole else (high - low) / 200,
-        readout_format=".0f" if is_whole else ".3g",
-        description="Contrast",
-        layout={"flex": "1"},
-    )

@@ -50,6 +50,6 @@ def greys(image: np.ndarray, contrast: tuple[float, float], factor: int) -> np.n
 
 def _shaded(image: np.ndarray, contrast: tuple[float, float]) -> np.ndarray:
     low, high = contrast
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         levels = (image.astype(np.float32) - low) * ((len(GREYS) - 1) / max(high - low, 1e-30))
     return GREYS.take(np.fmax(levels, 0).clip(max=len(GREYS) - 1).astype(np.uint16))  # NaN is black

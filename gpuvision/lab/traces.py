@@ -59,7 +59,7 @@ def _add_line(scene: Scene, x: np.ndarray, values: np.ndarray, top: float, botto
         return
     margin = np.ptp(finite) / 20 or abs(finite[0]) / 20 or 1
     low, high = finite.min() - margin, finite.max() + margin
-    ticks = _ticks(low, high, 3, values.dtype.kind != "f")
+    ticks = _ticks(low, high, max((bottom - top) / 45, 3), values.dtype.kind != "f")
     y, levels = (bottom - (each - low) / (high - low) * (bottom - top) for each in (values, ticks))
     for tick, level in zip(ticks, levels, strict=True):
         scene.labels.append((f"{tick + 0:,.7g}", LEFT - 6, level, "right", "normal"))
@@ -72,7 +72,7 @@ def _add_line(scene: Scene, x: np.ndarray, values: np.ndarray, top: float, botto
 
 def _ticks(low: float, high: float, most: float, is_whole: bool) -> np.ndarray:
     locator = MaxNLocator(
-        max(int(most), 1), steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1 + (most > 2)
+        max(int(most), 1), steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1 + (most >= 2)
     )
     ticks = np.asarray(locator.tick_values(low, high))
     return ticks[(ticks >= low) & (ticks <= high) & ((ticks % 1 == 0) | (not is_whole))]

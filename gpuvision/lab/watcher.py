@@ -105,7 +105,8 @@ class Watcher(Display):
         late = f", {report.late:,} late" if report.deadline_us and report.histogram else ""
         status = [f"{report.frames:,} frames, {report.dropped:,} dropped{late}"]
         if report.histogram:
-            status.append(f"Latency: median {duration(report.p50_us)}, 99% {duration(report.p99_us)}")
+            median, p99 = duration(report.p50_us), duration(report.p99_us)
+            status.append(f"Latency: median {median}, 99% {p99}, on {report.hardware}")
         return status if self.is_running else [*status, "The stream has closed"]
 
 

@@ -28,6 +28,8 @@ def with_variables(
     finally:
         sys.setprofile(profiler)
 
+    if isinstance(results, Table):
+        results = {name: results[name] for name in results.column_names}
     found: dict[str, Value] = {}
     for name, held in variables.items():
         if isinstance(held, Table | Row):

@@ -23,7 +23,7 @@ def cells_of(path, kind):
 def test_a_lesson_has_a_question_a_widget_and_exercises(path):
     code, prose = cells_of(path, "code"), cells_of(path, "markdown")
     assert re.match(r"# \d+\. .*\n\n\*\*.*\?\*\*", prose[0].source)
-    widgets = r"lab\.(explore|view|adjust|compare|stream_model|timeline|waves|switches|search)"
+    widgets = r"lab\.(explore|view|adjust|compare|stream_model|timeline|waves|memory|switches|search)"
     assert any(re.search(widgets, cell.source) for cell in code)
     assert max(len(cell.source.splitlines()) for cell in code) <= 25
     checks = sum("lab.check" in cell.source or "from checks import" in cell.source for cell in code)

@@ -1,10 +1,15 @@
 """What a student is told about an answer, and students' own CUDA."""
 
+import re
+
 import numpy as np
 import pytest
 
+import gpuvision as gv
 from gpuvision import lab
 from gpuvision.backends.cuda import nvrtc
+from gpuvision.lab.hints import c_forms
+from notebooks.checks import lesson_16
 from tests.conftest import skip_without
 
 REVERSE = """extern "C" __global__ void reverse(const int* row, int* out) {
@@ -77,6 +82,7 @@ def check_threshold(body, **options):
     [
         ("mask[x] = row[x] > level;", {}, "Correct"),
         ("mask[x] = row[x] > level;", {"judge": lambda: "too slow."}, "Not yet: too slow."),
+        ("mask[x] = row[x, 0] > level;", {}, "Write `a[width * y + x]`"),
         ("mask[x] = row[x] >= level;", {}, "with a pixel at the level, at [9] yours has True"),
         ("if (row[x] > level) mask[x] = true;", {}, "never sets 10 of the output's 64 elements"),
         ("if (row[x] > level) mask[x] = true;", {"zeroed": True}, "Correct"),
@@ -85,6 +91,12 @@ def check_threshold(body, **options):
 def test_a_kernel_is_checked_on_every_case_over_poison(emulator, capsys, body, options, message):
     check_threshold(f"int x = threadIdx.x; {body}", **options)
     assert message in capsys.readouterr().out
+
+
+def test_good_c_is_not_taken_for_python():
+    source = """#define LAST 9
+    if (x > 0) out[x] = in[x > 1 ? x - 1 : 0] / in[min(x, LAST)];  // as np.diff(a[1:]), if True:"""
+    assert c_forms(source) == []
 
 
 @pytest.mark.parametrize("compiler", ["nvrtc", "emulator"])
@@ -135,6 +147,23 @@ def test_an_exercise_says_what_the_machine_lacks(monkeypatch, capsys, tmp_path):
     printed = capsys.readouterr().out
     assert "cannot run on this machine" in printed
     assert "g++" in printed
+
+
+def test_lesson_16_judges_by_time_on_a_gpu(stand_in, monkeypatch, capsys):
+    monkeypatch.setattr(lesson_16, "TIMED_SIDE", 32)
+    ours = gv.pipeline(lambda frame: {"smooth": gv.box(frame, 5, border="nearest")})
+    lesson_16.print_times({"naive": lesson_16.NAIVE, "dark": lesson_16.NAIVE.replace("/ 25", "/ 26")}, ours)
+    assert re.match(r"your naive .* µs\nyour dark +not right yet\ngv.box .* µs\n", capsys.readouterr().out)
+
+    for times, complaint in [([10, 40], "None"), ([39, 40], "1.5 times as fast"), ([None, 40], "is wrong")]:
+        monkeypatch.setattr(lesson_16, "_kernel_us", lambda _, times=times: times.pop(0))
+        assert complaint in str(lesson_16._judge_time(lesson_16.NAIVE))
+
+
+def test_memory_points_out_idle_lanes(emulator):
+    with gv.meter() as meter:
+        lab.run_cuda("__global__ void few(int* out) { out[threadIdx.x] = 0; }", ROW.copy(), threads=8)
+    assert "idle: on average 8.0 of 32" in lab.memory(meter).advice.value
 
 
 def test_a_source_needs_one_kernel():

@@ -46,10 +46,8 @@ def run_cuda(
     """
     name = _choose_kernel(source, kernel)
     _check_widths(source, name.partition("<")[0], arguments)
-    if "<" in name:
-        source += (
-            f"\n__device__ auto instance_to_compile = {name};"  # a template is compiled only if it is used
-        )
+    if "<" in name:  # a template is compiled only if it is used
+        source += f"\n__device__ auto instance_to_compile = {name};"
     is_emulated = emulator or counts.listeners or not has_gpu()
     device = open_emulator() if is_emulated else open_gpu()
     if is_emulated:

@@ -32,18 +32,12 @@ def check(
     check_function(answer, lambda: expected, [()], tolerance=tolerance, bits=bits, hints=hints)
 
 
-def check_function(
-    yours: Callable,
-    reference: Callable,
-    cases: Iterable[tuple],
-    *,
-    hints: Mapping[Any, str] | None = None,
-    **how: Any,
-) -> None:
-    """Call both functions with each case's arguments, and compare as `check` does.
+def check_function(yours: Callable, reference: Callable, cases: Iterable[tuple], **how: Any) -> None:
+    """Call both functions with each case's arguments, and compare them, with the options of `check`.
 
     Example: `lab.check_function(budget_us, lambda fps: 1e6 / fps, [(30,), (20_000,)])`
     """
+    hints = how.pop("hints", None) or {}
     for case in cases:
         expected = reference(*case)
         try:
@@ -57,7 +51,7 @@ def check_function(
             return print(YOUR_TURN if is_blank else f"{NOT_YET}: {type(error).__name__}: {error}")
         if found:
             given = f"given {', '.join(map(repr, case))}, " if case else ""
-            advice = [hint for wrong, hint in (hints or {}).items() if not mistake(answer, wrong, **how)]
+            advice = [hint for wrong, hint in hints.items() if not mistake(answer, wrong, **how)]
             return print(f"{NOT_YET}: {given}{found}", *advice, sep="\n")
     print(CORRECT)
 
@@ -98,14 +92,16 @@ def check_kernel(
                 run(inputs, poisoned)
                 found = _unwritten(output, poisoned, tolerance) or found
             if found:
-                return print(f"Ran on: {device}\n{NOT_YET}: {f'with {name}, ' if name else ''}{found}")
-        complaint = judge() if judge else None
-        print(f"Ran on: {device}\n" + (f"{NOT_YET}: {complaint}" if complaint else CORRECT))
+                found = f"with {name}, {found}" if name else found
+                break
+        print(f"Ran on: {device}")
+        found = found or (judge() if judge else None)
+        print("\n".join([f"{NOT_YET}: {found}", *c_forms(source)]) if found else CORRECT)
     except BackendUnavailable as cause:
         print(f"This exercise cannot run on this machine. {cause}")
     except KernelFault as fault:
         explanation, _, places = str(fault).partition("\n")
-        advice = c_forms(source, places) if "did not compile" in explanation else []
+        advice = c_forms(source, places if "did not compile" in explanation else "")
         print(f"{NOT_YET}.", *advice, explanation.replace(". ", ".\n"), *places.splitlines(), sep="\n")
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 # What a NumPy user writes, or what the compiler then says, and how it goes in C.
 C_FORMS = {
-    r"\bnp\.|\[[^\]\n]*:[^\]\n?]*\]|\.(sum|mean|max|min|astype)\(|operand types are incompatible|ISO C\+\+": (
+    r"\bnp\.|\[[^\]\n?]*:[^\]\n]*\]|\.(sum|mean|max|min|astype)\(|operand types are incompatible|ISO C\+\+": (
         "A kernel has no NumPy, slices or whole-array arithmetic. Each thread handles one element: "
         "`int x = threadIdx.x; out[x] = in[x] + 1;`"
     ),
+    r"\w\[[^][()\n]*,": "C reads `a[y, x]` as `a[x]`. Write `a[width * y + x]`, or `a[y][x]` for a tile.",
     r"\.shape\b|\blen\(": "A pointer does not know its length. Use the number, or an argument that holds it.",
     r"[\w)\]] *// *\w+ *[\]);]": "In C, `//` begins a comment. For whole numbers, `/` drops the fraction.",
     r"\bfor \w+ in\b": "A loop in C is `for (int i = 0; i < n; i++) { ... }`.",
@@ -22,7 +23,7 @@ C_FORMS = {
 }
 
 
-def c_forms(source: str, compiler_message: str) -> list[str]:
+def c_forms(source: str, compiler_message: str = "") -> list[str]:
     code = re.sub(r"(?m)(^|[;{}]) *//.*", r"\1", source)  # less its comments
     return [form for sign, form in C_FORMS.items() if re.search(sign, f"{code}\n{compiler_message}")]
 

@@ -73,6 +73,8 @@ class MemoryView(Panel):
         line = self.counted.lines.get(self.line.value)
         if line is None or not line.lanes:
             return f"Line {self.line.value} makes no plain load or store of global or shared memory."
+        if not line.waste and line.active_lanes < warps.WARP:
+            return f"Line {line.number}. Lanes are idle: on average {line.active_lanes:.1f} of 32 take part."
         return f"Line {line.number}. {advice(line)}"
 
     def _show_line(self) -> None:

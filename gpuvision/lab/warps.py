@@ -46,16 +46,10 @@ def _draw_sectors(axes: Axes, request: WarpRequest) -> tuple[dict[int, float], s
     for lane, offset in request.offsets.items():
         sector, byte = divmod(offset, SECTOR_BYTES)
         left, used = (slots[sector] + byte / SECTOR_BYTES) * width, request.size / SECTOR_BYTES * width
-        _box(axes, left, MEMORY_TOP + 0.08, used, ROW - 0.16, BLUE, edge="none")
+        _box(axes, left, MEMORY_TOP + 0.08, used, ROW - 0.16, BLUE, edge=BLUE)  # or one byte would vanish
         ends[lane] = left + used / 2
     _label(axes, -0.2, MEMORY_TOP + ROW / 2, "sectors", ha="right")
-    _label(
-        axes,
-        0,
-        MEMORY_TOP + 2.2,
-        "A sector's 32 bytes move whole. The threads use the blue bytes.",
-        ha="left",
-    )
+    _label(axes, 0, MEMORY_TOP + 2.2, "A sector's 32 bytes move whole. Only the blue are used.", ha="left")
     return ends, f"sectors {len(touched)}, ideal {len(touched) - request.waste}", MEMORY_TOP + 2.6
 
 

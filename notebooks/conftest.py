@@ -83,6 +83,7 @@ class Lesson(IPyNbFile):
 
 
 def mistakes_of(check):
-    if call := re.search(r"\b(lesson_\d+)\.(\w+)\(", check.source):
-        return import_module(f"checks.{call[1]}").MISTAKES[call[2]]
-    return []
+    lesson, exercise = re.search(r"\b(lesson_\d+)\.(\w+)\(", check.source).groups()
+    mistakes = import_module(f"checks.{lesson}").MISTAKES[exercise]
+    assert mistakes, f"Nothing shows that {lesson}.{exercise} can fail."
+    return mistakes

@@ -217,6 +217,7 @@ def test_check_names_the_first_frame_and_field_that_differ(monkeypatch, ladder, 
     found = gv.optimize(bright, FRAMES, check=almost, sample=3, backend="cpu", progress=False)
     assert (found.check.frame, found.check.field) == (7, "count")
     assert "Your function DIFFERS, first at frame 7, field 'count'" in found.verdict
+    assert "a second check" in found.verdict
 
 
 def test_lossy_shortcuts_show_their_error_and_are_never_best(monkeypatch, ladder, capsys):

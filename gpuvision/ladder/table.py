@@ -14,6 +14,7 @@ MEASURED = ("frames/s", "speed-up", "latency", "99%")
 COUNTED = ("launches", "bytes", "registers")
 COLUMNS = ("stage", *MEASURED, *COUNTED, "answer", "outcome")
 WIDTH = 110
+SECOND_CHECK = 'That is a second check: "same" says only that a stage agrees with the pipeline in NumPy.'
 
 
 def duration(microseconds: float) -> str:
@@ -121,7 +122,7 @@ def verdict(ladder: Findings) -> list[str]:
     elif goal.fps or goal.deadline_us:
         lines.append('There is no verdict without times. Use backend="cpu" or "cuda".')
     if ladder.check:
-        lines.append(f"Your function DIFFERS, first at {ladder.check}.")
+        lines.append(f"Your function DIFFERS, first at {ladder.check}. {SECOND_CHECK}")
     elif ladder.check_fields:
         lines.append(f"Your function agrees on {', '.join(ladder.check_fields)}.")
     return lines

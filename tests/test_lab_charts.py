@@ -137,6 +137,12 @@ def test_a_batch_that_drops_frames_fails():
     assert "FAILS" not in chart.readout.value
 
 
+def test_a_batch_that_is_too_small_is_not_blamed_on_a_busy_machine():
+    queued = batches.Trial(1e6, replace(REPORT, p50_us=20_000))
+    assert not batches.Batches({1: queued}, 100_000, 1000).was_disturbed
+    assert batches.Batches({50: queued}, 100_000, 1000).was_disturbed
+
+
 def test_a_slow_camera_s_batch_is_not_said_to_fill():
     chart = lab.compare_batches(bright, FRAMES, fps=50, batches=np.array([16]), backend="cpu")
     assert "never fills" in chart.readout.value and chart.trials[16].replay.frames == 10

@@ -20,6 +20,7 @@ from gpuvision.run.report import Report
 REPLAY_S, REPLAY_BATCHES = 0.2, 4  # a replay lasts for whichever is longer
 SAMPLE_FRAMES = 2000
 SPARE = 4  # times the camera's rate; a program that fast builds no queue of its own
+LAUNCH_US = 100  # a batch that fills sooner may outrun Python's launches, and queue on a quiet machine
 TIME_SLICE_US = 1000  # the least that an operating system lends a core for
 MARKERS = "osD^vP<>h*"
 
@@ -101,7 +102,7 @@ class Batches(ChartPanel):
         return any(
             trial.replay.p50_us > batch * 1e6 * (1 / self.fps + 2 / trial.fps) + TIME_SLICE_US
             for batch, trial in self.trials.items()
-            if trial.fps > SPARE * self.fps
+            if trial.fps > SPARE * self.fps and batch * 1e6 / self.fps > LAUNCH_US
         )
 
     def _update(self) -> str:

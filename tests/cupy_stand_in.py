@@ -18,7 +18,6 @@ import numpy as np
 
 from gpuvision.backends.cuda.emulator import kernel as emulated_kernel
 from gpuvision.backends.cuda.emulator import memory as emulated
-from gpuvision.backends.cuda.interface import Rectangle
 from gpuvision.errors import KernelFault
 
 runtime, driver = cupy.cuda.runtime, cupy.cuda.driver
@@ -177,14 +176,14 @@ def memory(machine):
         @like("cuda.PinnedMemory")
         def __init__(self, size, flags=0):
             self.memory, self.size = allocated(size, on_host=True), size
-            self.block = emulated.EmulatedHostMemory(self.memory, size)
-            self.block.array[:] = 0xAB  # CUDA does not clear it
-            self.ptr, self.is_mapped = self.block.array.ctypes.data, flags & runtime.hostAllocMapped
+            self.array = emulated.view(self.memory.address, size)
+            self.array[:] = 0xAB  # CUDA does not clear it
+            self.ptr, self.is_mapped = self.array.ctypes.data, flags & runtime.hostAllocMapped
             machine.pinned[self.ptr] = self
 
     @like("cuda.PinnedMemoryPointer")
     def pinned_pointer(mem, offset):
-        buffer = mem.block.array[offset:].view(DeviceArray)
+        buffer = mem.array[offset:].view(DeviceArray)
         buffer.owner = mem
         return memoryview(buffer)
 
@@ -200,19 +199,12 @@ def memory(machine):
         require(kind == runtime.memcpyDefault and width <= min(dpitch, spitch) and stream in machine.streams)
         machine.copied.append(width * height)
         queue = machine.streams[stream].queue
-        machine.queue(lambda: queue.copy(dst, src, Rectangle(width, height, dpitch, spitch)))
+        machine.queue(lambda: queue.copy(dst, src, width, height, (dpitch, spitch)))
 
     @like("cuda.runtime.memcpyAsync")
     def copy(dst, src, size, kind, stream):
-        if kind == runtime.memcpyDefault:
-            return copy_rows(dst, size, src, size, size, 1, kind, stream)
         require(dst != src)
-        machine.copied.append(size)
-        is_upload = kind == runtime.memcpyHostToDevice
-        require(is_upload or kind == runtime.memcpyDeviceToHost)
-        require((src if is_upload else dst) in machine.pinned and stream in machine.streams)
-        queue, host = machine.streams[stream].queue, machine.pinned[src if is_upload else dst].block
-        machine.queue(lambda: queue.upload(dst, host, size) if is_upload else queue.download(host, src, size))
+        copy_rows(dst, size, src, size, size, 1, kind, stream)
 
     @like("cuda.runtime.memsetAsync")
     def fill(ptr, value, size, stream):
@@ -273,7 +265,7 @@ def arrays(machine):
         machine.on_device()
         machine.current.stream.queue.wait()
         memory = np.frombuffer((ctypes.c_uint8 * memptr.room).from_address(memptr.ptr), np.uint8)
-        emulated.upload(memptr.ptr, memory.copy(), memptr.room)
+        emulated.write(memptr.ptr, memptr.room, memory.copy())
         return np.ndarray(shape, dtype, memory, 0, strides).view(DeviceArray)
 
     @like("copyto")

@@ -69,7 +69,7 @@ def kernels(device):
 
 def fetch(device, stream, memory, dtype=np.int32, count=COUNT):
     host = device.allocate_host(count * np.dtype(dtype).itemsize)
-    stream.download(host, memory.address, host.array.nbytes)
+    stream.copy(host.address, memory.address, host.array.nbytes)
     stream.wait()
     return host.array.view(dtype)
 
@@ -77,7 +77,7 @@ def fetch(device, stream, memory, dtype=np.int32, count=COUNT):
 def through(device, values, kernel, grid, block, *scalars):
     stream, memory, host = device.stream(), device.allocate(NBYTES), device.allocate_host(NBYTES)
     host.array[:] = values.view(np.uint8)
-    stream.upload(memory.address, host, NBYTES)
+    stream.copy(memory.address, host.address, NBYTES)
     stream.launch(kernel, grid, block, [np.uint64(memory.address), *scalars])
     return fetch(device, stream, memory, values.dtype)
 
@@ -91,6 +91,14 @@ def test_memory_is_aligned_and_host_memory_zeroed(device, nbytes):
 def test_too_large_an_allocation_is_a_memory_error(device):
     with pytest.raises(MemoryError):
         device.allocate(2**60)
+
+
+def test_a_copy_takes_rows_at_each_side_s_pitch(device):
+    stream, memory, host = device.stream(), device.allocate(12), device.allocate_host(15)
+    host.array[:] = range(15)
+    stream.zero(memory.address, 12)
+    stream.copy(memory.address, host.address + 1, 2, 3, (4, 5))
+    assert fetch(device, stream, memory, np.uint8, 12).tolist() == [1, 2, 0, 0, 6, 7, 0, 0, 11, 12, 0, 0]
 
 
 def test_every_block_of_a_two_dimensional_grid_runs(device, kernels):
@@ -120,7 +128,7 @@ def test_a_graph_runs_only_when_replayed_and_keeps_its_arguments(device, kernels
 
     def work():
         stream.launch(kernels["add"], (1, 1), COUNT, arguments)
-        stream.download(host, memory.address, NBYTES)
+        stream.copy(host.address, memory.address, NBYTES)
 
     stream.zero(memory.address, NBYTES)
     graph = stream.record(work)
@@ -155,8 +163,8 @@ def test_a_stream_works_from_another_thread(device, kernels):
 @pytest.mark.parametrize("where", [np.s_[1:3], np.s_[::2, ::-1, 1:4]], ids=["contiguous", "strided"])
 def test_gather_packs_a_slice(device, where):
     frames = np.arange(4 * 5 * 6, dtype=np.uint16).reshape(4, 5, 6)
-    on_device = frames if device.name == "emulator" else device.cupy.asarray(frames)
-    stream, memory, adopted = device.stream(), device.allocate(frames.nbytes), device.adopt(on_device)
+    adopted = frames if device.name == "emulator" else device.adopt(device.cupy.asarray(frames))
+    stream, memory = device.stream(), device.allocate(frames.nbytes)
     assert (adopted.shape, adopted.dtype) == (frames.shape, frames.dtype)
     stream.gather(memory.address, adopted[where])
     assert np.array_equal(fetch(device, stream, memory, np.uint16, frames[where].size), frames[where].ravel())
@@ -271,9 +279,11 @@ def test_a_source_is_loaded_once_and_keeps_its_largest_shared_memory(stand_in):
 
 # What device.py says, a mistake in its place, and a test that must then fail
 MISTAKES = [
-    ("(target, source, nbytes, direction,", "(source, target, nbytes, direction,", "copy"),
-    ("(target, source, nbytes, direction,", "(target, source, direction, nbytes,", "copy"),
-    ("nbytes, self.runtime.memcpyDeviceToHost", "nbytes, self.runtime.memcpyHostToDevice", "copy"),
+    ("(target, source, width * rows,", "(source, target, width * rows,", "copy"),
+    ("width * rows, kind,", "kind, width * rows,", "copy"),
+    ("= self.runtime.memcpyDefault,", "= self.runtime.memcpyHostToDevice,", "copy"),
+    ("pitches[0], source, pitches[1]", "pitches[1], source, pitches[0]", "rows"),
+    ("width, rows, kind,", "rows, width, kind,", "rows"),
     ("kernel(grid, block,", "kernel(block, grid,", "copy"),
     ("(address, 0, nbytes,", "(address, nbytes, 0,", "events"),
     ("self.stream.wait_event(event)", "pass", "events"),
@@ -289,6 +299,7 @@ MISTAKES = [
     ("self.device, self.stream:\n            memory", "self.stream:\n            memory", "gather"),
 ]
 CHECKS = {
+    "rows": lambda gpu: test_a_copy_takes_rows_at_each_side_s_pitch(gpu),
     "copy": lambda gpu: test_every_block_of_a_two_dimensional_grid_runs(gpu, load(gpu)),
     "events": lambda gpu: test_one_stream_waits_for_another_and_events_come_in_order(gpu, load(gpu)),
     "shared": lambda gpu: test_dynamic_shared_memory_may_pass_48_kib(gpu, load(gpu)),

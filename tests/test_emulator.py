@@ -388,8 +388,8 @@ def test_freed_memory_is_caught_and_the_stream_recovers(device, kernels):
 def test_a_copy_past_its_memory_is_caught(device, offset, nbytes, host_bytes):
     stream, memory, host = device.stream(), device.allocate(100), device.allocate_host(host_bytes)
     for copy in (
-        lambda: stream.upload(memory.address + offset, host, nbytes),
-        lambda: stream.download(host, memory.address + offset, nbytes),
+        lambda: stream.copy(memory.address + offset, host.address, nbytes),
+        lambda: stream.copy(host.address, memory.address + offset, nbytes),
         lambda: stream.zero(memory.address + 1, 100),
     ):
         copy()
@@ -400,7 +400,7 @@ def test_a_copy_past_its_memory_is_caught(device, offset, nbytes, host_bytes):
 def test_unwritten_memory_downloads_as_garbage(device):
     stream, memory, host = device.stream(), device.allocate(1000), device.allocate_host(1000)
     stream.zero(memory.address + 3, 700)
-    stream.download(host, memory.address, 1000)
+    stream.copy(host.address, memory.address, 1000)
     stream.wait()
     assert np.flatnonzero(host.array == 0).tolist() == list(range(3, 703))
 
@@ -417,8 +417,8 @@ def test_nothing_runs_until_the_host_waits(device):
     stream, memory = device.stream(), device.allocate(1)
     source, target = device.allocate_host(1), device.allocate_host(1)
     source.array[0] = 1
-    stream.upload(memory.address, source, 1)
-    stream.download(target, memory.address, 1)
+    stream.copy(memory.address, source.address, 1)
+    stream.copy(target.address, memory.address, 1)
     time.sleep(0.02)
     source.array[0] = 2
     assert target.array[0] == 0

@@ -20,6 +20,7 @@ import pytest
 import gpuvision as gv
 from gpuvision.backends import runners
 from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.cuda.emulator import Emulator
 from gpuvision.backends.cuda.emulator.stream import EmulatedStream
 from tests.conftest import ROOT
 from tests.support import assert_same, random_frames, sparks
@@ -69,9 +70,16 @@ def test_big_endian_and_misaligned_pixels():
 
 
 def test_frames_on_the_device_are_not_uploaded(emulator, monkeypatch):
-    uploads, upload = [], EmulatedStream.upload
+    on_host, uploads, copy, allocate_host = [], [], EmulatedStream.copy, Emulator.allocate_host
+
+    def noted(stream, target, source, width, rows=1, pitches=(0, 0)):
+        if any(0 <= source - host.address < host.array.nbytes for host in on_host):
+            uploads.append(width * rows)
+        copy(stream, target, source, width, rows, pitches)
+
+    monkeypatch.setattr(EmulatedStream, "copy", noted)
     monkeypatch.setattr(
-        EmulatedStream, "upload", lambda *arguments: uploads.append(arguments[-1]) or upload(*arguments)
+        Emulator, "allocate_host", lambda *arguments: on_host.append(allocate_host(*arguments)) or on_host[-1]
     )
     on_device = Frames(np.asfortranarray(FRAMES))
     on_device.is_on_gpu = True

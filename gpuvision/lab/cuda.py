@@ -64,13 +64,13 @@ def run_cuda(
             host, memory = device.allocate_host(argument.nbytes), device.allocate(argument.nbytes)
             staged = host.array[: argument.nbytes].view(argument.dtype).reshape(argument.shape)
             staged[...] = argument
-            stream.upload(memory.address, host, argument.nbytes)
+            stream.copy(memory.address, host.address, argument.nbytes)
             copies.append((argument, staged, host, memory))
             argument = np.uint64(memory.address)
         passed.append(_scalar(argument))
     stream.launch(loaded, blocks, threads, passed)
     for array, _, host, memory in copies:
-        stream.download(host, memory.address, array.nbytes)
+        stream.copy(host.address, memory.address, array.nbytes)
     stream.wait()
     for array, staged, _, _ in copies:
         if array.flags.writeable:

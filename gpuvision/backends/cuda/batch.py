@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Past
 from gpuvision.backends.cuda import calls
-from gpuvision.backends.cuda.interface import Device, DeviceMemory, Rectangle
+from gpuvision.backends.cuda.interface import Device, DeviceMemory
 from gpuvision.backends.cuda.memory import Arenas, Key
-from gpuvision.backends.cuda.transfers import GpuCollector, fill_pinned, rectangles
+from gpuvision.backends.cuda.transfers import GpuCollector, fill_pinned
 from gpuvision.errors import counting_frames_from
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Call
@@ -90,7 +89,7 @@ class BatchInFlight:
                 and address % ALIGNMENT == 0
                 and not self.lowered.plan.graph.calls
             ):
-                arenas.on_device[frame], self.is_in_place = SimpleNamespace(address=address), True
+                arenas.on_device[frame], self.is_in_place = DeviceMemory(address), True
             else:
                 self._upload_frames(frame, address)  # not in a graph, which would hold this address
 
@@ -110,9 +109,16 @@ class BatchInFlight:
         self.uploads = []
 
     def _upload_frames(self, frame: Buffer, source: int) -> None:
-        target, stream = self.arenas.on_device[frame].address, self.streams[0]
-        for offset, shape in rectangles(frame, self.crops[frame], len(self.batch)):
-            self._queue("copy", "frames, to the GPU", 0, stream.copy, target + offset, source + offset, shape)
+        """Whole rows take one copy for the batch, and parts of rows one for each frame."""
+        (rows, columns), pixel, name = self.crops[frame], frame.dtype.itemsize, "frames, to the GPU"
+        target, line = self.arenas.on_device[frame].address, frame.shape[1] * pixel
+        height, width = rows.stop - rows.start, (columns.stop - columns.start) * pixel
+        at = rows.start * line + columns.start * pixel
+        if width == line:
+            self._copy(name, target + at, source + at, height * line, len(self.batch), (frame.nbytes,) * 2)
+        else:
+            for corner in range(at, len(self.batch) * frame.nbytes, frame.nbytes):
+                self._copy(name, target + corner, source + corner, width, height, (line, line))
 
     def launch(self) -> None:
         hides_times = bool(events.log)  # of the kernels in a graph
@@ -129,7 +135,7 @@ class BatchInFlight:
         with self._held():
             self.upload()
             if self.lowered.has("header"):
-                self._upload("header", "header", self.lowered.stride("header"))
+                self._copy("header", *self.arenas.upward("header"), self.lowered.stride("header"))
             self._queue_kernels()
             if not self.device.shares_host_memory:
                 self._download_results()
@@ -144,28 +150,22 @@ class BatchInFlight:
         arenas, results = self.arenas, self.lowered.arenas["results"]
         start = min((at for b, at in results.layout.offsets.items() if b not in self.kept), default=None)
         if start is not None:
-            places = arenas.host["results"].address + start, arenas.on_device["results"].address + start
-            shape = Rectangle(results.stride - start, len(self.batch), results.stride, results.stride)
-            self._queue("copy", "results", 0, self.streams[0].copy, *places, shape)
+            places = (address + start for address in arenas.downward("results"))
+            self._copy("results", *places, results.stride - start, len(self.batch), (results.stride,) * 2)
         for column, room in arenas.rows.columns.items():
-            self._download("tables", column, room.nbytes)
+            self._copy("tables", *arenas.downward(column), room.nbytes)
 
     def _keep_results(self) -> None:
         records, results = self.arenas.on_device["results"].address, self.lowered.arenas["results"]
         for buffer, (_, address) in self.kept.items():
             places = address + self.batch.start * buffer.nbytes, records + results.layout.offsets[buffer]
-            shape = Rectangle(buffer.nbytes, len(self.batch), buffer.nbytes, results.stride)
-            self._queue("copy", "results, within the GPU", 0, self.streams[0].copy, *places, shape)
+            pitches = buffer.nbytes, results.stride
+            self._copy("results, within the GPU", *places, buffer.nbytes, len(self.batch), pitches)
         self.wait()
         self.kept = {}
 
-    def _upload(self, name: str, key: Key, nbytes: int) -> None:
-        address, host = self.arenas.on_device[key].address, self.arenas.host[key]
-        self._queue("copy", name, 0, self.streams[0].upload, address, host, nbytes)
-
-    def _download(self, name: str, key: Key, nbytes: int) -> None:
-        address, host = self.arenas.on_device[key].address, self.arenas.host[key]
-        self._queue("copy", name, 0, self.streams[0].download, host, address, nbytes)
+    def _copy(self, name: str, *arguments: Any) -> None:
+        self._queue("copy", name, 0, self.streams[0].copy, *arguments)
 
     def _queue_kernels(self) -> None:
         count, (main, *others), waited_for = len(self.batch), self.streams, set().union(*self.waits)

@@ -124,14 +124,14 @@ def _on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, cou
     has_clock = arenas.device.has_clock
     with events.during("wait", f"for the values of {launch.title}", has_clock):
         for arena in (arena for arena in launch.arguments if arena not in written):
-            host, on_device = arenas.host[arena.key], arenas.on_device[arena.key]
-            if host is not on_device:  # as a frame is, where the GPU shares the host's memory
-                stream.download(host, on_device.address, nbytes[arena])
+            target, source = arenas.downward(arena.key)
+            if target != source:  # a frame has just one copy, where the GPU shares the host's memory
+                stream.copy(target, source, nbytes[arena])
         stream.wait()
     with events.during("kernel", launch.title, has_clock):
         call.caller().run(arrays_of(call, arenas.lowered, count, lambda arena: arenas.host[arena.key].array))
     for arena in written:
-        stream.upload(arenas.on_device[arena.key].address, arenas.host[arena.key], nbytes[arena])
+        stream.copy(*arenas.upward(arena.key), nbytes[arena])
 
 
 def is_on_device(call: Call, device: Device) -> bool:
@@ -162,7 +162,7 @@ class AloneOnDevice:
         call, stream = self.call, self.stream
         for buffer in call.inputs:
             self._like(buffer, arrays)[...] = arrays[buffer]
-            stream.upload(self.memory[buffer].address, self.host[buffer], buffer.nbytes)
+            stream.copy(self.memory[buffer].address, self.host[buffer].address, buffer.nbytes)
         if self.kernel is not None:
             launch_kernel(
                 stream, self.kernel, call, [(m.address, b.nbytes) for b, m in self.memory.items()], 1
@@ -175,7 +175,7 @@ class AloneOnDevice:
                 }
                 call.caller(cupy).run(views)
         for buffer in call.outputs:
-            stream.download(self.host[buffer], self.memory[buffer].address, buffer.nbytes)
+            stream.copy(self.host[buffer].address, self.memory[buffer].address, buffer.nbytes)
         stream.wait()
         return [self._like(buffer, arrays) for buffer in call.outputs]
 

@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from gpuvision.backends.cuda.interface import (
     DeviceMemory,
     Extent,
     HostMemory,
-    Rectangle,
+    Pitches,
     three_axes,
 )
 from gpuvision.errors import BackendUnavailable, KernelFault
@@ -110,17 +109,6 @@ def _check_driver(major: int) -> None:
         )
 
 
-@dataclass(eq=False)
-class GpuMemory:
-    address: int
-
-
-@dataclass(eq=False)
-class PinnedMemory:
-    array: np.ndarray  # keeps the memory alive
-    address: int
-
-
 class Gpu:
     """The GPU that was current when it was opened. Each thread has its own current GPU, hence every `with`.
 
@@ -159,7 +147,7 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> DeviceMemory:
         memory = self._reserve(self.cupy.cuda.Memory, nbytes)
-        residents.free_after(lent := GpuMemory(memory.ptr), memory)
+        residents.free_after(lent := DeviceMemory(memory.ptr), memory)
         return lent
 
     def allocate_host(self, nbytes: int) -> HostMemory:
@@ -168,7 +156,7 @@ class Gpu:
         residents.free_after(whole, memory)  # every view refers to `whole`
         whole[:] = 0
         with self.device:
-            return PinnedMemory(whole[:nbytes], self.runtime.pointerGetAttributes(memory.ptr).devicePointer)
+            return HostMemory(self.runtime.pointerGetAttributes(memory.ptr).devicePointer, whole[:nbytes])
 
     def pinned_address(self, array: np.ndarray) -> int | None:
         with self.device:
@@ -235,11 +223,9 @@ class Gpu:
             return GpuStream(self)
 
     def adopt(self, frames: Any) -> Any:
+        """A CuPy view of a DLPack array on this GPU, once the work that its owner queued has finished."""
         with self.device:
-            # Either way, the owner orders its work before CuPy's current stream.
-            view = (
-                self.cupy.from_dlpack(frames) if hasattr(frames, "__dlpack__") else self.cupy.asarray(frames)
-            )
+            view = self.cupy.from_dlpack(frames)  # the owner orders its work before CuPy's current stream
             self.cupy.cuda.get_current_stream().synchronize()
         if view.device.id != self.device.id:
             raise ValueError(
@@ -258,26 +244,13 @@ class GpuStream:
         self.stream = self.cupy.cuda.Stream(non_blocking=True)
         self.anchor, self.anchor_ns = None, -2 * ANCHOR_NS
 
-    def upload(self, address: int, host: HostMemory, nbytes: int) -> None:
-        if address != host.address:
-            self._copy(address, host.array.ctypes.data, nbytes, self.runtime.memcpyHostToDevice)
-
-    def download(self, host: HostMemory, address: int, nbytes: int) -> None:
-        if address != host.address:
-            self._copy(host.array.ctypes.data, address, nbytes, self.runtime.memcpyDeviceToHost)
-
-    def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
+    def copy(self, target: int, source: int, width: int, rows: int = 1, pitches: Pitches = (0, 0)) -> None:
+        kind, stream = self.runtime.memcpyDefault, self.stream.ptr  # the addresses tell CUDA the direction
         with self.device:
-            self.runtime.memcpyAsync(target, source, nbytes, direction, self.stream.ptr)
-
-    def copy(self, target: int, source: int, shape: Rectangle) -> None:
-        places = target, shape.target_pitch, source, shape.source_pitch
-        if shape.rows == 1 or shape.width == shape.target_pitch == shape.source_pitch:
-            return self._copy(target, source, shape.width * shape.rows, self.runtime.memcpyDefault)
-        with self.device:
-            self.runtime.memcpy2DAsync(
-                *places, shape.width, shape.rows, self.runtime.memcpyDefault, self.stream.ptr
-            )
+            if rows == 1 or pitches == (width, width):
+                self.runtime.memcpyAsync(target, source, width * rows, kind, stream)
+            else:
+                self.runtime.memcpy2DAsync(target, pitches[0], source, pitches[1], width, rows, kind, stream)
 
     def gather(self, address: int, frames: Any) -> None:
         with self.device, self.stream:

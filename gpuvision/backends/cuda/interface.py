@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 Extent = int | Sequence[int]  # of a grid or a block: x, or (x, y), or (x, y, z)
+Pitches = tuple[int, int]  # the bytes from one row's start to the next: in a copy's target, and its source
 
 
 def three_axes(extent: Extent) -> tuple[int, ...]:
@@ -16,40 +18,28 @@ def three_axes(extent: Extent) -> tuple[int, ...]:
     return (*map(int, axes), 1, 1)[:3]
 
 
-class Rectangle(NamedTuple):
-    """The shape of a 2-D copy, in bytes. A pitch is the distance from one row's start to the next."""
-
-    width: int
-    rows: int
-    target_pitch: int
-    source_pitch: int
-
-
-class DeviceMemory(Protocol):
-    """Device memory, aligned to 256 bytes and not initialised. It is freed with its last reference."""
+@dataclass(eq=False)
+class DeviceMemory:
+    """Memory that a kernel can use. What a device allocates is freed with its last reference."""
 
     address: int
 
 
-class HostMemory(Protocol):
-    """Zeroed, page-locked host memory. Copies from it are asynchronous, and a kernel can read it directly."""
+@dataclass(eq=False)
+class HostMemory(DeviceMemory):
+    """Page-locked host memory. Copies from it are asynchronous, and a kernel can read it directly."""
 
-    array: np.ndarray  # uint8, as the host sees it
-    address: int  # as a kernel sees it
+    array: np.ndarray  # its bytes, as the host sees them
 
 
 class CudaStream(Protocol):
     """A queue of work. Each call returns at once, and the work happens later, in order."""
 
-    def upload(self, address: int, host: HostMemory, nbytes: int) -> None: ...
-
-    def download(self, host: HostMemory, address: int, nbytes: int) -> None: ...
-
-    def copy(self, target: int, source: int, shape: Rectangle) -> None:
-        """Between any two addresses that a kernel could use."""
+    def copy(self, target: int, source: int, width: int, rows: int = 1, pitches: Pitches = (0, 0)) -> None:
+        """Rows of `width` bytes, between any two addresses that a kernel could use."""
 
     def gather(self, address: int, frames: Any) -> None:
-        """Copy a slice of an adopted array, whatever its strides, to `address` in C order."""
+        """Copy a slice of an array on the device, whatever its strides, to `address` in C order."""
 
     def zero(self, address: int, nbytes: int) -> None: ...
 
@@ -90,9 +80,11 @@ class Device(Protocol):
 
     def refuse_fork(self) -> None: ...
 
-    def allocate(self, nbytes: int) -> DeviceMemory: ...
+    def allocate(self, nbytes: int) -> DeviceMemory:
+        """Aligned to 256 bytes, and not initialised."""
 
-    def allocate_host(self, nbytes: int) -> HostMemory: ...
+    def allocate_host(self, nbytes: int) -> HostMemory:
+        """Zeroed."""
 
     def pinned_address(self, array: np.ndarray) -> int | None:
         """Where a kernel sees a contiguous array, if it is in page-locked memory."""
@@ -114,9 +106,3 @@ class Device(Protocol):
     def nvtx_range(self, name: str) -> AbstractContextManager[None]: ...
 
     def stream(self) -> CudaStream: ...
-
-    def adopt(self, frames: Any) -> Any:
-        """A sliceable view, with `shape` and `dtype`, of a CuPy or DLPack array that is on this device.
-
-        Whatever its owner had queued to fill it has finished by the time this returns.
-        """

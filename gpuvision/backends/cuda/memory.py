@@ -51,6 +51,13 @@ class Arenas:
         self.on_device[key] = host if is_direct else self.device.allocate(nbytes)
         return host.array
 
+    def upward(self, key: Key) -> tuple[int, int]:
+        """The target and source of a copy to the device."""
+        return self.on_device[key].address, self.host[key].address
+
+    def downward(self, key: Key) -> tuple[int, int]:
+        return self.host[key].address, self.on_device[key].address
+
     def arguments(self, launch: Launch) -> list[np.generic]:
         return [
             np.uint64(self.on_device[arena.key].address)

@@ -72,6 +72,6 @@ class CudaRunner:
         if parameters is not self.sent:
             self.sent, stream = None, self.batches[0].streams[0]
             self.host_parameters.array[: parameters.packed.size] = parameters.packed
-            stream.upload(self.parameters.address, self.host_parameters, parameters.packed.size)
+            stream.copy(self.parameters.address, self.host_parameters.address, parameters.packed.size)
             stream.wait()
             self.sent = parameters

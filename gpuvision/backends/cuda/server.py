@@ -1,14 +1,13 @@
 """The host's side of a resident kernel: launch it, pass on what it finishes, and see it out."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 
 from gpuvision.backends.common.results import Collector
 from gpuvision.backends.cpu.compiler import ring_functions
 from gpuvision.backends.cuda import residents
-from gpuvision.backends.cuda.interface import HostMemory
+from gpuvision.backends.cuda.interface import DeviceMemory, HostMemory
 from gpuvision.backends.cuda.memory import Arenas
 from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.kernels.ring import DONE, FINISHED, IDLE, LEAVE, LEFT, STOP, Ring
@@ -36,7 +35,7 @@ class CudaServer:
         self.arenas = Arenas(device, lowered, slots, self.blocks)
         self.arenas.on_device["history"] = self.runner.new_history()
         for frame, offset in zip(lowered.plan.graph.frames, self.ring.parts[:, 0], strict=True):
-            self.arenas.on_device[frame] = SimpleNamespace(address=self.mapped[-1].address + int(offset))
+            self.arenas.on_device[frame] = DeviceMemory(self.mapped[-1].address + int(offset))
         self.parameters = device.allocate(self.blocks * lowered.stride("parameters"))
 
     def _map(self, nbytes: int) -> np.ndarray:
@@ -75,9 +74,7 @@ class CudaServer:
         lifetime = WATCHDOG_LIFETIME_NS if runner.device.has_watchdog else LIFETIME_NS
         numbers = map(np.int64, (self.ring.slots, words[FINISHED], words[IDLE], lifetime))
         arguments = [*arenas.arguments(runner.lowered.launches[0]), *pointers, *numbers]
-        self.stream.upload(
-            arenas.on_device["header"].address, arenas.host["header"], arenas.rows.header.nbytes
-        )
+        self.stream.copy(*arenas.upward("header"), arenas.rows.header.nbytes)
         self.stream.launch(runner.kernels[0], (self.blocks, 1), runner.plan.block, arguments)
 
     def collect(self, first: int, stop: int) -> Collector:

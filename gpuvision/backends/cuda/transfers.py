@@ -1,6 +1,5 @@
 """How frames get to a GPU with the least copying, and how results can stay there."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -9,8 +8,7 @@ import numpy as np
 from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Ragged, Result
-from gpuvision.backends.cuda.interface import Device, Rectangle
-from gpuvision.graph.buffers import Buffer
+from gpuvision.backends.cuda.interface import Device
 from gpuvision.graph.nodes import Graph
 from gpuvision.lower.crops import Crop
 
@@ -36,18 +34,6 @@ def _copy_on_threads(target: np.ndarray, source: np.ndarray, copiers: Executor) 
         return np.copyto(target, source)
     axis = 0 if len(source) >= pieces else 1  # by frames, or a few large frames by rows
     list(copiers.map(np.copyto, np.array_split(target, pieces, axis), np.array_split(source, pieces, axis)))
-
-
-def rectangles(frame: Buffer, crop: Crop, count: int) -> Iterator[tuple[int, Rectangle]]:
-    """The copies that move the crop of a batch's frames, each with its offset from the batch's start."""
-    (rows, columns), pixel = crop, frame.dtype.itemsize
-    line = frame.shape[1] * pixel
-    corner, height = rows.start * line + columns.start * pixel, rows.stop - rows.start
-    if (width := (columns.stop - columns.start) * pixel) == line:
-        yield corner, Rectangle(height * line, count, frame.nbytes, frame.nbytes)
-    else:
-        for slot in range(count):
-            yield corner + slot * frame.nbytes, Rectangle(width, height, line, line)
 
 
 class GpuCollector(Collector):

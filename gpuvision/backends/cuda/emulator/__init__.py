@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuvision.backends.cuda import residents
 from gpuvision.backends.cuda.emulator import build, kernel, memory
-from gpuvision.backends.cuda.emulator.memory import EmulatedHostMemory, EmulatedMemory
+from gpuvision.backends.cuda.emulator.memory import EmulatedMemory
 from gpuvision.backends.cuda.emulator.stream import EmulatedStream
 from gpuvision.backends.cuda.interface import CudaStream, Device, DeviceMemory, HostMemory
 
@@ -19,11 +19,6 @@ def open_emulator(seed: int = 0, *, patience_s: float = 30.0) -> Device:
     """`seed` shuffles threads and blocks. A block that computes for `patience_s` is in an endless loop."""
     build.require()
     return Emulator(seed, patience_s)
-
-
-@dataclass(eq=False)
-class Lent:
-    address: int
 
 
 @dataclass(eq=False)
@@ -43,13 +38,13 @@ class Emulator:
     def allocate(self, nbytes: int) -> DeviceMemory:
         with residents.away():
             block = EmulatedMemory(nbytes)
-        residents.free_after(lent := Lent(block.address), block)
+        residents.free_after(lent := DeviceMemory(block.address), block)
         return lent
 
     def allocate_host(self, nbytes: int) -> HostMemory:
         with residents.away():
             block = EmulatedMemory(nbytes, on_host=True)
-        host = EmulatedHostMemory(block, nbytes)
+        host = HostMemory(block.address, memory.view(block.address, nbytes))
         residents.free_after(host.array, block)  # every view refers to this array
         return host
 
@@ -75,7 +70,3 @@ class Emulator:
 
     def stream(self) -> CudaStream:
         return EmulatedStream(self.seed, self.patience_s)
-
-    def adopt(self, frames: Any) -> np.ndarray:
-        """A NumPy array stands in for an array on the device."""
-        return frames if isinstance(frames, np.ndarray) else np.from_dlpack(frames)

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 
 from gpuvision.backends.cuda.emulator.build import runtime
-from gpuvision.backends.cuda.interface import Rectangle
+from gpuvision.backends.cuda.interface import Pitches
 from gpuvision.errors import KernelFault
 
 # The running kernels that poll the host. Each has a list of the calls that would have waited for it to end.
@@ -34,30 +34,23 @@ class EmulatedMemory:
         weakref.finalize(self, _free, self.address).atexit = False
 
 
-class EmulatedHostMemory:
-    """A view of `block`, which someone else keeps alive."""
-
-    def __init__(self, block: EmulatedMemory, nbytes: int) -> None:
-        self.address = block.address
-        buffer = (ctypes.c_uint8 * nbytes).from_address(block.address)
-        self.array = np.frombuffer(memoryview(buffer), np.uint8)
+def view(address: int, nbytes: int) -> np.ndarray:
+    """Of memory that someone else keeps alive."""
+    return np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(address)), np.uint8)
 
 
-def upload(address: int, source: np.ndarray, nbytes: int) -> None:
-    if nbytes > source.nbytes or not runtime().emulator_write(int(address), source.ctypes.data, nbytes):
-        raise out_of_bounds(f"an upload of {nbytes} bytes, from a buffer of {source.nbytes},", address)
+def write(address: int, nbytes: int, values: np.ndarray | None = None) -> None:
+    """With no values, it writes zeros."""
+    if not runtime().emulator_write(int(address), None if values is None else values.ctypes.data, nbytes):
+        raise _out_of_bounds(f"writing {nbytes} bytes", address)
 
 
-def download(target: np.ndarray, address: int, nbytes: int) -> None:
-    if nbytes > target.nbytes or not runtime().emulator_read(int(address), target.ctypes.data, nbytes):
-        raise out_of_bounds(f"a download of {nbytes} bytes, to a buffer of {target.nbytes},", address)
-
-
-def copy(target: int, source: int, shape: Rectangle) -> None:
-    row = np.empty(shape.width, np.uint8)
-    for number in range(shape.rows):
-        download(row, source + number * shape.source_pitch, shape.width)
-        upload(target + number * shape.target_pitch, row, shape.width)
+def copy(target: int, source: int, width: int, rows: int, pitches: Pitches) -> None:
+    row = np.empty(width, np.uint8)
+    for number in range(rows):
+        if not runtime().emulator_read(at := int(source) + number * pitches[1], row.ctypes.data, width):
+            raise _out_of_bounds(f"reading {width} bytes", at)
+        write(target + number * pitches[0], width, row)
 
 
 def is_on_host(array: np.ndarray) -> bool:
@@ -66,10 +59,5 @@ def is_on_host(array: np.ndarray) -> bool:
     return all(runtime().emulator_read(array.ctypes.data + at, byte, 1) for at in (0, array.nbytes - 1))
 
 
-def zero(address: int, nbytes: int) -> None:
-    if not runtime().emulator_write(int(address), None, nbytes):
-        raise out_of_bounds(f"zeroing {nbytes} bytes", address)
-
-
-def out_of_bounds(copy: str, address: int) -> KernelFault:
+def _out_of_bounds(copy: str, address: int) -> KernelFault:
     return KernelFault(f"out of bounds: {copy} at {address:#x} overruns its memory, or that has been freed.")

@@ -19,7 +19,7 @@ import numpy as np
 from gpuvision.backends.cuda.emulator import counts, memory
 from gpuvision.backends.cuda.emulator.kernel import Kernel
 from gpuvision.backends.cuda.emulator.request import Request
-from gpuvision.backends.cuda.interface import Extent, HostMemory, Rectangle, three_axes
+from gpuvision.backends.cuda.interface import Extent, Pitches, three_axes
 from gpuvision.errors import KernelFault
 
 Work = Callable[[], None]
@@ -48,20 +48,14 @@ class EmulatedStream:
         self._recording = False
         self._printed = ""
 
-    def upload(self, address: int, host: HostMemory, nbytes: int) -> None:
-        self._queue(lambda: memory.upload(address, host.array, nbytes))
-
-    def download(self, host: HostMemory, address: int, nbytes: int) -> None:
-        self._queue(lambda: memory.download(host.array, address, nbytes))
-
-    def copy(self, target: int, source: int, shape: Rectangle) -> None:
-        self._queue(lambda: memory.copy(target, source, shape))
+    def copy(self, target: int, source: int, width: int, rows: int = 1, pitches: Pitches = (0, 0)) -> None:
+        self._queue(lambda: memory.copy(target, source, width, rows, pitches))
 
     def gather(self, address: int, frames: np.ndarray) -> None:
-        self._queue(lambda: memory.upload(address, np.ascontiguousarray(frames), frames.nbytes))
+        self._queue(lambda: memory.write(address, frames.nbytes, np.ascontiguousarray(frames)))
 
     def zero(self, address: int, nbytes: int) -> None:
-        self._queue(lambda: memory.zero(address, nbytes))
+        self._queue(lambda: memory.write(address, nbytes))
 
     def launch(self, kernel: Kernel, grid: Extent, block: Extent, arguments: Sequence[np.generic]) -> None:
         blocks, threads = three_axes(grid), three_axes(block)

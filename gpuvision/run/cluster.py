@@ -18,10 +18,9 @@ from gpuvision.io.extras import require
 from gpuvision.io.recording import Recording
 from gpuvision.io.window import Window
 from gpuvision.run.executables import Executables
-from gpuvision.run.first_check import Run
 from gpuvision.run.gpus import claim_gpu
 from gpuvision.run.parameters import Definition
-from gpuvision.run.program import Program, prepared
+from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec
 from gpuvision.run.second_half import SecondHalf
 from gpuvision.run.splitting import Part, overlap_of, shortest_part
@@ -118,15 +117,15 @@ def _frames_of(frames: Frames, parts: Sequence[Part], depth: int) -> list[Any]:
 def _run_part(run: tuple[bytes, bytes], part: Part, *arrays: Any) -> Result:
     """On a worker, as is everything below."""
     with _preparing:
-        run_frames, files = _prepared(*run)
+        program, files = _prepared(*run)
     windows = [None if file is None else Window(file, part.first, part.stop) for file in files]
     sources = [array if window is None else window for array, window in zip(arrays, windows, strict=True)]
     with counting_frames_from(part.first):
-        return without_first(run_frames([*map(runners.as_frames, sources)]), part.overlap)
+        return without_first(program.run(*sources), part.overlap)
 
 
 @lru_cache(RUNS_KEPT)
-def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Run, list[Recording | None]]:
+def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Program, list[Recording | None]]:
     """Files are opened afresh for each run, since one may have been replaced."""
     try:
         _, graph_hash, files, spec, backend, parameters = pickle.loads(arguments)
@@ -138,15 +137,13 @@ def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Run, list[Recording | 
         claim_gpu()
     spec = PlanSpec.default(spec.frames, runners.narrowed(backend), spec.knobs.threads)
     definition, executables = _unpickled(pipeline)
-    executable, traced = executables.find(spec, parameters)
-    if traced.hash != graph_hash:
+    program = Program(definition, spec, parameters, executables)
+    if program.trace.hash != graph_hash:
         raise ValueError(
-            f"{executable.name} computes something else on a worker: a module, file or random number that it "
+            f"{definition.name} computes something else on a worker: a module, file or random number that it "
             "reads differs there. Pass that value as a parameter, and give every worker the same code."
         )
-    executables = executables.first_half()
-    _ = executables.find(spec, parameters)[0].runner
-    return prepared(definition, spec, parameters, executables)[0], files
+    return program.first_half().compiled(), files
 
 
 @lru_cache(RUNS_KEPT)

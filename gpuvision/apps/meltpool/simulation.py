@@ -106,15 +106,15 @@ def simulate(
     >>> simulate(500, seed=1)
     <simulated melt-pool recording: 500×100×100 uint8, 20,000 fps>
     """
-    _require_whole("frames", frames, least=0)
-    _require_whole("seed", seed, least=0)
+    _require("frames", frames, Integral, 0)
+    _require("seed", seed, Integral, 0)
     if not isinstance(shape, tuple | list) or len(shape) != 2:
         raise TypeError(f"shape must be (height, width), such as (100, 100); got {shape!r}.")
-    _require_whole("shape's height", shape[0], least=1)
-    _require_whole("shape's width", shape[1], least=1)
-    _require_between("unstable_share", unstable_share, 0, 1)
-    _require_between("spatter_rate", spatter_rate, 0, 1)
-    _require_between("noise", noise, 0, 255)
+    _require("shape's height", shape[0], Integral, 1)
+    _require("shape's width", shape[1], Integral, 1)
+    _require("unstable_share", unstable_share, Real, 0, 1)
+    _require("spatter_rate", spatter_rate, Real, 0, 1)
+    _require("noise", noise, Real, 0, 255)
     frames = int(frames)
     shape = (int(shape[0]), int(shape[1]))
 
@@ -127,18 +127,13 @@ def simulate(
     return Simulation(_draw(for_sensor, pool, spatter, shape, noise), _truth(pool, seen, severity), FPS, seen)
 
 
-def _require_whole(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number; got {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be {least} or more; got {value}.")
-
-
-def _require_between(name: str, value: Any, least: float, most: float) -> None:
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number; got {value!r}.")
-    if not least <= float(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most}; got {value}.")
+def _require(name: str, value: Any, kind: Any, least: float, most: float = math.inf) -> None:
+    is_whole = kind is Integral
+    if not isinstance(value, kind) or (is_whole and isinstance(value, bool)):
+        raise TypeError(f"{name} must be a {'whole number' if is_whole else 'number'}; got {value!r}.")
+    if not least <= value <= most:
+        allowed = f"from {least} to {most}" if most < math.inf else f"{least} or more"
+        raise ValueError(f"{name} must be {allowed}; got {value}.")
 
 
 def _severity(random: Generator, count: int, unstable_share: float) -> np.ndarray:

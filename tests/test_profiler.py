@@ -135,7 +135,7 @@ def test_on_cuda_streams_are_not_serialised_and_the_emulator_gives_only_order(
 def test_a_long_profile_is_bounded_and_says_what_it_left_out():
     with gv.profile(max_events=50) as found:
         for number in range(3000):
-            with found.span(f"step {number}"):
+            with gv.span(f"step {number}"):
                 pass
     assert (len(found.events), found.left_out, found.summary()["calls"].sum()) == (50, 2950, 3000)
     assert len(found.totals) <= 1001 and "2,950 events" in repr(found)

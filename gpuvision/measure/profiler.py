@@ -68,11 +68,6 @@ class Profile:
             if event.start_ns is not None and event.end_ns is not None:
                 total.ns = (total.ns or 0) + event.end_ns - event.start_ns
 
-    @staticmethod
-    def span(name: str) -> Any:
-        """The same as `gv.span`."""
-        return span(name)
-
     @property
     def limit(self) -> Limit:
         """What takes most of the time: its `cause`, the `stage` that addresses it, and a `sentence`."""

@@ -7,20 +7,17 @@ from typing import Any
 import numpy as np
 
 from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.calls import Arrays
 from gpuvision.graph.nodes import Call
 from gpuvision.lower.launches import Arena, Lowered
 
-View = Callable[..., Any]  # takes what np.ndarray does: shape, dtype, memory, offset and strides
 
-
-def arrays_of(
-    call: Call, lowered: Lowered, count: int, memory_of: Callable[[Arena], Any], view: View = np.ndarray
-) -> dict[Buffer, Any]:
+def arrays_of(call: Call, lowered: Lowered, count: int, memory_of: Callable[[Arena], Any]) -> Arrays:
     arrays = {}
     for buffer in call.inputs + call.outputs:
         arena = lowered.places[buffer]
         offset, strides = arena.layout.offsets[buffer], strides_of(buffer, frame_stride(arena))
-        arrays[buffer] = view((count, *buffer.shape), buffer.dtype, memory_of(arena), offset, strides)
+        arrays[buffer] = np.ndarray((count, *buffer.shape), buffer.dtype, memory_of(arena), offset, strides)
     return arrays
 
 

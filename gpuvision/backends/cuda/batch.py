@@ -177,16 +177,16 @@ class BatchInFlight:
             stream = self.streams[launch.stream]
             for earlier in self.waits[number]:
                 stream.wait_for(is_done[earlier])
-            grid = 1 if launch.is_in_order else min(count, self.blocks), launch.blocks
-            arguments = (
-                kernel,
-                grid,
-                self.lowered.plan.block,
-                [*self.arenas.arguments(launch), np.int32(count)],
-            )
             if launch.call:
                 self._queue_call(launch, launch.call, kernel)
             else:
+                grid = 1 if launch.is_in_order else min(count, self.blocks), launch.blocks
+                arguments = (
+                    kernel,
+                    grid,
+                    self.lowered.plan.block,
+                    [*self.arenas.arguments(launch), np.int32(count)],
+                )
                 self._queue("kernel", launch.title, launch.stream, stream.launch, *arguments)
             if number in waited_for:
                 is_done[number] = stream.signal()
@@ -194,12 +194,13 @@ class BatchInFlight:
             main.wait_for(stream.signal())
 
     def _queue_call(self, launch: Launch, call: Call, kernel: Any) -> None:
-        arguments = self.arenas, launch, kernel, self.streams[launch.stream], len(self.batch)
+        stream, count = self.streams[launch.stream], len(self.batch)
         with counting_frames_from(self.batch.start):
-            if calls.is_on_device(call, self.device):
-                self._queue("kernel", launch.title, launch.stream, calls.run_call, *arguments)
-            else:
-                calls.run_call(*arguments)
+            if not calls.is_on_device(call, self.device):
+                return calls.run_on_host(self.arenas, launch, call, stream, count)
+            places = {buffer: self.arenas.place(buffer) for buffer in call.inputs + call.outputs}
+            arguments = stream, kernel, call, places, count
+            self._queue("kernel", launch.title, launch.stream, calls.run_on_device, *arguments)
 
     def _queue(
         self, kind: events.Kind, name: str, on: int, call: Callable[..., None], *arguments: Any

@@ -1,6 +1,6 @@
 """A Call on a GPU: the user's kernel, their CuPy function, or a trip to the host and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from gpuvision.errors import BackendUnavailable, KernelFault
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.calls import Arrays
 from gpuvision.graph.nodes import Call
-from gpuvision.lower.launches import Arena, Launch
+from gpuvision.lower.launches import Launch
 
 C_TYPES = {
     **{"bool": "bool", "uint8": "unsigned char", "int8": "signed char", "uint16": "unsigned short"},
@@ -23,6 +23,8 @@ C_TYPES = {
 }
 MOST_FRAMES = 65_535  # in one launch: CUDA's limit on gridDim.z
 OLDEST_ARCHITECTURE = 75  # a T4
+
+Places = Mapping[Buffer, tuple[int, int]]  # an address, and the bytes from one frame's values to the next's
 
 
 def kernel_source(call: Call) -> str:
@@ -86,39 +88,24 @@ def _parameters(call: Call) -> str:
     return ", ".join([*kinds, *results, *["int"] * len(call.arguments[0].axes)])
 
 
-def launch_kernel(
-    stream: CudaStream, kernel: Any, call: Call, places: Sequence[tuple[int, int]], count: int
-) -> None:
-    """`places` has the address of each input and output, and the bytes from one frame's to the next's."""
-    user = call.function.cuda
-    assert user is not None
-    for address, stride in places[len(call.inputs) :]:
+def run_on_device(stream: Any, kernel: Any, call: Call, places: Places, count: int) -> None:
+    """Queue the call's kernel, or if it has none its CuPy function."""
+    if (user := call.function.cuda) is None:
+        with stream.for_cupy() as cupy:
+            arrays = {
+                buffer: stream.view((count, *buffer.shape), buffer.dtype, address, strides_of(buffer, stride))
+                for buffer, (address, stride) in places.items()
+            }
+            return call.caller(cupy).run(arrays)
+    for address, stride in map(places.__getitem__, call.outputs):
         stream.zero(address, stride * count)  # so that a kernel can count into its results
     for first in range(0, count, MOST_FRAMES):
-        arguments = [np.int64(n) for address, stride in places for n in (address + first * stride, stride)]
+        arguments = [np.int64(n) for at, stride in places.values() for n in (at + first * stride, stride)]
         stream.launch(kernel, (*user.blocks, min(count - first, MOST_FRAMES)), user.threads, arguments)
 
 
-def run_call(arenas: Arenas, launch: Launch, kernel: Any, stream: Any, count: int) -> None:
-    """Queue the call's work on its stream. A function on the host first waits for the work before it."""
-    call, lowered = launch.call, arenas.lowered
-    assert call is not None
-
-    def address_of(arena: Arena) -> int:
-        return arenas.on_device[arena.key].address
-
-    if kernel is not None:
-        homes = [(buffer, lowered.places[buffer]) for buffer in call.inputs + call.outputs]
-        places = [(address_of(arena) + arena.layout.offsets[b], frame_stride(arena)) for b, arena in homes]
-        launch_kernel(stream, kernel, call, places, count)
-    elif call.function.cupy and hasattr(stream, "for_cupy"):  # the emulator has no CuPy
-        with stream.for_cupy() as cupy:
-            call.caller(cupy).run(arrays_of(call, lowered, count, address_of, stream.view))
-    else:
-        _on_host(arenas, launch, call, stream, count)
-
-
-def _on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, count: int) -> None:
+def run_on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, count: int) -> None:
+    """Fetch its values, which waits for the work before it, and send its results back."""
     nbytes = {arena: frame_stride(arena) * count or arena.stride for arena in launch.arguments}
     written = {arenas.lowered.places[output] for output in call.outputs}
     has_clock = arenas.device.has_clock
@@ -135,6 +122,7 @@ def _on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, cou
 
 
 def is_on_device(call: Call, device: Device) -> bool:
+    """The emulator runs a kernel, but has no CuPy."""
     return call.function.cuda is not None or (call.function.cupy is not None and hasattr(device, "cupy"))
 
 
@@ -152,8 +140,7 @@ class AloneOnDevice:
     """A call's kernel or CuPy function by itself, on one frame's values from the host."""
 
     def __init__(self, device: Device, call: Call) -> None:
-        self.call, self.kernel = call, load_kernel(device, call)
-        self.stream: Any = device.stream()
+        self.call, self.kernel, self.stream = call, load_kernel(device, call), device.stream()
         self.host = {buffer: device.allocate_host(buffer.nbytes) for buffer in call.inputs + call.outputs}
         self.memory = {buffer: device.allocate(buffer.nbytes) for buffer in self.host}
 
@@ -163,17 +150,9 @@ class AloneOnDevice:
         for buffer in call.inputs:
             self._like(buffer, arrays)[...] = arrays[buffer]
             stream.copy(self.memory[buffer].address, self.host[buffer].address, buffer.nbytes)
-        if self.kernel is not None:
-            launch_kernel(
-                stream, self.kernel, call, [(m.address, b.nbytes) for b, m in self.memory.items()], 1
-            )
-        else:
-            with stream.for_cupy() as cupy:
-                views = {
-                    b: stream.view((1, *b.shape), b.dtype, memory.address, 0, strides_of(b, b.nbytes))
-                    for b, memory in self.memory.items()
-                }
-                call.caller(cupy).run(views)
+        run_on_device(
+            stream, self.kernel, call, {b: (m.address, b.nbytes) for b, m in self.memory.items()}, 1
+        )
         for buffer in call.outputs:
             stream.copy(self.host[buffer].address, self.memory[buffer].address, buffer.nbytes)
         stream.wait()

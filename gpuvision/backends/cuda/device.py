@@ -264,10 +264,10 @@ class GpuStream:
         with self.device, self.stream:
             yield self.cupy
 
-    def view(self, shape: tuple, dtype: np.dtype, address: int, offset: int, strides: tuple) -> Any:
+    def view(self, shape: tuple, dtype: np.dtype, address: int, strides: tuple) -> Any:
         """A CuPy array over memory that is already there."""
         nbytes = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-        memory = self.cupy.cuda.UnownedMemory(address + offset, nbytes, None, self.device.id)
+        memory = self.cupy.cuda.UnownedMemory(address, nbytes, None, self.device.id)
         return self.cupy.ndarray(shape, dtype, self.cupy.cuda.MemoryPointer(memory, 0), strides)
 
     def zero(self, address: int, nbytes: int) -> None:

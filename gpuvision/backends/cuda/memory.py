@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuvision.backends.common.calls import frame_stride
 from gpuvision.backends.common.results import Collector
 from gpuvision.backends.common.rows import RowRoom
 from gpuvision.backends.cuda.interface import Device, DeviceMemory, HostMemory
@@ -57,6 +58,11 @@ class Arenas:
 
     def downward(self, key: Key) -> tuple[int, int]:
         return self.host[key].address, self.on_device[key].address
+
+    def place(self, buffer: Buffer) -> tuple[int, int]:
+        """Its address on the device, and the bytes from one frame's values to the next's."""
+        arena = self.lowered.places[buffer]
+        return self.on_device[arena.key].address + arena.layout.offsets[buffer], frame_stride(arena)
 
     def arguments(self, launch: Launch) -> list[np.generic]:
         return [

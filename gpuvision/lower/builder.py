@@ -81,13 +81,11 @@ class Builder:
             yield Routine.of("claim_rows", count, used, claimed, writes=(claimed, used))
             end = ex.apply("add", ex.load(claimed), count)
         first, overflows, indices = ex.load(claimed), ex.apply("gt", end, ex.load(room)), node.indices
-        if plan.target == "cpu":
-            yield Map((), (count,), (rows,))
-        else:
-            yield Map((), (count, first), (rows, first_row))
         if plan.target == "cpu" or plan.launch == "persistent":
+            yield Map((), (count,), (rows,))
             yield StopIf((), (overflows,), ())
         else:  # other blocks cannot be stopped, so the frame writes no rows and the host sees why
+            yield Map((), (count, first), (rows, first_row))
             indices = (ex.index(0, ex.apply("where", overflows, 0, count), indices[0].detail), *indices[1:])
         outputs = [
             self.window(f"{c.name}_rows", c, c.axes, ex.apply("mul", first, c.row_size)) for c in node.outputs

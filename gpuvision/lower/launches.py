@@ -135,7 +135,7 @@ class ReturnedTable:
     room: Buffer  # in the header
     used: Buffer  # in the header
     rows: Buffer  # among the results: the frame's count, even if its rows did not fit
-    first_row: Buffer  # among the results, on a GPU, where frames claim their rows in any order
+    first_row: Buffer  # among the results, for a GPU's batch, whose frames claim their rows in any order
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from gpuvision.lower.launches import Lowered, ReturnedTable
 
 ROWS_AT_FIRST = 16  # a frame
 
+Fields = Mapping[Buffer, np.ndarray]  # what kernels report of each slot: results, and tables' counts
+
 
 class RowRoom:
     """For a batch of this many frames, which share their room, or a ring, whose slots each have their own."""
@@ -21,8 +23,8 @@ class RowRoom:
     def __init__(
         self, lowered: Lowered, frames: int, allocate: Callable[[Buffer | str, int], np.ndarray]
     ) -> None:
-        self.tables, self._allocate = lowered.tables, allocate
-        self._shares, rows = (frames, ROWS_AT_FIRST) if lowered.is_resident else (1, ROWS_AT_FIRST * frames)
+        self.tables, self._allocate, self._is_ring = lowered.tables, allocate, lowered.is_resident
+        self._shares, rows = (frames, ROWS_AT_FIRST) if self._is_ring else (1, ROWS_AT_FIRST * frames)
         self._word = {
             buffer: offset // 8 for buffer, offset in lowered.arenas["header"].layout.offsets.items()
         }
@@ -44,8 +46,11 @@ class RowRoom:
         if number in self._word:
             self.header[self._word[number]] = value
 
-    def is_short(self, wanted: Mapping[ReturnedTable, int]) -> bool:
-        return any(rows > self.room[table] for table, rows in wanted.items())
+    def lacking(self, fields: Fields, slots: slice = slice(None)) -> dict[ReturnedTable, int]:
+        """The tables that overflowed in these slots, and the room that each needs."""
+        total = np.max if self._is_ring else np.sum
+        wanted = {table: int(total(fields[table.count][slots])) for table in self.tables}
+        return {table: rows for table, rows in wanted.items() if rows > self.room[table]}
 
     def grow(self, wanted: Mapping[ReturnedTable, int]) -> None:
         """Rows that are still in the old room are lost, so take them first."""
@@ -62,6 +67,18 @@ class RowRoom:
     def claimed(self) -> dict[ReturnedTable, int]:
         """The rows that a batch on the CPU has asked for."""
         return {table: self.header.item(self._word[table.used]) for table in self.tables}
+
+    def unpack(self, fields: Fields, slots: slice, results: Collector, first: int = 0) -> Collector:
+        """Copy all that these slots hold to `results`, from frame `first` on."""
+        frames = slice(first, first + slots.stop - slots.start)
+        for buffer, array in results.arrays.items():
+            array[frames] = fields[buffer][slots]
+        for table in self.tables:
+            if self._is_ring:
+                self.take(results, frames, table, np.arange(slots.start, slots.stop) * self.room[table])
+            else:
+                self.take(results, frames, table, fields[table.first_row][slots])
+        return results
 
     def take(
         self, results: Collector, frames: slice, table: ReturnedTable, first_rows: np.ndarray | None

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from gpuvision.backends.common.results import Collector
 from gpuvision.backends.cpu.runner import CpuRunner
 from gpuvision.kernels.ring import Ring, host_bytes
@@ -27,16 +25,9 @@ class CpuServer:
         return not kernel(*map((given | self.results.arrays | self.workspace.arenas).get, arguments))
 
     def make_room(self) -> None:
-        rows = self.workspace.rows
-        rows.grow({table: int(self.results.arrays[table.count].max()) for table in rows.tables})
+        self.workspace.rows.grow(self.workspace.rows.lacking(self.results.arrays))
 
     def collect(self, first: int, stop: int) -> Collector:
-        slots, rows = self.ring.unbroken(first, stop), self.workspace.rows
+        slots = self.ring.unbroken(first, stop)
         found = Collector(self.runner.plan.graph, slots.stop - slots.start)
-        for buffer, array in self.results.arrays.items():
-            found.arrays[buffer][:] = array[slots]
-        for table in rows.tables:
-            rows.take(
-                found, slice(0, found.frames), table, np.arange(slots.start, slots.stop) * rows.room[table]
-            )
-        return found
+        return self.workspace.rows.unpack(self.results.arrays, slots, found)

@@ -234,7 +234,7 @@ class BatchInFlight:
             self._queue_batch()  # the frames are still on the device
             self.wait()
         began = time.perf_counter_ns()
-        self.arenas.unpack(slots, results, self.batch.start)
+        self.arenas.rows.unpack(self.arenas.fields, slots, results, self.batch.start)
         events.note("copy", "results, from pinned memory", began, self.device.has_clock)
         if self.kept:
             self._keep_results()

@@ -3,12 +3,11 @@
 import numpy as np
 
 from gpuvision.backends.common.calls import frame_stride
-from gpuvision.backends.common.results import Collector
 from gpuvision.backends.common.rows import RowRoom
 from gpuvision.backends.cuda.interface import Device, DeviceMemory, HostMemory
 from gpuvision.graph.buffers import Buffer
 from gpuvision.lower.builder import MOST_GROWTH
-from gpuvision.lower.launches import Launch, Lowered, ReturnedTable
+from gpuvision.lower.launches import Launch, Lowered
 
 Key = Buffer | str
 
@@ -27,6 +26,8 @@ class Arenas:
             "intermediates": device.allocate(frames * lowered.stride("intermediates")),
         }
         self.records = self.allocate("results", frames * lowered.stride("results")).reshape(frames, -1)
+        self.fields = {buffer: self._field(buffer) for buffer in lowered.arenas["results"].layout.offsets}
+        self.fields |= {table.count: self.fields[table.rows] for table in lowered.tables}
         self.rows = RowRoom(lowered, frames, self.allocate)
         self._resize_tables(1)
 
@@ -38,13 +39,11 @@ class Arenas:
     def grow_if_short(self, slots: slice) -> bool:
         """Make room if one of a batch's tables overflowed. Then the batch has to run again."""
         for count, room in self.lowered.rooms.items():  # in order, since nothing runs after an overflow
-            if (rows := int(self._field(count, slots).max())) > room * self.growth:
+            if (rows := int(self._field(count)[slots].max())) > room * self.growth:
                 self._resize_tables(min(-(-2 * rows // room), MOST_GROWTH))
                 return True
-        wanted = {table: int(self.counts(table, slots).sum()) for table in self.rows.tables}
-        if is_short := self.rows.is_short(wanted):
-            self.rows.grow(wanted)
-        return is_short
+        self.rows.grow(lacking := self.rows.lacking(self.fields, slots))
+        return bool(lacking)
 
     def allocate(self, key: Key, nbytes: int) -> np.ndarray:
         self.host[key] = host = self.device.allocate_host(nbytes)
@@ -71,20 +70,6 @@ class Arenas:
             if arena.key in self.on_device
         ]
 
-    def counts(self, table: ReturnedTable, slots: slice) -> np.ndarray:
-        return self._field(table.rows, slots)
-
-    def unpack(self, slots: slice, results: Collector, first: int) -> None:
-        """Copy the results of the frames in these slots to `results`, from frame `first` on."""
-        frames = slice(first, first + slots.stop - slots.start)
-        reported = {table.count: table.rows for table in self.lowered.tables}
-        for buffer, array in results.arrays.items():
-            array[frames] = self._field(reported.get(buffer, buffer), slots)
-        for table in self.lowered.tables:
-            self.rows.take(results, frames, table, self._field(table.first_row, slots))
-
-    def _field(self, buffer: Buffer, slots: slice) -> np.ndarray:
-        offset = self.lowered.arenas["results"].layout.offsets[buffer]
-        return (
-            self.records[slots, offset : offset + buffer.nbytes].view(buffer.dtype).reshape(-1, *buffer.shape)
-        )
+    def _field(self, buffer: Buffer) -> np.ndarray:
+        at = self.lowered.arenas["results"].layout.offsets[buffer]
+        return self.records[:, at : at + buffer.nbytes].view(buffer.dtype).reshape(-1, *buffer.shape)

@@ -11,7 +11,6 @@ from gpuvision.backends.cuda.interface import DeviceMemory, HostMemory
 from gpuvision.backends.cuda.memory import Arenas
 from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.kernels.ring import DONE, FINISHED, IDLE, LEAVE, LEFT, STOP, Ring
-from gpuvision.lower.launches import ReturnedTable
 
 WATCHDOG_LIFETIME_NS = 500_000_000  # Windows kills a kernel after two seconds on a GPU that drives a display
 LIFETIME_NS = 2_000_000_000  # another library's allocation may wait for the kernel, but only this long
@@ -42,16 +41,13 @@ class CudaServer:
         self.mapped.append(self.runner.device.allocate_host(nbytes))
         return self.mapped[-1].array
 
-    def _rows_wanted(self) -> dict[ReturnedTable, int]:
-        return {table: int(self.arenas.counts(table, slice(None)).max()) for table in self.arenas.rows.tables}
-
     def make_room(self) -> None:
-        self.arenas.rows.grow(self._rows_wanted())
+        self.arenas.rows.grow(self.arenas.rows.lacking(self.arenas.fields))
         self.ring.per_slot[:, DONE] = 0  # frames that other blocks did ahead went with the old memory
 
     def serve(self) -> bool:
         residents.serve(self._launch, self._see_out, self._ask_to_leave)
-        return not self.arenas.rows.is_short(self._rows_wanted())
+        return not self.arenas.rows.lacking(self.arenas.fields)
 
     def _ask_to_leave(self) -> None:
         self.ring.words[LEAVE] = 1
@@ -80,5 +76,4 @@ class CudaServer:
     def collect(self, first: int, stop: int) -> Collector:
         slots = self.ring.unbroken(first, stop)
         found = Collector(self.runner.plan.graph, slots.stop - slots.start)
-        self.arenas.unpack(slots, found, 0)
-        return found
+        return self.arenas.rows.unpack(self.arenas.fields, slots, found)

@@ -9,7 +9,6 @@ import itertools
 import random
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -41,8 +40,8 @@ class EmulatedStream:
         self._seed, self._seeds = seed, random.Random(seed)
         self._patience_s = patience_s
         self._last: list[Step] = []  # held back, with all before it, until the host asks after it
-        self._released: deque[Step] = deque()  # the worker's to run; it exists while this is not empty
-        self._changed = threading.Condition()
+        self._is_idle = threading.Event()  # set once all that was released has run
+        self._is_idle.set()
         self._cancelled = ctypes.c_bool(False)
         self._fault: Exception | None = None
         self._recording = False
@@ -109,28 +108,24 @@ class EmulatedStream:
 
     def done(self) -> bool:
         time.sleep(0)  # a caller that spins on this must not keep the interpreter from the worker
-        with self._changed:
-            self._release()
+        self._release()
+        if is_idle := self._is_idle.is_set():
             self._report()
-            return not self._released
+        return is_idle
 
     def wait(self) -> None:
         # The work runs on another thread even here, because Python sees Ctrl-C only outside C code.
-        with self._changed:
-            try:
-                self._release()
-                while self._released:
-                    self._changed.wait(timeout=0.1)  # the signal may arrive on another thread
-            except KeyboardInterrupt:
-                self._cancelled.value = True
-                self._changed.wait_for(lambda: not self._released, timeout=1)
-                raise
-            self._report()
+        try:
+            while not self.done():
+                self._is_idle.wait(timeout=0.1)  # the signal may arrive on another thread
+        except KeyboardInterrupt:
+            self._cancelled.value = True
+            self._is_idle.wait(timeout=1)
+            raise
 
     def _queue(self, work: Work) -> Step:
-        with self._changed:
-            self._last = [Step(work, [step for step in self._last if not step.is_claimed])]
-            return self._last[0]
+        self._last = [Step(work, [step for step in self._last if not step.is_claimed])]
+        return self._last[0]
 
     def _shuffled(self, steps: list[Step]) -> list[Step]:
         """A legal order. Each step has a random urgency, so that one stream can run far ahead of another."""
@@ -148,36 +143,32 @@ class EmulatedStream:
     def _release(self) -> None:
         if self._recording:
             raise KernelFault("A stream cannot be waited for or asked about while it records a graph.")
-        idle = not self._released
         steps, self._last = _claim(self._last), []
-        if not self._fault:
-            self._released.extend(self._shuffled(steps))
-        if idle and self._released:
+        if self._is_idle.is_set():
             self._cancelled.value = False
-            threading.Thread(target=self._work, name="gpuvision-emulator", daemon=True).start()
+        if steps:
+            arguments = self._is_idle, self._shuffled(steps), (has_ended := threading.Event())
+            threading.Thread(
+                target=self._work, args=arguments, name="gpuvision-emulator", daemon=True
+            ).start()
+            self._is_idle = has_ended
 
-    def _work(self) -> None:
-        while True:
-            try:
-                self._released[0].turn = next(_turns)
-                self._released[0].work()
-            except Exception as fault:
-                self._fault = fault
-            with self._changed:
-                self._released.popleft()
-                if self._fault or self._cancelled:
-                    self._released.clear()
-                if not self._released:
-                    self._changed.notify_all()
-                    return
+    def _work(self, earlier: threading.Event, steps: list[Step], has_ended: threading.Event) -> None:
+        earlier.wait()
+        try:
+            for step in itertools.takewhile(lambda _: not (self._fault or self._cancelled), steps):
+                step.turn = next(_turns)
+                step.work()
+        except Exception as fault:
+            self._fault = fault
+        has_ended.set()
 
     def _report(self) -> None:
         """A fault is raised once and takes the rest of the queue with it. The stream then works again."""
-        if self._printed and not self._released:  # here, since a notebook sends each thread's text elsewhere
+        if self._printed:  # here, since a notebook sends each thread's text elsewhere
             print(self._printed, end="")
-            self._printed = ""
-        if self._fault and not self._released:
-            fault, self._fault = self._fault, None
+        fault, self._fault, self._printed = self._fault, None, ""
+        if fault:
             raise fault
 
 

@@ -91,7 +91,7 @@ def test_the_ladder_has_every_stage_checked_and_timed(ladder):
     assert [rung.name for rung in ladder if "again" not in rung.name] == list(workflow.STAGES)
     for rung in ladder:
         assert (rung.fps is None) == (rung.same is None) == (rung.reason is not None)
-        assert rung.reason or (rung.same and rung.latency_us > 0)
+        assert rung.reason or (rung.same and rung.replay.p50_us > 0)
     assert "no launches" in ladder["cuda_graph"].reason
     assert "__global__" in ladder["fuse"].cuda_source and "_kernel(" in ladder["fuse"].source
     assert ladder.check is None and ladder.check_fields == ("count", "mean")

@@ -91,10 +91,6 @@ class Rung:
         return None if self.reason else self.difference is None
 
     @property
-    def latency_us(self) -> float | None:
-        return self.replay.p50_us if self.replay else None
-
-    @property
     def plan(self) -> Plan:
         return self.program.plan
 

@@ -39,7 +39,7 @@ def adjust(
     pipeline.arguments.check_names(ranges or {})
     start = pipeline.arguments.bind(parameters, recording.dtype)
     chosen = Parameters(start, ranges or {}, pipeline.arguments.constants)
-    return Adjuster(pipeline, recording, chosen, frame, show, plot)
+    return Adjuster(pipeline, recording, chosen, frame=frame, show=show, plot=plot)
 
 
 class Sample:
@@ -67,20 +67,12 @@ class Sample:
 class Adjuster(Viewer):
     """Made by `adjust`. `controls[name]` is a parameter's widget, and `values` has what they are set to."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        recording: Frames,
-        parameters: Parameters,
-        frame: int,
-        show: Sequence[str] | None,
-        plot: Sequence[str] | None,
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, recording: Frames, parameters: Parameters, **view: Any) -> None:
         self.pipeline, self._with_variables, self.recording = pipeline, pipeline.with_variables(), recording
         self._parameters, self.controls = parameters, parameters.controls
         self._sample: Sample | None = None
         self._run({})
-        super().__init__(recording, self.result, self.sampled, self.variables, frame, show, plot)
+        super().__init__(recording, self.result, self.sampled, self.variables, **view)
         self.children = (*parameters.rows, *self.children)
         self.on_change(self._rerun, *self.controls.values())
 

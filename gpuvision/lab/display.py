@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 
 from gpuvision.lab import layers, shading, traces
 from gpuvision.lab.canvas import Canvas, Scene, lines
+from gpuvision.lab.chart_parts import axes_at
 from gpuvision.lab.panel import Panel
 from gpuvision.lab.pictures import GREY, WIDTH, YELLOW, Picture, new_figure, number, styled
 
@@ -205,10 +206,7 @@ class Display(Panel):
         height = bottom + 48 + 15 * caption.count("\n")
         figure = new_figure(height, fits_labels=False)
         for scene, left, top in scenes:
-            across, down = scene.size
-            scene.draw(
-                figure.add_axes((left / WIDTH, 1 - (top + down) / height, across / WIDTH, down / height))
-            )
+            scene.draw(axes_at(figure, left, top, *scene.size))
         figure.text(0.004, 1 - (bottom + 6) / height, caption, color=GREY, va="top")
         if drawn := self._drawn():
             swatches = [Patch(color=layer.colour) for layer in drawn]

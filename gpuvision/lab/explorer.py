@@ -3,6 +3,7 @@
 import html
 import textwrap
 from dataclasses import dataclass
+from functools import cache
 
 import ipywidgets as widgets
 from matplotlib.axes import Axes
@@ -66,9 +67,9 @@ class Explorer(Panel):
         self.whole = widgets.Checkbox(description="Whole source", indent=False, layout={"width": "130px"})
         self.metered = widgets.Checkbox(meter, description="Meter", indent=False, layout={"width": "75px"})
         self.counts, self.details = widgets.HTML(), widgets.HTML()
-        self._tables: dict[str, str] = {}
         self.idea, self.chart, self.source = widgets.HTML(), picture_box(), widgets.HTML()
-        self._charts: dict[tuple[str, str], bytes] = {}
+        self._chart_of = cache(self._chart)
+        self._meter_of = cache(lambda stage: stages.metered(ladder, ladder[stage]))
         self._rows = max(len(ladder), *(diagrams.rows_of(rung.cuda_plan) for rung in ladder))
 
         # The slider lies between what it changes, so that a small screen shows it with either.
@@ -93,10 +94,7 @@ class Explorer(Panel):
             f"<b>{html.escape(stages.outcome(step.rung))}</b><br>{''.join(paragraphs[:1])}</div>"
         )
         self.details.value = f'<div style="line-height:1.35;opacity:0.75">{" ".join(paragraphs[1:])}</div>'
-        key = (step.rung.name, step.language)
-        if key not in self._charts:
-            self._charts[key] = self._chart(step).png
-        self.chart.value = self._charts[key]
+        self.chart.value = self._chart_of(step.rung.name, step.language)
         heading, lines = step.source_lines(whole=self.whole.value)
         self.source.value = (
             f"<b>{html.escape(heading)}</b>{differences.as_html(lines, LEXERS[step.language])}"
@@ -109,27 +107,25 @@ class Explorer(Panel):
             self.counts.value = f'<div style="container-type:inline-size">{table}</div>'
 
     def _table(self) -> str:
-        if self.metered.value and self.stage.value not in self._tables:
-            self._tables[self.stage.value] = stages.metered(self.ladder, self.step.rung)
-        return self._tables[self.stage.value] if self.metered.value else ""
+        return self._meter_of(self.stage.value) if self.metered.value else ""
 
     @property
     def _chart_pixels(self) -> int:
         return self._rows * diagrams.ROW_PIXELS + 40 + COUNTS_PIXELS
 
     @styled()
-    def _chart(self, step: Step) -> Picture:
+    def _chart(self, stage: str, language: str) -> bytes:
         figure = new_figure(self._chart_pixels, fits_labels=False)
-        self._draw_chart(figure, step, top=0)
-        return Picture(figure, "chart of a stage")
+        self._draw_chart(figure, self.ladder[stage], language, top=0)
+        return Picture(figure, "chart of a stage").png
 
-    def _draw_chart(self, figure: Figure, step: Step, top: int) -> None:
+    def _draw_chart(self, figure: Figure, rung: Rung, language: str, top: int) -> None:
         height = self._rows * diagrams.ROW_PIXELS
-        plan = stages.plan_of(step.rung, step.language)
+        plan = stages.plan_of(rung, language)
         diagrams.draw_plan(axes_at(figure, 8, top + 28, 440, height), plan, self._rows)
-        _draw_times(axes_at(figure, 565, top + 28, 295, height - 42), self.ladder, step.rung)
+        _draw_times(axes_at(figure, 565, top + 28, 295, height - 42), self.ladder, rung)
         counts = axes_at(figure, 8, top + height + 58, WIDTH - 16, COUNTS_PIXELS - 28)
-        _draw_counts(counts, step.rung, stages.built_on(self.ladder, step.rung, "CUDA"))
+        _draw_counts(counts, rung, stages.built_on(self.ladder, rung, "CUDA"))
 
     @styled()
     def still(self) -> Picture:
@@ -148,7 +144,7 @@ class Explorer(Panel):
         header.text(0, 1, f"{step.rung.name}: {headline}", size=13, weight="bold", va="top")
         header.text(0, 0.72, textwrap.fill("".join(paragraphs[:1]), 130, max_lines=3), va="top", size=8.5)
         header.text(0, 0.2, textwrap.fill(stages.outcome(step.rung), 120, max_lines=2), va="top", color=BLUE)
-        self._draw_chart(figure, step, top=HEADER_PIXELS + 8)
+        self._draw_chart(figure, step.rung, step.language, top=HEADER_PIXELS + 8)
         source = axes_at(figure, 8, source_top, WIDTH - 16, len(lines) * LINE_PIXELS)
         source.set_title(shortened(heading, 112), pad=4, size=9.5 if len(heading) < 100 else 8.5)
         differences.draw(source, lines)

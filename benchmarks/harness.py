@@ -23,13 +23,16 @@ def melt_pools(count=20_000):
     return np.resize(frames, (count, *frames.shape[1:]))
 
 
-def race(rivals, rounds=5):
-    """Each rival's best time in seconds. They take turns, so a busy spell of the machine hits all alike."""
+def race(rivals, rounds=5, repeats=1):
+    """Each rival's best time in seconds. They take turns, so a busy spell of the machine hits all alike.
+
+    With `repeats`, each runs several times in a turn, so that none has to start from another's cache.
+    """
     for rival in rivals.values():
         rival()
     best = dict.fromkeys(rivals, float("inf"))
     for _ in range(rounds):
-        for name, rival in rivals.items():
+        for name, rival in [each for each in rivals.items() for _ in range(repeats)]:
             start = time.perf_counter()
             rival()
             best[name] = min(best[name], time.perf_counter() - start)

@@ -19,7 +19,7 @@ from benchmarks.operations.rows import GREY, MASK, SIDES, frames_of
 GROUPS = (*elements.GROUPS, *windows.GROUPS, *tables.GROUPS)
 MOST_FRAMES = {100: 800, 1024: 8}
 WITH_HISTORY = {100: 800, 1024: 48}  # so that setting up the first frame's history is a small part
-ROUND_S = 0.1  # a slow row gets fewer frames
+ROUND_S = 0.01  # a slow row gets fewer frames
 LEAST, MEAN = 0.8, 2
 
 
@@ -71,7 +71,8 @@ def measure(row, dtype, side):
     """Our time for a frame, the best peer's, and its name."""
     has_history = row.batched and not (row.numpy or row.opencv)
     frames = frames_of(dtype, side, (WITH_HISTORY if has_history else MOST_FRAMES)[side])
-    program = as_pipeline(row).compile(frames.shape[1:], dtype, **ONE_THREAD)
+    # Held, as a stream or a long job holds it: a row is an object, so each call would trace it again.
+    program = as_pipeline(row).compile(frames.shape[1:], dtype, **ONE_THREAD).held()
     peers, few, seconds = peers_of(row, frames), frames[: max(len(frames) // 50, 2)], {}
     result = program.run(few)
     for name, peer in peers.items():
@@ -82,8 +83,8 @@ def measure(row, dtype, side):
     quickest = min(seconds.values())
     frames = frames[: max(int(ROUND_S / quickest), len(frames) // 4 if has_history else 1)]
     rivals = {name: partial(peers[name], frames) for name in peers if seconds[name] < 10 * quickest}
-    rounds = 5 if quickest * len(frames) < 2 * ROUND_S else 1
-    times = race(rivals | {"ours": partial(program.run, frames)}, rounds)
+    rounds, repeats = (2, 4) if quickest * len(frames) < 2 * ROUND_S else (1, 2 if quickest < 0.2 else 1)
+    times = race(rivals | {"ours": partial(program.run, frames)}, rounds, repeats)
     best = min(rivals, key=times.get)
     return times["ours"] / len(frames), times[best] / len(frames), best
 

@@ -79,12 +79,12 @@ def points(dtype, side):
     for size in (3, 21):
 
         def tops(f, _, size=size):
-            """One point for each flat top, though it keeps those that touch a higher pixel."""
+            """One point for each flat top, though it also keeps equal tops that share a window."""
             is_top = (f >= cv2.dilate(f, np.ones((size, size), "uint8"))) & (f > level)
             return cv2.connectedComponentsWithStats(as_bytes(is_top))[0] - 1
 
         yield Row(
-            "peaks", f"{size}", lambda f, size=size: gv.peaks(f, level, size).count(), tops, tolerance=0.7
+            "peaks", f"{size}", lambda f, size=size: gv.peaks(f, level, size).count(), tops, tolerance=3
         )
 
     def centres(frames):

@@ -1,6 +1,7 @@
 """Filters, morphology, geometry, pyramids and matching. Each has a small and a large window."""
 
 from functools import partial
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -42,11 +43,12 @@ def filters(dtype, side):
     yield Row("sobel", "", gv.sobel, sobel)
     for size in (3, 15):
         kernel = np.random.default_rng(size).uniform(-1, 1, (size, size)).astype("float32")
+        flipped = kernel[::-1, ::-1].copy()
         yield Row(
             "convolve",
             f"{size}",
             partial(gv.convolve, kernel=kernel),
-            lambda f, out, flipped=kernel[::-1, ::-1].copy(): cv2.filter2D(f, cv2.CV_32F, flipped, out),
+            lambda f, out, flipped=flipped: cv2.filter2D(f, cv2.CV_32F, flipped, out),
         )
     for size in (3, 5, 9):
         yield Row(
@@ -70,10 +72,11 @@ def filters(dtype, side):
             tolerance=0.001,
         )
     for size in (3, 41):
+        steps = range(-(size // 2), size // 2 + 1)
         yield Row(
             "sum map",
             f"a window of {size}",
-            lambda f, steps=range(-(size // 2), size // 2 + 1): gv.map(
+            lambda f, steps=steps: gv.map(
                 lambda y, x: gv.sum(lambda j, i: f[y + j, x + i], (steps, steps)), f.shape
             ),
             lambda f, out, size=size: cv2.boxFilter(f, cv2.CV_32S, (size, size), out, normalize=False),
@@ -82,7 +85,7 @@ def filters(dtype, side):
         yield Row(
             "max map",
             f"a window of {size}",
-            lambda f, steps=range(-(size // 2), size // 2 + 1): gv.map(
+            lambda f, steps=steps: gv.map(
                 lambda y, x: gv.max(lambda j, i: f[y + j, x + i], (steps, steps)), f.shape
             ),
             lambda f, out, size=size: cv2.dilate(f, np.ones((size, size), "uint8"), out),
@@ -169,7 +172,7 @@ def pyramids(dtype, side):
 
     def laplacian(f):
         levels = gaussian(floats(f))
-        finer = zip(levels, levels[1:], strict=False)
+        finer = pairwise(levels)
         return [cv2.subtract(fine, cv2.pyrUp(coarse, dstsize=fine.shape)) for fine, coarse in finer] + levels[
             -1:
         ]

@@ -69,7 +69,7 @@ def _make(op: str, args: Sequence[Expr], detail: Any, dtype: np.dtype, low: int 
         loops -= {arg.detail for arg in args[1:]}
     if dtype == BOOL and op != "const":
         low, high = 0, 1
-    reads_memory = op == "load" or any(arg.reads_memory for arg in args)
+    reads_memory = op in ("load", "vector", "gather") or any(arg.reads_memory for arg in args)
     return _known.setdefault(key, Expr(op, tuple(args), detail, dtype, low, high, loops, reads_memory))
 
 
@@ -94,6 +94,11 @@ def index(start: Expr | int, stop: Expr | int, loop: int | None = None) -> Expr:
 def variable(name: str, like: Expr | Buffer, indices: Sequence[Expr] = ()) -> Expr:
     """A variable with the type and range of `like`, which changes as `indices` do."""
     return _make("name", indices, (name, like.low, like.high), like.dtype, like.low, like.high)
+
+
+def like(expr: Expr, op: str, args: Sequence[Expr], detail: Any) -> Expr:
+    """An operation that only one back end knows, with the type and range of `expr`."""
+    return _make(op, args, detail, expr.dtype, expr.low, expr.high)
 
 
 def length(axis: Axis) -> Expr:

@@ -17,11 +17,11 @@ RESERVED = {
     typedef typeid typename typeof union unsigned using virtual void volatile wchar_t xor xor_eq
     errno linux offsetof stderr stdin stdout unix
 
-    i8 i16 i64 u8 u16 u64 int8 int16 int32 int64 uint8 uint16 uint64 float32 float64 inf nan len range
+    i8 i16 i64 u8 u16 u64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 inf nan len range
     abs bitcast fabs fabsf floor floorf fmod fmodf llabs max maximum min minimum mirror quotient remainder
     rint rintf sqrt sqrtf view where
 
-    along bin edge half i is_true n part parts row running selected store term top left x y z slot version
+    along bin chunk i is_true n part parts row running selected store term top left x y z slot version
     frame_count frame_number first_result header history intermediates parameters results scratch
     lane tables all_tables found
     all_intermediates all_parameters all_results all_scratch ring ring_first ring_idle_ns ring_lifetime_ns

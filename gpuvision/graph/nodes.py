@@ -271,12 +271,6 @@ def is_window_fold(expr: Expr, x: Expr) -> bool:
     )
 
 
-def halves_x(node: Node) -> bool:
-    """Whether a node reads at x // 2, as in upsampling."""
-    halved = [e.args[0] for e in ex.walk(node.values) if e.op == "shift" and e.args[1] is ex.const(1)]
-    return any(ex.distance(at, x) is not None for at in halved for x in node.indices[-1:])
-
-
 def initial(kind: str, values: Expr | Buffer) -> Expr:
     """What a sum, min or max holds before it has seen an element."""
     if kind == "sum":
@@ -308,7 +302,7 @@ class Graph:
     frames: tuple[Buffer, ...]  # one for each recording that streams in
     parameters: Mapping[str, Buffer]
     nodes: tuple[Node, ...]
-    results: Mapping[str, Buffer]  # each is written by a Map, and read by no node
+    results: Mapping[str, Buffer]  # each is written by a Map, or on a CPU a Scan, and no other node reads it
     reads_frames_passed: bool = False  # then the last of `frames` is that number, as a 1×1 int32 image
 
     @cached_property

@@ -8,7 +8,8 @@ A block of outputs stays in registers, and each image row that is loaded serves 
 from llvmlite import binding
 from numpy import int16, int32
 
-from gpuvision.kernels.intrinsics import Pointer, bitcast, interleave, on_stack, pick, repeated, vector
+from gpuvision.kernels.intrinsics import Pointer, bitcast, on_stack
+from gpuvision.kernels.vectors import add_pairs, interleave, repeated, vector
 
 ROWS = 4
 LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8  # int32 sums in one register
@@ -127,6 +128,5 @@ def _add_row(
             taps = bitcast(repeated(two_taps, LANES), int16)
             for parity in (0, 1):
                 products = int32(int16(vector(image, first + parity, COLUMNS))) * int32(taps)
-                in_pairs = pick(products, range(0, COLUMNS, 2)) + pick(products, range(1, COLUMNS, 2))
                 total = below * COLUMNS + parity * LANES
-                totals[total] = vector(totals, total, LANES) + in_pairs
+                totals[total] = vector(totals, total, LANES) + add_pairs(products)

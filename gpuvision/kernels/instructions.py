@@ -115,12 +115,14 @@ class Instructions:
         return self.emit(kind, f"call {kind} @{name}({', '.join(map(str, arguments))})")
 
     def built_in(self, name: str, value: Value, *others: Value) -> Value:
-        """One of LLVM's own functions, which gives the type that it takes first."""
+        """One of LLVM's own functions. It gives the type that it takes first, or to reduce it, a lane's."""
         kind = value.type
         suffix = (
             f"v{kind.lanes}" * (kind.lanes > 1) + f"{kind.choose('f', 'i', 'i')}{8 * kind.dtype.itemsize}"
         )
-        return self.call(kind, f"llvm.{name}.{suffix}", value, *others)
+        return self.call(
+            Type(kind.dtype) if "reduce" in name else kind, f"llvm.{name}.{suffix}", value, *others
+        )
 
     def address(self, pointer: Value, offset: Any) -> Value:
         element, place = Type(pointer.type.dtype), self.convert(offset, Type(INT64))
@@ -161,6 +163,8 @@ class Instructions:
         if op not in BITWISE and kind.lanes == 1 and kind.dtype.kind != "f" and kind.dtype != UINT64:
             kind = Type(INT64)
         instruction = BITWISE.get(op) or kind.choose(*ARITHMETIC[op])
+        if kind.lanes > 1:  # lanes may wrap on the way to a result that fits
+            instruction = instruction.removesuffix(" nsw")
         return self.emit(kind, f"{instruction} {self.convert(a, kind)}, {self.convert(b, kind).text}")
 
     def compare(self, op: str, a: Any, b: Any) -> Value:
@@ -177,4 +181,4 @@ class Instructions:
 def _constant(number: float, dtype: np.dtype) -> Value:
     if dtype.kind == "f":  # LLVM takes the bits of a float64, for a float32 too
         return Value(Type(dtype), f"0x{struct.pack('>d', dtype.type(number)).hex()}")
-    return Value(Type(dtype), str(int(bool(number) if dtype == BOOL else number)))
+    return Value(Type(dtype), str(int(bool(number)) if dtype == BOOL else int(number) % 256**dtype.itemsize))

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,39 +34,15 @@ def view(code: Instructions, memory: Value, offset: Any, element: type) -> Value
 
 
 @intrinsic
-def on_stack(code: Instructions, length: int, element: type) -> Value:
-    """A pointer to a short array of the function's own."""
-    return code.variable(Type(np.dtype(element)), length)
-
-
-@intrinsic
-def vector(code: Instructions, array: Value, first: Any, lanes: int) -> Value:
-    """Elements side by side, which operators then work on at once. `array[first] = ...` stores them."""
-    return code.load(Type(array.type.dtype, lanes), code.address(array, first))
-
-
-@intrinsic
-def repeated(code: Instructions, number: Value, lanes: int) -> Value:
-    return code.convert(number, Type(number.type.dtype, lanes))
-
-
-@intrinsic
-def pick(code: Instructions, lanes: Value, order: Sequence[int]) -> Value:
-    """A vector of these lanes of another."""
-    return code.shuffle(lanes, lanes, list(order))
-
-
-@intrinsic
-def interleave(code: Instructions, a: Value, b: Value) -> Value:
-    """a[0], b[0], a[1], b[1], ..."""
-    lanes = a.type.lanes
-    return code.shuffle(a, b, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+def on_stack(code: Instructions, length: int, like: type | Value) -> Value:
+    """A pointer to a short array of the function's own, of this type or of this pointer's."""
+    return code.variable(Type(like.type.dtype if isinstance(like, Value) else np.dtype(like)), length)
 
 
 @intrinsic
 def bitcast(code: Instructions, value: Value, element: type) -> Value:
-    """The same bits as another type. A vector of masks has one bit a lane."""
-    bits = value.type.lanes * (1 if value.type.dtype == BOOL else 8 * value.type.dtype.itemsize)
+    """The same bits as another type."""
+    bits = value.type.lanes * 8 * value.type.dtype.itemsize
     to = Type(np.dtype(element), bits // (8 * np.dtype(element).itemsize))
     return code.emit(to, f"bitcast {value} to {to}")
 
@@ -102,7 +78,7 @@ def _on_a_float(name: str) -> Any:
 
 minimum, maximum = map(_extreme, ("min", "max"))
 quotient, remainder = map(_divide, ("div", "rem"))
-sqrt, floor, rint = map(_on_a_float, ("sqrt", "floor", "rint"))
+sqrt, floor, rint, cos = map(_on_a_float, ("sqrt", "floor", "rint", "cos"))
 fmod = remainder
 
 
@@ -110,7 +86,7 @@ fmod = remainder
 def absolute(code: Instructions, number: Value) -> Value:
     if number.type.dtype.kind == "f":
         return code.built_in("fabs", number)
-    return code.built_in("abs", code.convert(number, NUMBER), NO)
+    return code.built_in("abs", number if number.type.lanes > 1 else code.convert(number, NUMBER), NO)
 
 
 def mirror(index: int, length: int) -> int:

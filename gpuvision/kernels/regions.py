@@ -11,7 +11,8 @@ from typing import Any
 
 from numpy import uint64
 
-from gpuvision.kernels.intrinsics import Pointer, bitcast, count_bits, lowest_bit, vector
+from gpuvision.kernels.intrinsics import Pointer, count_bits, lowest_bit
+from gpuvision.kernels.vectors import bits_of, vector
 
 WORD = 64  # pixels in one word of a bit mask
 
@@ -48,7 +49,7 @@ def find_changes(
     kept, before = 0, uint64(0)
     whole = pixels - pixels % WORD
     for first in range(0, whole, WORD):
-        word = bitcast(vector(image, first, WORD) > level, uint64) ^ flip
+        word = bits_of(vector(image, first, WORD) > level) ^ flip
         change = word ^ (word << 1 | before)
         before = word >> (WORD - 1)
         changes[kept], firsts[kept] = change, first

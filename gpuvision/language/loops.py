@@ -11,7 +11,7 @@ from typing import Any
 from gpuvision.errors import PipelineError
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT64, Axis, Rows, capacity, integer_buffer
+from gpuvision.graph.buffers import FLOAT32, FLOAT64, Axis, Rows, capacity, integer_buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Reduce, ReduceBy
 from gpuvision.language import indexing, positions, sums, values
@@ -161,6 +161,26 @@ def reduce(kind: str, value: values.Value, axis: int | None = None) -> values.Va
         return inner(kind, lambda *at: _element(value, at), value.shape)
     found = _several(locate("arg" + kind, value))
     return values.where(found[0] >= 0, value.at(*found), math.nan)
+
+
+def variance(value: values.Value) -> values.Value:
+    low, high, count = value.expr.low, value.expr.high, value.size
+    if (
+        value.expr.is_float
+        or not value.shape
+        or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60
+    ):
+        wide = value.astype(FLOAT64)
+        return ((wide - wide.mean()) ** 2).mean().astype(FLOAT64 if value.dtype == FLOAT64 else FLOAT32)
+    # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
+    value = replace(value, position=None)
+    total = value.sum()
+    whole, rest = (
+        values.Value(ex.apply("max", ex.apply("min", (total // count).expr, high), low)),
+        total % count,
+    )
+    squares = ((value * value).sum() - whole * (total + rest)).astype(FLOAT64)
+    return ((squares - rest.astype(FLOAT64) ** 2 / count) / count).astype(FLOAT32)
 
 
 def _along(kind: str, value: values.Value, axis: int) -> values.Value:

@@ -34,6 +34,8 @@ DIGITS = 30  # bits in each half of a fixed-point term, so that 2³¹ terms fit 
 def in_order(term: Expr, indices: Sequence[Expr]) -> Expr:
     """An inner sum, which one thread works out for its own element."""
     is_short = math.prod(at.high - at.low + 1 for at in indices) <= SHORT
+    if not is_short and len(indices) > 1 and indices[-1].high - indices[-1].low < SHORT:
+        term, indices = ex.fold("sum", term, indices[-1:]), indices[:-1]  # a window's rows are short
     return ex.cast(ex.fold("sum", term if is_short else ex.cast(term, FLOAT64), indices), term.dtype)
 
 

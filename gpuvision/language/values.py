@@ -134,8 +134,7 @@ class Value:
         return replace(total / count, position=self.position)
 
     def var(self) -> Value:
-        wide = self.astype(FLOAT64)
-        return ((wide - wide.mean()) ** 2).mean().astype(FLOAT64 if self.dtype == FLOAT64 else FLOAT32)
+        return loops.variance(self)
 
     def std(self) -> Value:
         return self.var() ** 0.5
@@ -164,10 +163,10 @@ class Value:
         return loops.locate("argmax", self)
 
     def any(self) -> Value:
-        return (self != 0).sum() > 0
+        return (self != 0).max() > 0
 
     def all(self) -> Value:
-        return (self == 0).sum() == 0
+        return (self == 0).max() == 0
 
     __add__, __radd__ = _operator(partial(ex.apply, "add"), op="add")
     __mul__, __rmul__ = _operator(partial(ex.apply, "mul"), op="mul")

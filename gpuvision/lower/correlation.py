@@ -1,13 +1,18 @@
 """Recognising a Map that slides a small array over an image, for which `kernels/` has faster code."""
 
+import math
 from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import INT32, Buffer
+from gpuvision.graph.buffers import INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node, is_window_sum
 
 BLOCK_ROWS, BLOCK_COLUMNS = 4, 32  # the outputs that `correlate` needs at least, on any processor
+
+# A transform's error is under 2⁻⁵³ × 100 × the two arrays' norms, which keeps it under 0.1 for these sums.
+LARGEST_BY_TRANSFORM = 2**37
+PRODUCTS_A_CYCLE = 40  # of `correlate`, with AVX-512
 
 
 class Correlation(NamedTuple):
@@ -22,17 +27,34 @@ def fills_blocks(node: Node) -> bool:
     return not stack and rows >= BLOCK_ROWS and columns >= BLOCK_COLUMNS
 
 
-def as_correlation(node: Node) -> Correlation | None:
-    """The parts of `sum of image[y + j, x + i] * taps[j, i]`, if a node is that and its numbers are small.
+def side_of_transform(node: Node) -> int | None:
+    """The size of tile that is quickest, for a correlation that is quicker by the Fourier transform."""
+    found = as_correlation(node, LARGEST_BY_TRANSFORM)
+    if not found or len(node.indices) > 2 or min(found.taps.shape) < 16:
+        return None
+
+    def cycles(side: int) -> float:
+        pairs = zip(node.outputs[0].shape, found.taps.shape, strict=True)
+        tiles = math.prod(-(-length // (side - taps + 1)) for length, taps in pairs)
+        return (math.ceil(tiles / 2) + 0.5) * side**2 * (side.bit_length() + 3) * max(side / 256, 1) ** 0.5
+
+    sides = [2**k for k in range(5, 13) if max(found.taps.shape) <= 2**k <= 16 * math.isqrt(found.taps.size)]
+    direct = node.size * found.taps.size / (PRODUCTS_A_CYCLE if node.outputs[0].dtype == INT32 else 4)
+    side = min(sides, key=cycles, default=None)
+    return side if side and cycles(side) < direct else None
+
+
+def as_correlation(node: Node, largest: int = 2**31) -> Correlation | None:
+    """The parts of `sum of image[y + j, x + i] * taps[j, i]`, if a node is that, below `largest`.
 
     Where the Map has three axes, either array may be a stack along the first.
     """
     if not isinstance(node, Map) or not node.has_fixed_size or len(node.indices) < 2:
         return None
     (fold, *others), output = node.values, node.outputs[0]
-    if others or not is_window_sum(fold, node.indices[-1]) or output.dtype != INT32:
+    if others or not is_window_sum(fold, node.indices[-1]) or output.dtype not in (INT32, INT64):
         return None
-    if node.size < output.size:
+    if node.size < output.size or max(-output.low, output.high) >= largest:
         return None
     product, *window = fold.args
     factors = [factor.args[0] if factor.op == "cast" else factor for factor in product.args]

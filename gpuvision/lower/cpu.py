@@ -1,23 +1,35 @@
 """A kernel's steps on the CPU. It is always one launch, whose rows several threads may share."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import INT32, INT64, Buffer
+from gpuvision.graph.buffers import FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Call, Node, Regions
+from gpuvision.graph.nodes import Call, Map, Node, Regions, Scan
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower import calls
 from gpuvision.lower.builder import Builder
-from gpuvision.lower.correlation import BLOCK_COLUMNS, BLOCK_ROWS, Correlation, as_correlation, fills_blocks
-from gpuvision.lower.launches import Part, Routine, Step, StripLoop, Window
+from gpuvision.lower.correlation import (
+    BLOCK_COLUMNS,
+    BLOCK_ROWS,
+    LARGEST_BY_TRANSFORM,
+    Correlation,
+    as_correlation,
+    fills_blocks,
+    side_of_transform,
+)
+from gpuvision.lower.launches import Part, Routine, ScanBothWays, Step, StripLoop, Window
 from gpuvision.lower.strips import Strips, is_picture, strips
+
+TRANSPOSED = 16  # rows and columns that `transpose` needs at least
 
 
 def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[Part]:
     plan, groups = builder.plan, list[Strips]()
+    nodes, lowered = _with_scans_joined(builder, nodes, lowered)
     for group in strips(nodes):
         has_strips = any(not plan.on_chip.isdisjoint(node.outputs) for node in group.nodes)
         groups += [group] if has_strips else [Strips((node,)) for node in group.nodes]
@@ -33,12 +45,32 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
         elif isinstance(node, Call):
             steps += calls.steps(builder, node)
         else:
-            steps += builder.with_room_for_rows(_or_correlation(builder, node))
+            steps += builder.with_room_for_rows(_or_routine(builder, node))
     return [Part(steps, plan.lanes if is_large and can_share else 1)]
+
+
+def _with_scans_joined(
+    builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]
+) -> tuple[list[Node], Mapping[Node, Node]]:
+    """Running sums along rows and then down columns, as in an integral image, take one pass."""
+    kept, joined = list(nodes), dict(lowered)
+    for along, down in pairwise(nodes):
+        if isinstance(along, Scan) and isinstance(down, Scan) and (along.axis, down.axis) == (1, 0):
+            is_only_reader = builder.plan.graph.readers(along.outputs[0]) == [down]
+            if (
+                is_only_reader
+                and len(down.indices) == 2
+                and down.values[0] is ex.load(along.outputs[0], down.indices)
+            ):
+                kept.remove(along)
+                joined[down] = ScanBothWays(down.indices, lowered[along].values, down.outputs, 0)
+    return kept, joined
 
 
 def _strip_loop(builder: Builder, group: Strips) -> StripLoop:
     top, step = ex.variable("top", ex.index(0, group.height + 1)), group.rows(builder.plan.tile)
+    if side_of_transform(group.nodes[0]):  # each strip transforms the template again
+        step = -(-group.height // builder.plan.lanes)
     rows = {}
     for node, halo in reversed(group.halos.items()):
         first, end = ex.apply("sub", top, halo.above), ex.apply("add", top, step + halo.below)
@@ -47,20 +79,44 @@ def _strip_loop(builder: Builder, group: Strips) -> StripLoop:
             builder.windows[output] = Window(strip, ex.apply("mul", first, -output.row_size))
         y = node.indices[0]
         within = ex.apply("max", y.args[0], first), ex.apply("min", y.args[1], end)
-        rows[_or_correlation(builder, node, within)] = within
+        rows[_or_routine(builder, node, within)] = within
     return StripLoop(rows, group.height, step)
 
 
-def _or_correlation(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node:
-    if not builder.plan.vectorized or not (found := as_correlation(node)):
+def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node:
+    if not builder.plan.vectorized or not isinstance(node, Map) or len(node.indices) < 2:
+        return node
+    (top, bottom), (out, *_) = rows or node.indices[0].args, node.outputs
+    if (corner := _corner_of_transpose(node)) is not None and out not in builder.windows:
+        source, stop = node.inputs[0], ex.apply("max", bottom, TRANSPOSED)
+        return Routine.of(
+            "transpose", source, corner, source.shape[1], out, top, stop, out.shape[1], writes=(out,)
+        )
+    if (side := side_of_transform(node)) and (found := as_correlation(node, LARGEST_BY_TRANSFORM)):
+        tiles = [builder.scratch(name, FLOAT64, 2 * side**2) for name in ("tile", "turned", "spectrum")]
+        given = found.image, found.corner, found.image.shape[1], found.taps, *found.taps.shape, side, *tiles
+        return Routine.of(
+            "correlate_by_transform", *given, out, top, bottom, out.shape[1], writes=(out, *tiles)
+        )
+    if not (found := as_correlation(node)):
         return node
     if not fills_blocks(node):
         return node if rows else _correlate_each(builder, found, *node.outputs)
-    (top, bottom), (height, width), (sums,) = rows or node.indices[0].args, found.taps.shape, node.outputs
+    (height, width), (sums,) = found.taps.shape, node.outputs
     pairs = builder.scratch("tap_pairs", np.dtype("int16"), height * (width + 1))
     image = found.image, found.corner, found.image.shape[1]
     outputs = sums, top, ex.apply("max", bottom, BLOCK_ROWS), sums.shape[1]
     return Routine.of("correlate", *image, found.taps, height, width, pairs, *outputs, writes=(sums, pairs))
+
+
+def _corner_of_transpose(node: Node) -> int | None:
+    """Where in its image a Map starts, if it is `image[top + x, left + y]` and no more."""
+    (read, *others), output = node.values, node.outputs[0]
+    is_copy = not others and read.op == "load" and len(read.args) == 3 and read.dtype == output.dtype
+    if not (is_copy and is_picture(node) and node.size == output.size and min(output.shape) >= TRANSPOSED):
+        return None
+    top, left = map(ex.distance, read.args[1:], reversed(node.indices))
+    return None if top is None or left is None or read.detail.rows else top * read.detail.shape[1] + left
 
 
 def _correlate_each(builder: Builder, found: Correlation, sums: Buffer) -> Routine:

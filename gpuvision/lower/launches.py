@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT64, Buffer, Layout
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Call, Node, Reduce
+from gpuvision.graph.nodes import Call, Node, Reduce, Scan
 from gpuvision.graph.plan import Plan
 
 
@@ -69,6 +69,10 @@ class PackBits(Node):
 
     rows: Expr
     width: Expr
+
+
+class ScanBothWays(Scan):
+    """On the CPU, the running sum along each row is taken first, in the same pass."""
 
 
 class StopIf(Node):

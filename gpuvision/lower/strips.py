@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import round_up
+from gpuvision.graph import linear
+from gpuvision.graph.buffers import CACHE_LINE, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node
+from gpuvision.graph.windows import Slide, X, Y, long_slide
 
 ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
 HEIGHTS_DIFFER_BY = 16  # padding; images that differ by more are at other scales
@@ -44,10 +46,22 @@ class Strips:
     def rows(self, pixels: int) -> int:
         """The height of a strip of about this many pixels."""
         width = max(node.outputs[0].row_size for node in self.nodes)
-        return round_up(max(pixels // width, ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1), 4)
+        slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.detail == Y]
+        least = max(ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1)
+        if any(Y not in load.args[1].loops and X in load.args[1].loops for load in self._image_reads):
+            least = max(least, CACHE_LINE)  # it reads down columns, and should use all of each line
+        rows = max(pixels // width, least)
+        # A sliding window starts afresh in each strip, and works in blocks as tall as itself.
+        return round_up(rows, max((slide.length for slide in slides), default=4))
+
+    @property
+    def _image_reads(self) -> list[Expr]:
+        return [load for node in self.nodes for load in node.loads if len(load.args) == 3]
 
     def accepts(self, node: Node) -> bool:
-        if not all(is_picture(n) and n.values[0].op != "fold" for n in (self.nodes[0], node)):
+        if not all(
+            is_picture(n) and (n.values[0].op != "fold" or slide_of(n)) for n in (self.nodes[0], node)
+        ):
             return False
         is_alike = abs(node.outputs[0].shape[0] - self.height) <= HEIGHTS_DIFFER_BY
         return is_alike and None not in _reaches(node, self.nodes)
@@ -66,6 +80,12 @@ def is_picture(node: Node) -> bool:
     return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
+def slide_of(node: Node) -> Slide | None:
+    """Of a Map that is one long window and no more."""
+    is_one_window = isinstance(node, Map) and len(node.indices) > 1 and len(node.values) == 1
+    return long_slide(node.values[0]) if is_one_window and node.has_fixed_size else None
+
+
 def _reaches(reader: Node, writers: Sequence[Node]) -> list[Halo | None]:
     """How far from its own row each of a node's reads goes. None is a read that may go anywhere."""
     written = {output for node in writers for output in node.outputs}
@@ -77,9 +97,13 @@ def _reach(row: Expr, y: Expr, height: int) -> Halo | None:
     borders = {"mirror": ex.const(height), "min": ex.const(height - 1), "max": ex.const(0)}
     while row.op in borders and row.args[1] is borders[row.op]:
         row = row.args[0]
-    if (step := ex.distance(row, y)) is None:
+    terms = linear.terms_of(row)
+    if terms.pop(y, 0) != 1 or any(
+        term.op not in ("const", "index") or term.loops & {Y, X} for term in terms
+    ):
         return None
+    steps = linear.sum_of(terms)
     # A read past the top comes back down into the image, and one past the bottom comes back up.
     above = y.high - (2 * (height - 1) - row.high) if row.high >= height else 0
     below = -row.low - y.low if row.low < 0 else 0
-    return Halo(max(-step, above, 0), max(step, below, 0))
+    return Halo(max(-steps.low, above, 0), max(steps.high, below, 0))

@@ -15,13 +15,13 @@ from itertools import groupby
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Select, halves_x
+from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select, reads_whole
 from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline
 from gpuvision.lower import sizes
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
-from gpuvision.lower.strips import Strips, strips
+from gpuvision.lower.strips import Strips, is_picture, strips
 
 NEEDS = ()
 
@@ -32,7 +32,7 @@ def fuse(plan: Plan) -> Plan:
     graph = plan.graph
     while found := next((node for node in graph.frame_nodes if _is_worth_inlining(node, graph, plan)), None):
         graph = inline(graph, found)
-    graph = _just_in_time(graph)
+    graph = _just_in_time(_without_last_copies(graph) if plan.target == "cpu" else graph)
 
     fused = (
         _in_strips(replace(plan, graph=graph))
@@ -42,6 +42,23 @@ def fuse(plan: Plan) -> Plan:
     if len(fused.kernels) == len(plan.kernels):
         raise NotApplicable("no two kernels can be joined")
     return fused
+
+
+def _without_last_copies(graph: Graph) -> Graph:
+    """An image that is only copied to a result is written there in the first place."""
+    nodes = list(graph.nodes)
+    for copy in (node for node in graph.nodes if is_picture(node) and len(node.outputs) == 1):
+        (read,), (result,) = copy.values, copy.outputs
+        if (
+            result in graph.results.values()
+            and reads_whole(read, copy.indices)
+            and read.dtype == result.dtype
+        ):
+            maker = next((node for node in graph.frame_nodes if node.outputs == (read.detail,)), None)
+            if isinstance(maker, Map | Scan) and graph.readers(read.detail) == [copy]:
+                nodes[nodes.index(maker)] = replace(maker, outputs=(result,))
+                nodes.remove(copy)
+    return replace(graph, nodes=tuple(nodes))
 
 
 def _in_strips(plan: Plan) -> Plan:
@@ -106,7 +123,7 @@ def _joined(
 
 def _is_sizeable(node: Node) -> bool:
     """Whether a CPU thread could take it while others take its neighbours."""
-    if isinstance(node, Reduce | ReduceBy | Regions | Select):
+    if isinstance(node, Reduce | ReduceBy | Regions | Select | Scan):
         return False
     return sizes.threads_wanted(node) > sizes.SMALL and (node.has_fixed_size or _is_heavy(node))
 
@@ -130,11 +147,7 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
 
     is_read_once = len({load.args[1:] for load in reads}) == 1
     if plan.target == "cpu":
-        # Upsampling takes pixels in pairs, which would double a heavy formula and scatter its reads.
-        would_pair = any(
-            halves_x(a) and not halves_x(b) and _is_heavy(b) for a, b in ((node, reader), (reader, node))
-        )
-        return is_read_once and not would_pair
+        return is_read_once
     # A GPU computes far faster than it stores, so many outputs are cheaper worked out twice than kept.
     if len(node.outputs) >= 4 and len(reads) <= 2 * len(node.outputs):
         return True

@@ -1,23 +1,36 @@
 """More pixels an instruction.
 
 A 64-byte register holds 64 pixels only while they stay bytes, so a comparison with a level is narrowed to
-the pixels' own type. Short inner loops are written out, to leave x as the innermost loop. And a threshold
+the pixels' own type. Short inner loops are written out, and windows go one axis at a time. And a threshold
 that feeds Regions goes straight to one bit a pixel, from which runs are found a word at a time.
 
 CUDA: 16-byte loads, filters in tiles, no byte mask, and formulas of parameters left to the host.
-CPU: SIMD, with border checks moved out of the inner loop.
+CPU: each formula is written for whole vectors, in the narrowest types that hold its steps.
 The price is longer code. It gains little on pure noise, where the runs cost more than finding them.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import product
 
 from gpuvision.graph import expressions as ex
+from gpuvision.graph import windows
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
-from gpuvision.graph.nodes import Graph, Map, Node, Regions, as_threshold, gathered, initial, is_window_fold
+from gpuvision.graph.nodes import (
+    Graph,
+    Map,
+    Node,
+    ReduceBy,
+    Regions,
+    as_threshold,
+    gathered,
+    initial,
+    is_window_fold,
+)
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
 from gpuvision.language.values import Value, where
@@ -25,19 +38,23 @@ from gpuvision.language.values import Value, where
 NEEDS = ("prune",)
 
 LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
+FEW_OPERATIONS = 6
+COPIES = 4  # of a histogram
 REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
 def vectorize(plan: Plan) -> Plan:
-    graph = rewrite(plan.graph, lambda expr: _narrow_comparison(_unroll(expr)))
+    is_cpu, names = plan.target == "cpu", Names(buffer.name for buffer in plan.graph.buffers)
+
+    def each_node(graph: Graph, split: Callable[[Node, Names], list[Node]]) -> Graph:
+        return replace(graph, nodes=tuple(part for node in graph.nodes for part in split(node, names)))
+
+    graph = each_node(plan.graph, partial(windows.one_axis_at_a_time, back_end_slides=is_cpu))
+    graph = rewrite(graph, lambda expr: _narrow_comparison(_unroll(expr)))
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
-    if plan.target == "cuda":
-        graph = _parameters_once(graph)
-    else:
-        names = Names(buffer.name for buffer in graph.buffers)
-        graph = replace(
-            graph, nodes=tuple(part for node in graph.nodes for part in _long_sums_apart(node, names))
-        )
+    for split in (windows.with_borders_written, _long_sums_apart, _bins_apart) if is_cpu else ():
+        graph = each_node(graph, split)
+    graph = graph if is_cpu else _parameters_once(graph)
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)
 
 
@@ -72,7 +89,7 @@ def _unroll(expr: Expr) -> Expr:
     if expr.op != "fold" or expr.detail.startswith("arg") or not expr.loops:
         return expr
     body, *indices = expr.args
-    if any(end.op != "const" for at in indices for end in at.args):
+    if not all(map(windows.is_fixed, indices)) or windows.long_slide(expr):
         return expr
     steps = [range(at.args[0].detail, at.args[1].detail) for at in indices]
     if math.prod(map(len, steps)) * len(list(ex.walk([body]))) > LONGEST_UNROLLED:
@@ -92,7 +109,7 @@ def _is_zero_tap(term: Expr) -> bool:
 
 
 def _long_sums_apart(node: Node, names: Names) -> list[Node]:
-    """Long sums, minima and maxima in a Map of their own can have their taps outside and x inside."""
+    """A long inner loop in a Map of its own has all the registers, and may be known as a correlation."""
     if not isinstance(node, Map) or len(node.indices) < 2 or all(value.op == "fold" for value in node.values):
         return [node]
     loops, by_window = {at.detail for at in node.indices}, dict[tuple[Expr, ...], dict[Expr, Buffer]]()
@@ -103,6 +120,37 @@ def _long_sums_apart(node: Node, names: Names) -> list[Node]:
     buffers = {fold: buffer for alike in by_window.values() for fold, buffer in alike.items()}
     rest = node.transformed(lambda expr: ex.load(buffers[expr], node.indices) if expr in buffers else expr)
     return [*(Map(node.indices, (*alike,), (*alike.values(),)) for alike in by_window.values()), rest]
+
+
+def _bins_apart(node: Node, names: Names) -> list[Node]:
+    """A histogram counts one pixel at a time. So its bins are worked out first, where that is much work.
+
+    And neighbours count in different copies of it, since equal pixels would each wait for the one before.
+    """
+    if (
+        not isinstance(node, ReduceBy)
+        or not node.has_fixed_size
+        or node.kinds != ("sum",)
+        or len(node.indices) != 2
+    ):
+        return [node]
+    (term, bin_of), (counts,), before = node.values, node.outputs, list[Node]()
+    if sum(bool(expr.loops) for expr in ex.walk([bin_of])) > FEW_OPERATIONS:
+        axes = tuple(at.high + 1 for at in node.indices)
+        bins = Buffer(names.new(f"{node.name}_bin"), bin_of.dtype, axes, bin_of.low, bin_of.high)
+        before, bin_of = [Map(node.indices, (bin_of,), (bins,))], ex.load(bins, node.indices)
+    if counts.rows or counts.size * COPIES > node.size // 8 or max(-bin_of.low, bin_of.high) > 2**60:
+        return [*before, replace(node, values=(term, bin_of))]
+    copies = replace(counts, name=names.new(f"{node.name}_copies"), axes=(counts.size * COPIES,))
+    place = ex.apply("add", ex.apply("mul", bin_of, COPIES), ex.apply("and", node.indices[-1], COPIES - 1))
+    (each,) = ex.own_indices(counts.axes)
+    parts = [ex.load(copies, [ex.apply("add", ex.apply("mul", each, COPIES), k)]) for k in range(COPIES)]
+    total = ex.apply("min", ex.apply("max", reduce(partial(ex.apply, "add"), parts), counts.low), counts.high)
+    return [
+        *before,
+        replace(node, values=(term, place), outputs=(copies,)),
+        Map((each,), (total,), (counts,)),
+    ]
 
 
 def _narrow_comparison(expr: Expr) -> Expr:

@@ -75,6 +75,7 @@ class Writer(ABC):
     indent: str
     block_end: tuple[str, ...]
     library: frozenset[str]  # the functions of `kernels/`
+    lane: Expr | None = None  # while it writes for a CPU's vectors
 
     def __init__(self, taken: Iterable[str]) -> None:
         self.scopes = [Scope()]
@@ -232,6 +233,7 @@ class Writer(ABC):
     def _start_fold(self, fold: Expr) -> tuple[Expr, Expr]:
         kind, (body, *indices) = fold.detail, fold.args
         is_search = kind.startswith("arg")
+        indices += [self.lane] if self.lane and self.lane.detail in fold.loops else []
         total = ex.variable(
             self.new_name("best" if is_search else _wish(fold)), body if is_search else fold, indices
         )
@@ -268,6 +270,8 @@ def _wish(expr: Expr) -> str:
         expr = expr.args[0]
     if expr.labels:
         return expr.labels[0]
+    if expr.op in ("vector", "gather"):
+        return "pixels"
     if expr.op == "load":  # an element of `blobs_area` is an `area`
         stem, _, part = title(expr.detail.name).partition("_")
         return "pixel" if len(expr.args) > 2 else part or f"{stem}_value"
@@ -283,4 +287,4 @@ def _wish(expr: Expr) -> str:
 def _operands(expr: Expr) -> Sequence[Expr]:
     if expr.op == "load":
         return expr.args[0], ex.flat_offset(expr.args[1:], expr.detail.shape)
-    return () if expr.op in ("fold", "index", "name") else expr.args
+    return () if expr.op in ("fold", "index", "name") else expr.args[:1] if expr.op == "vector" else expr.args

@@ -63,6 +63,9 @@ class PythonWriter(Writer):
             return _cast(expr, operands[0])
         if op in ON_NARROW_INTEGERS or (expr.dtype == BOOL and expr.args[0].is_integer and op != "where"):
             operands = _narrowed(expr, operands)
+        return self.operation(op, operands)
+
+    def operation(self, op: str, operands: list[Code]) -> Code:
         if op in INFIX:
             return infix(operands[0], INFIX[op][0], operands[1], INFIX[op][1])
         if op in ("neg", "not"):

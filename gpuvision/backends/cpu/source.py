@@ -9,25 +9,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuvision.backends.cpu.dialect import PythonWriter, stored_type
-from gpuvision.backends.cpu.maps import Rows, write_map
+from gpuvision.backends.cpu.maps import Rows
 from gpuvision.backends.cpu.nodes import write_node
+from gpuvision.backends.cpu.reductions import ReducingWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.names import Names
-from gpuvision.graph.nodes import Map, Node
+from gpuvision.graph.nodes import Node
 from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, Window
 from gpuvision.lower.lowering import action
 
 HEADER = """\
 from math import inf, nan
 
-from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16
+from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 
 from gpuvision.kernels.correlation import *
+from gpuvision.kernels.fourier import *
 from gpuvision.kernels.intrinsics import *
 from gpuvision.kernels.regions import *
 from gpuvision.kernels.ring_protocol import *
 from gpuvision.kernels.rows import *
+from gpuvision.kernels.transposes import *
+from gpuvision.kernels.vectors import *
 """
 
 
@@ -54,7 +58,7 @@ def numbers_of(lowered: Lowered, launch: Launch) -> list[str]:
 class _Launch:
     def __init__(self, lowered: Lowered, launch: Launch, names: Names) -> None:
         self.lowered, self.launch, self.names = lowered, launch, names
-        self.writer = PythonWriter(lowered.names_in(launch))
+        self.writer = ReducingWriter(lowered.names_in(launch), False)
         self.steps: list[list[str]] = []
 
     def functions(self) -> list[list[str]]:
@@ -128,11 +132,8 @@ class _Launch:
 
     def _call_step(self, node: Node, rows: Rows | None) -> None:
         buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
-        writer = PythonWriter(buffers)
-        if isinstance(node, Map):
-            write_map(writer, node, self.lowered.plan.vectorized, rows)
-        else:
-            write_node(writer, node)
+        writer = ReducingWriter(buffers, self.lowered.plan.vectorized)
+        write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))
         arguments = [name for name in (*buffers, "slot", "frame_number", "top") if name in words]
         name = self.names.new(f"run_{node.function}" if isinstance(node, Routine) else action(node))

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvision.graph.buffers import BOOL, INT64
+from gpuvision.graph.buffers import INT64
 from gpuvision.kernels import intrinsics
 from gpuvision.kernels.instructions import Instructions, Type, Value, common_type, type_of
 
@@ -34,7 +34,14 @@ ARRAY_DATA = object.__basicsize__  # where a NumPy array keeps its address, whic
 AS_INTRINSICS = {min: intrinsics.minimum, max: intrinsics.maximum, abs: intrinsics.absolute}
 IN_PYTHON = {
     **{"Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "FloorDiv": operator.floordiv},
-    **{"Mod": operator.mod, "Pow": operator.pow, "Eq": operator.eq, "Gt": operator.gt, "Lt": operator.lt},
+    **{
+        "Mod": operator.mod,
+        "Div": operator.truediv,
+        "Pow": operator.pow,
+        "Eq": operator.eq,
+        "Gt": operator.gt,
+        "Lt": operator.lt,
+    },
 }
 
 Compile = Callable[[str], str]  # takes a function, whose name is @self, and returns the name that it got
@@ -204,7 +211,7 @@ class _Function:
                     code.emit(a.type, f"fneg {a}") if a.type.dtype.kind == "f" else code.binary("Sub", 0, a)
                 )
             case ast.UnaryOp(ast.Not(), operand):
-                return code.binary("BitXor", code.convert(self.value(operand), Type(BOOL)), True)
+                return code.binary("BitXor", self.call(bool, [self.value(operand)]), True)
             case ast.BoolOp(op, [first, *others]):
                 rest = ast.BoolOp(op, others) if others else ast.Constant(isinstance(op, ast.And))
                 ways = (rest, ast.Constant(False)) if isinstance(op, ast.And) else (ast.Constant(True), rest)
@@ -234,7 +241,7 @@ class _Function:
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
         code, function = self.code, AS_INTRINSICS.get(function, function)
-        if function in (range, tuple):
+        if function in (range, tuple) or inspect.isbuiltin(function):
             return function(*arguments)
         if isinstance(function, type):
             return code.convert(arguments[0], Type(np.dtype(function), type_of(arguments[0]).lanes))
@@ -261,6 +268,8 @@ def _names_set(body: Sequence[ast.stmt]) -> list[str]:
                 names.append(name)
             case ast.Assign([ast.Tuple(targets)]):
                 names += [target.id for target in targets if isinstance(target, ast.Name)]
+            case ast.Return():
+                names.append("return")
             case ast.If() | ast.While() | ast.For():
                 names += _names_set(statement.body + statement.orelse)
     return names

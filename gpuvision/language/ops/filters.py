@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,13 +56,28 @@ def box(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
     image, size = _numbers(image, "box"), odd_size(size)
     if size <= LARGEST_PLAIN_BOX:
         return _separable(image, [1] * size, [1] * size, border, "box", divisor=size**2)
+    if image.expr.is_integer and (isinstance(border, str) or not as_value(border).expr.is_float):
+        return _divided(in_square(basics.sum, image, size, border), size**2, image.dtype).stored("box")
     pixels = padded(image, [size // 2] * 2, [size // 2] * 2, border)
     total = _window_sums(_window_sums(pixels, size, 0), size, 1)
     return replace(_divided(total, size**2, image.dtype), shape=image.shape).stored("box")
 
 
+def in_square(gather: Callable[..., Value], image: Value, size: int, border: Any) -> Value:
+    """`gv.sum`, `gv.min` or `gv.max` of each window. For whole numbers, `vectorize` makes that quick."""
+    steps = range(-(size // 2), size // 2 + 1)
+
+    def down(y: Value, x: Value) -> Value:
+        return gather(lambda j: image.at(y + j, x + steps[0], border=border), steps)
+
+    columns = basics.map(
+        down, (image.shape[0], resized(image.shape[1], image.shape[1] + size - 1)), name="columns"
+    )
+    return basics.map(lambda y, x: gather(lambda i: columns[y, x + i], size), image.shape, name="windows")
+
+
 def _window_sums(image: Value, size: int, axis: int) -> Value:
-    """Sums of 4, 16 and 64 neighbours are each found once, and a window is a few of those."""
+    """In a fixed order, for floats. Sums of 4, 16 and 64 are each found once, and a window is a few."""
 
     def summed(parts: list[tuple[Value, int]], length: int) -> Value:
         shape = [int(n) - (length - 1) * (place == axis) for place, n in enumerate(image.shape)]
@@ -114,7 +129,12 @@ def convolve(image: Any, kernel: Any, *, border: Any = "mirror") -> Value:
     if flipped.expr.is_float and image.dtype != np.float64:
         flipped = basics.float32(flipped)
     before, after = [(n - 1) // 2 for n in flipped.shape], [n // 2 for n in flipped.shape]
-    pixels = padded(image, before, after, border)
+    pixels = padded(
+        image.astype(flipped.dtype) if flipped.expr.is_float and image.expr.is_integer else image,
+        before,
+        after,
+        border,
+    )
 
     def weighted_sum(y: Value, x: Value) -> Value:
         return basics.sum(lambda j, i: pixels[y + j, x + i] * flipped[j, i], flipped.shape)

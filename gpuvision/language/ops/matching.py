@@ -9,7 +9,6 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph.buffers import Rows
 from gpuvision.language.indexing import cropped_axis
 from gpuvision.language.ops import basics
-from gpuvision.language.ops.scans import cumsum
 from gpuvision.language.values import Value, as_value, where
 
 METHODS = ("sqdiff", "sqdiff_normed", "ccorr", "ccorr_normed", "ccoeff", "ccoeff_normed")
@@ -99,21 +98,14 @@ class _WholeSums:
         )
 
     def window_sums(self, image: Value) -> Value:
-        """From running sums down and then along, so the cost does not grow with the window."""
-        low, high = min(image.expr.low, 0) * self.height, max(image.expr.high, 0) * self.height
-        down, stack = cumsum(image, -2), image.shape[:-2]
-
         def column(*place: Value) -> Value:
-            *k, y, x = place
-            total = down.at(*k, y + self.height - 1, x) - down.at(*k, y - 1, x, border=0)
-            return basics.clip(total, low, high)
+            return basics.sum(lambda j: image.at(*place[:-2], place[-2] + j, place[-1]), self.height)
 
         def window(*place: Value) -> Value:
-            *row, x = place
-            total = along.at(*row, x + self.width - 1) - along.at(*row, x - 1, border=0)
-            return basics.clip(total, low * self.width, high * self.width)  # the bounds keep the type narrow
+            return basics.sum(lambda i: down.at(*place[:-1], place[-1] + i), self.width)
 
-        along = cumsum(basics.map(column, (*stack, self.shape[0], image.shape[-1]), name="column_sums"), -1)
+        stack = image.shape[:-2]
+        down = basics.map(column, (*stack, self.shape[0], image.shape[-1]), name="column_sums")
         return basics.map(window, (*stack, *self.shape), name="window_sums")
 
     def of_squares(self) -> Value:
@@ -152,15 +144,7 @@ class _FloatSums(_WholeSums):
     """Differences are taken before they are summed, since float32 would lose them afterwards."""
 
     def window_sums(self, image: Value) -> Value:
-        def column(*place: Value) -> Value:
-            return basics.sum(lambda j: image.at(*place[:-2], place[-2] + j, place[-1]), self.height)
-
-        def window(*place: Value) -> Value:
-            return basics.sum(lambda i: down.at(*place[:-1], place[-1] + i), self.width)
-
-        image, stack = basics.float64(image), image.shape[:-2]
-        down = basics.map(column, (*stack, self.shape[0], image.shape[-1]), name="column_sums")
-        return basics.map(window, (*stack, *self.shape))
+        return super().window_sums(basics.float64(image))
 
     def of_squares(self) -> Value:
         return self.window_sums(basics.float64(self.frame) ** 2)

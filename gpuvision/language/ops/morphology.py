@@ -11,13 +11,14 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.language.ops import basics
-from gpuvision.language.ops.filters import odd_size, padded
+from gpuvision.language.ops.filters import in_square, odd_size, padded
 from gpuvision.language.ops.ranks import from_keys, keys_with_border
 from gpuvision.language.ops.regions import as_mask, regions
 from gpuvision.language.positions import resized
 from gpuvision.language.values import Value, as_value
 
 FEW_PIXELS = 21  # a window this small is read pixel by pixel
+LARGEST_PLAIN = 9  # of a square, whose sides are written out
 
 
 def erode(image: Any, size: Any = 3, *, border: Any = "mirror") -> Value:
@@ -134,6 +135,10 @@ def _as_bars(window: np.ndarray) -> dict[int, list[tuple[int, int]]]:
 def _in_square(image: Value, size: int, border: Any, name: str) -> Value:
     pick = basics.minimum if name == "eroded" else basics.maximum
     steps = range(-(odd_size(size) // 2), size // 2 + 1)
+    if size > (LARGEST_PLAIN if not image.expr.is_float else 3):
+        keys, border, dtype = keys_with_border(image, border, nan_is_least=name == "eroded")
+        gather = basics.min if name == "eroded" else basics.max
+        return from_keys(in_square(gather, keys.stored("keys"), size, border), dtype).stored(name)
 
     def down(y: Value, x: Value) -> Value:
         return reduce(pick, [image.at(y + step, x, border=border) for step in steps])

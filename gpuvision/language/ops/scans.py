@@ -43,7 +43,7 @@ def integral(image: Any) -> Value:
     image = basics.as_image(image, "integral") + 0
     shape = [resized(axis, capacity(axis) + 1) for axis in image.shape]
     padded = basics.map(lambda y, x: image.at(y - 1, x - 1, border=0), shape, name="padded")
-    return cumsum(cumsum(padded, 0), 1)
+    return cumsum(cumsum(padded, 1), 0)
 
 
 def otsu(image: Any, bins: int | None = None) -> Value:

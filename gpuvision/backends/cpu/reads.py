@@ -1,0 +1,136 @@
+"""Where a loop's vectors lie along a row, and what each of their lanes reads.
+
+row       |----|----|----|----|--|      The first and last vectors are written out, so the place that each
+vectors   edge   a loop     edge        lane reads is known, mirrored or not. Those between need no border
+                             |----|     check. The last one steps back to fit, and repeats a few pixels.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph import linear
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.evaluation import evaluate
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.windows import is_fixed
+
+MOST_WRITTEN_OUT = 4000  # operations, in all the vectors of one part of a row
+WIDEST_SHUFFLE = 4  # vectors' worth of elements that one may be picked from
+
+
+class Stretch(NamedTuple):
+    """Vectors that share their code."""
+
+    start: Expr  # of each
+    loop: Expr | None = None
+    repeated: int = 0  # lanes that the vector before has done too
+
+
+def stretches(x: Expr, values: Sequence[Expr], lanes: int) -> Iterator[Stretch]:
+    middle, count = without_margins(x, values), (x.high + 1 - x.low) // lanes
+    first = min(-((x.low - middle.low) // lanes), count)
+    stop = max((middle.high + 1 - x.low) // lanes, first)
+    work = list(ex.walk(values))
+    # A fixed table of places, as in resizing, is also known for each vector that is written out.
+    places = [at for load in work if load.op == "load" for at in load.args[1:] if x.detail in at.loops]
+    has_table = any(at.reads_memory and _is_known(at, x) for at in places)
+    for a, b, gains in ((0, first, True), (first, stop, has_table), (stop, count, True)):
+        if b - a <= 1 or (gains and (b - a) * len(work) <= MOST_WRITTEN_OUT):
+            yield from (Stretch(ex.const(x.low + k * lanes)) for k in range(a, b))
+        else:
+            loop = ex.index(a, b)
+            yield Stretch(ex.apply("add", ex.apply("mul", loop, lanes), x.low), loop)
+    if left := (x.high + 1 - x.low) % lanes:
+        yield Stretch(ex.const(x.high + 1 - lanes), None, lanes - left)
+
+
+def without_margins(index: Expr, values: Sequence[Expr]) -> Expr:
+    """The part of a loop in which no border check on this index can fire, or all of it if there is none."""
+    inner = index
+    for _ in range(3):  # once is enough, unless the index is halved on its way to the border
+        before = after = 0
+        for expr in ex.walk(ex.substitute(values, [index], [inner])):
+            if expr.op in ("mirror", "min", "max") and _is_border_of(expr, index):
+                at, limit = expr.args[0], expr.args[1].detail
+                before = max(before, 0 if expr.op == "min" else -at.low)
+                after = max(after, {"mirror": at.high + 1 - limit, "min": at.high - limit, "max": 0}[expr.op])
+        if not before + after or inner.low + before > inner.high - after:
+            break
+        inner = ex.index(inner.low + before, inner.high + 1 - after, index.detail)
+    return inner
+
+
+def _is_border_of(expr: Expr, index: Expr) -> bool:
+    """Whether it follows from this index and inner loops alone. A node's own loops have numbers below 0."""
+    others = expr.loops - {index.detail}
+    is_alone = index.detail in expr.loops and min(others, default=0) >= 0
+    return is_alone and expr.args[1].op == "const" and not expr.reads_memory
+
+
+def in_lanes(values: Sequence[Expr], x: Expr, start: Expr, lane: Expr) -> tuple[Expr, ...]:
+    """The formulas for x = start + lane. Their reads become:
+
+    vector   args are an offset and the lane; `detail` is the buffer, and each lane's step from the offset
+    gather   args are an offset and the steps from it, which are worked out as it runs; `detail` is the buffer
+    """
+    values = ex.substitute(values, [x], [ex.apply("add", start, lane)])
+    return _with_vector_reads(ex.transform(values, linear.without_whole_multiples), lane)
+
+
+def _with_vector_reads(values: Sequence[Expr], lane: Expr) -> tuple[Expr, ...]:
+    outermost = ex.walk(values, lambda expr: () if expr.op == "load" else expr.args)
+    loads = [expr for expr in outermost if expr.op == "load" and lane.detail in expr.loops]
+    return ex.replaced(values, {load: _vector_read(load, lane) for load in loads})
+
+
+def _vector_read(load: Expr, lane: Expr) -> Expr:
+    terms = linear.terms_of(ex.flat_offset(load.args[1:], load.detail.shape))
+    offset = linear.sum_of({term: n for term, n in terms.items() if lane.detail not in term.loops})
+    steps = linear.sum_of({term: n for term, n in terms.items() if lane.detail in term.loops})
+    (guard,) = _with_vector_reads(load.args[:1], lane)
+    if _is_known(steps, lane):
+        lanes = np.arange(lane.high + 1)
+        known = np.broadcast_to(evaluate([steps], {lane.detail: lanes}, {})[0], lanes.shape)
+        first, apart = ex.apply("add", offset, int(known.min())), tuple((known - known.min()).tolist())
+        read = ex.like(load, "vector", (first, lane), (load.detail, apart))
+    else:
+        read = ex.like(load, "gather", (offset, *_with_vector_reads([steps], lane)), load.detail)
+    return ex.apply("where", guard, read, ex.const(0, load.dtype))
+
+
+def _is_known(formula: Expr, index: Expr) -> bool:
+    """Whether it follows from the index and fixed tables alone. Short inner loops are written out by now."""
+    parts = list(ex.walk([formula]))
+    has_fixed_tables = all(part.detail.values is not None for part in parts if part.op == "load")
+    return formula.loops <= {index.detail} and has_fixed_tables and all(part.op != "name" for part in parts)
+
+
+def is_scattered(read: Expr) -> bool:
+    """Whether its lanes must be fetched one by one."""
+    if read.op == "vector":
+        return max(read.detail[1]) >= WIDEST_SHUFFLE * len(read.detail[1])
+    return read.op == "gather"
+
+
+def as_one_row(y: Expr, x: Expr, values: Sequence[Expr]) -> tuple[Expr, tuple[Expr, ...]] | None:
+    """One loop for two, if every read runs on from the end of a row to the start of the next."""
+    width, loops = x.high + 1, {y.detail, x.detail}
+    if x.low or not is_fixed(x) or not is_fixed(y):
+        return None
+    pixel, flat = ex.index(y.low * width, (y.high + 1) * width), dict[Buffer, Buffer]()
+
+    def run_on(expr: Expr) -> Expr:
+        if expr.op != "load" or loops.isdisjoint(expr.loops) or expr.args[0] is not ex.TRUE:
+            return expr
+        terms = linear.terms_of(ex.flat_offset(expr.args[1:], expr.detail.shape))
+        if (terms.pop(y, 0), terms.pop(x, 0)) != (width, 1):
+            return expr
+        buffer = flat.setdefault(expr.detail, replace(expr.detail, axes=(expr.detail.size,)))
+        return ex.load(buffer, [linear.sum_of({pixel: 1} | terms)])
+
+    found = ex.transform(values, run_on)
+    return (pixel, found) if all(loops.isdisjoint(value.loops) for value in found) else None

@@ -1,0 +1,160 @@
+"""Writes a formula for a whole vector of pixels at once.
+
+Each step works in the narrowest type that its range allows, so a register holds as many pixels as it can.
+An inner loop stays a loop, over vectors, and each pixel's terms keep their order.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from gpuvision.backends.common.writer import INFIX, Code, Scope, call
+from gpuvision.backends.cpu import reads
+from gpuvision.backends.cpu.dialect import PythonWriter
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import BOOL, INT32, INT64, narrowest
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.windows import is_fixed
+
+UINT32 = np.dtype("uint32")
+FEWEST_LANES, MOST_LANES = 8, 64
+VECTOR_BYTES = 128  # two of the widest registers, so that one's work hides the other's waits
+MANY_OPERATIONS = 60  # with more, twice the registers are not to be had
+FEW_OPERATIONS = 12  # an inner loop of fewer would wait on its own total, so it takes more vectors
+MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
+
+
+def type_for(low: int, high: int) -> np.dtype:
+    dtype = narrowest(low, high)
+    return UINT32 if dtype == INT64 and low >= 0 and high < 2**32 else dtype
+
+
+def lane_type(expr: Expr) -> np.dtype:
+    is_stored_so = expr.op in ("vector", "gather", "bitcast") or not expr.is_integer
+    return expr.dtype if is_stored_so else type_for(expr.low, expr.high)
+
+
+def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
+    middle, lane = reads.without_margins(x, values), ex.index(0, FEWEST_LANES)
+    *_, sample = sorted(reads.stretches(x, values, FEWEST_LANES), key=lambda each: _lies_in(each, middle))
+    work = [
+        expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.detail in expr.loops
+    ]
+    folds = [expr for expr in work if expr.op == "fold"]
+    differ = any(
+        lane.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
+    )
+    if differ or any(map(reads.is_scattered, work)):
+        return 0
+    room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
+    lanes = min(room // max((lane_type(expr).itemsize for expr in work), default=1), MOST_LANES)
+    lanes *= 4 if folds and len(work) < FEW_OPERATIONS else 1
+    return min(lanes, 2 ** ((x.high + 1 - x.low).bit_length() - 1))
+
+
+def _lies_in(stretch: reads.Stretch, middle: Expr) -> bool:
+    return middle.low <= stretch.start.low <= stretch.start.high + FEWEST_LANES - 1 <= middle.high
+
+
+class VectorWriter(PythonWriter):
+    def __init__(self, taken: Iterable[str], uses_vectors: bool) -> None:
+        super().__init__(taken)
+        self.uses_vectors = uses_vectors
+
+    def lanes_for(self, x: Expr, values: Sequence[Expr]) -> int:
+        """How many elements of this loop a vector should take, or 0 if vectors do not suit it."""
+        is_long = is_fixed(x) and x.high + 1 - x.low >= FEWEST_LANES
+        return _lanes_for(x, values) if self.uses_vectors and is_long else 0
+
+    def vectors(
+        self, x: Expr, values: Sequence[Expr], lanes: int
+    ) -> Iterator[tuple[reads.Stretch, Expr, tuple[Expr, ...]]]:
+        """Opens each stretch of a row in turn. Gives it, its lane, and the formulas as vectors."""
+        for stretch in reads.stretches(x, values, lanes):
+            loops = [stretch.loop] if stretch.loop else []
+            with self.loops(loops, ["chunk"] * len(loops)), self._in_lanes(lanes) as lane:
+                yield stretch, lane, reads.in_lanes(values, x, stretch.start, lane)
+
+    @contextmanager
+    def _in_lanes(self, lanes: int) -> Iterator[Expr]:
+        self.lane = lane = ex.index(0, lanes)
+        self.scopes.append(Scope({lane.detail: f"lane_numbers({lanes})"}))
+        yield lane
+        lines, self.lane = self.scopes.pop().lines, None
+        self.lines.extend(lines)
+
+    def is_vector(self, expr: Expr) -> bool:
+        return self.lane is not None and self.lane.detail in expr.loops
+
+    def as_vector(self, expr: Expr, dtype: np.dtype, code: Code | None = None) -> Code:
+        assert self.lane is not None
+        code = code or self.codes(expr)[0]
+        if self.is_vector(expr):
+            return code if lane_type(expr) == dtype else call(dtype.name, code)
+        return call("repeated", call(dtype.name, code), Code(str(self.lane.high + 1)))
+
+    def declaration(self, name: str, like: Expr, value: str) -> str:
+        if like.op == "name" and self.is_vector(like):  # an inner loop's total, which starts as a number
+            value = self.as_vector(ex.FALSE, lane_type(like), Code(value)).text
+        return super().declaration(name, like, value)
+
+    def spell(self, expr: Expr, operands: list[Code]) -> Code:
+        if not self.is_vector(expr):
+            return super().spell(expr, operands)
+        op, wanted = expr.op, lane_type(expr)
+        if op in ("vector", "gather"):
+            return self._read(expr, operands)
+        if op in ("cast", "bitcast"):
+            return self._cast(expr, operands[0])
+        working = _working_type(expr)
+        kinds = [BOOL, working, working] if op == "where" else [working] * len(operands)
+        operands = [
+            self.as_vector(arg, kind, code) if self.is_vector(arg) or op not in INFIX else code
+            for arg, kind, code in zip(expr.args, kinds, operands, strict=True)
+        ]
+        code = self.operation(op, operands)
+        return code if wanted in (working, BOOL) else call(wanted.name, code)
+
+    def _read(self, expr: Expr, operands: list[Code]) -> Code:
+        if expr.op == "gather":
+            code = call("gather", Code(self.name(expr.detail)), *operands)
+        else:
+            buffer, steps = expr.detail
+            code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))
+        return call("bool", code) if expr.dtype == BOOL else code
+
+    def _cast(self, expr: Expr, code: Code) -> Code:
+        (value,), wanted = expr.args, lane_type(expr)
+        if expr.op == "bitcast":
+            bits = np.dtype(f"i{wanted.itemsize}") if value.is_integer else value.dtype
+            return call("bitcast", self.as_vector(value, bits, code), Code(wanted.name))
+        # Vector units convert between floats and int32, and few between floats and anything else.
+        if value.is_float != expr.is_float and (expr if value.is_float else value).dtype != INT64:
+            code = self.as_vector(value, INT32, code)
+            return code if wanted == INT32 else call(wanted.name, code)
+        return self.as_vector(value, wanted, code)
+
+
+def _working_type(expr: Expr) -> np.dtype:
+    last = expr.args[-1]
+    if not last.is_integer:
+        return last.dtype
+    if expr.op in MAY_WRAP or expr.op == "where":
+        return lane_type(expr)
+    low, high = min(e.low for e in (expr, *expr.args)), max(e.high for e in (expr, *expr.args))
+    if expr.op == "shift":
+        high = max(high, 2 ** min(last.detail, 62))
+    if expr.op in (
+        "mirror",
+        "remainder",
+    ):  # one subtracts on the way; the other traps if its quotient is too big
+        low, high = (min(low, -high) if expr.op == "mirror" else low), max(high, min(-low, 2**63 - 1))
+    return type_for(low, high)
+
+
+def _spelled(steps: tuple[int, ...]) -> str:
+    stride = steps[1] - steps[0]
+    if stride and steps == tuple(even := range(steps[0], steps[-1] + stride, stride)):
+        return str(len(steps) if stride == 1 else even)
+    return str(steps)

@@ -1,0 +1,98 @@
+"""Vectors: elements side by side, which an operator works on at once. `array[first] = ...` stores one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuvision.kernels.instructions import UINT64, Instructions, Type, Value
+from gpuvision.kernels.intrinsics import intrinsic
+
+
+@intrinsic
+def vector(code: Instructions, array: Value, first: Any, steps: int | Sequence[int]) -> Value:
+    """So many elements from `first` on, or the elements at these steps from it."""
+    if isinstance(steps, int):
+        return code.load(Type(array.type.dtype, steps), code.address(array, first))
+    # Two loads of a whole size cover them, and overlap so as to read nothing beyond.
+    span = max(steps) + 1
+    size = 2 ** (span.bit_length() - 1)
+    low, high = (vector.write(code, array, code.binary("Add", first, k), size) for k in (0, span - size))
+    return code.shuffle(low, high, [step if step < size else step + 2 * size - span for step in steps])
+
+
+@intrinsic
+def gather(code: Instructions, array: Value, first: Any, steps: Value) -> Value:
+    """As `vector`, for steps that are known only as it runs. It fetches them one by one."""
+    found, start = Value(Type(array.type.dtype, steps.type.lanes), "poison"), code.address(array, first)
+    for lane in range(steps.type.lanes):
+        element = code.load(Type(array.type.dtype), code.address(start, lane_of.write(code, steps, lane)))
+        found = code.emit(found.type, f"insertelement {found}, {element}, i32 {lane}")
+    return found
+
+
+@intrinsic
+def repeated(code: Instructions, number: Value, lanes: int) -> Value:
+    return code.convert(number, Type(number.type.dtype, lanes))
+
+
+@intrinsic
+def lane_numbers(code: Instructions, lanes: int) -> Value:
+    return Value(Type(np.dtype("uint8"), lanes), f"<{', '.join(f'i8 {lane}' for lane in range(lanes))}>")
+
+
+@intrinsic
+def lane_of(code: Instructions, lanes: Value, place: Any) -> Value:
+    return code.emit(Type(lanes.type.dtype), f"extractelement {lanes}, {code.convert(place, Type(UINT64))}")
+
+
+@intrinsic
+def pick(code: Instructions, lanes: Value, order: Sequence[int]) -> Value:
+    """A vector of these lanes of another."""
+    return code.shuffle(lanes, lanes, list(order))
+
+
+@intrinsic
+def interleave(code: Instructions, a: Value, b: Value) -> Value:
+    """a[0], b[0], a[1], b[1], ..."""
+    lanes = a.type.lanes
+    return code.shuffle(a, b, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+
+
+@intrinsic
+def add_pairs(code: Instructions, a: Value) -> Value:
+    """a[0] + a[1], a[2] + a[3], ..."""
+    return code.binary("Add", *(pick.write(code, a, range(first, a.type.lanes, 2)) for first in (0, 1)))
+
+
+@intrinsic
+def running_sums(code: Instructions, a: Value) -> Value:
+    """a[0], a[0] + a[1], ... Each round adds the lanes from twice as far back."""
+    lanes, zeros = a.type.lanes, code.convert(0, a.type)
+    for back in (2**k for k in range(lanes.bit_length() - 1)):
+        a = code.binary("Add", a, code.shuffle(zeros, a, [lanes + lane - back for lane in range(lanes)]))
+    return a
+
+
+@intrinsic
+def bits_of(code: Instructions, masks: Value) -> Value:
+    """One bit for each of up to 64 lanes."""
+    packed = code.emit(masks.type, f"bitcast {masks} to i{masks.type.lanes}").text
+    instruction = "bitcast" if masks.type.lanes == 64 else "zext"
+    return code.emit(Type(UINT64), f"{instruction} i{masks.type.lanes} {packed} to i64")
+
+
+@intrinsic
+def sum_of(code: Instructions, lanes: Value) -> Value:
+    return code.built_in("vector.reduce.add", lanes)
+
+
+@intrinsic
+def min_of(code: Instructions, lanes: Value) -> Value:
+    """NaN only if every lane is."""
+    return code.built_in(f"vector.reduce.{lanes.type.choose('f', 's', 'u')}min", lanes)
+
+
+@intrinsic
+def max_of(code: Instructions, lanes: Value) -> Value:
+    return code.built_in(f"vector.reduce.{lanes.type.choose('f', 's', 'u')}max", lanes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -123,6 +124,12 @@ class Layout:
     def stride(self) -> int:
         """The distance between copies of the block, so that each starts on a cache line."""
         return round_up(max(self.nbytes, 1), CACHE_LINE)
+
+
+def aligned_bytes(count: int, allocate: Any = np.empty) -> np.ndarray:
+    """They start on a cache line, so that no vector lies across two."""
+    memory = allocate(count + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:count]
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -302,7 +302,9 @@ class Graph:
     frames: tuple[Buffer, ...]  # one for each recording that streams in
     parameters: Mapping[str, Buffer]
     nodes: tuple[Node, ...]
-    results: Mapping[str, Buffer]  # each is written by a Map, or on a CPU a Scan, and no other node reads it
+    results: Mapping[
+        str, Buffer
+    ]  # each is written by a Map, or on a CPU by whatever makes it, and no node reads it
     reads_frames_passed: bool = False  # then the last of `frames` is that number, as a 1×1 int32 image
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.graph import evaluation
+from gpuvision.graph.buffers import aligned_bytes
 from gpuvision.graph.nodes import Graph
 
 
@@ -29,7 +30,7 @@ class ParameterBlock:
                 evaluation.run_node(node, self.contents)
                 changed.update(node.outputs)
 
-        self.packed = np.zeros(graph.parameter_layout.stride, np.uint8)
+        self.packed = aligned_bytes(graph.parameter_layout.stride, np.zeros)
         for buffer, offset in graph.parameter_layout.offsets.items():
             array = self.contents[buffer] if buffer.values is None else buffer.values
             place = self.packed[offset : offset + buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)

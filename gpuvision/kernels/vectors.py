@@ -17,7 +17,11 @@ def vector(code: Instructions, array: Value, first: Any, steps: int | Sequence[i
     # Two loads of a whole size cover them, and overlap so as to read nothing beyond.
     span = max(steps) + 1
     size = 2 ** (span.bit_length() - 1)
-    low, high = (vector.write(code, array, code.binary("Add", first, k), size) for k in (0, span - size))
+    kind, ends = Type(array.type.dtype, size), [code.binary("Add", first, k) for k in (0, span - size)]
+    # Unless they are volatile, LLVM cuts them out of a wider load nearby, a byte at a time.
+    low, high = (
+        code.emit(kind, f"load volatile {kind}, {code.address(array, end)}, align 1") for end in ends
+    )
     return code.shuffle(low, high, [step if step < size else step + 2 * size - span for step in steps])
 
 

@@ -165,15 +165,16 @@ def reduce(kind: str, value: values.Value, axis: int | None = None) -> values.Va
 
 def variance(value: values.Value) -> values.Value:
     low, high, count = value.expr.low, value.expr.high, value.size
-    if (
-        value.expr.is_float
-        or not value.shape
-        or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60
-    ):
+    if value.dtype == FLOAT64 or not value.shape:
         wide = value.astype(FLOAT64)
         return ((wide - wide.mean()) ** 2).mean().astype(FLOAT64 if value.dtype == FLOAT64 else FLOAT32)
-    # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
     value = replace(value, position=None)
+    if value.expr.is_float or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60:
+        # One pass. About one of the elements, float64 cancels too few digits for a float32 result to show.
+        apart = value.astype(FLOAT64) - values.Value(value.read([ex.const(0)] * value.ndim)).astype(FLOAT64)
+        spread = (apart**2).mean() - apart.mean() ** 2
+        return values.where(spread < 0, 0, spread).astype(FLOAT32)
+    # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
     total = value.sum()
     whole, rest = (
         values.Value(ex.apply("max", ex.apply("min", (total // count).expr, high), low)),

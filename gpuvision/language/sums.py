@@ -58,9 +58,15 @@ def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tup
     axes[axis : axis + 1] = [] if lanes == 1 else [lanes]
     own, count = [*ex.own_indices(axes)], ex.length(lanes)
     lane = ex.const(0) if lanes == 1 else own.pop(axis)
-    left = ex.apply("add", ex.apply("sub", length, lane), ex.apply("sub", count, 1))
-    step = ex.index(0, _clamped(ex.apply("quotient", left, ex.apply("max", count, 1)), PIECE))
-    own.insert(axis, _clamped(ex.apply("add", ex.apply("mul", step, count), lane), indices[axis].high))
+    if (
+        axis < len(indices) - 1
+    ):  # a row's pixels already lie side by side, so a lane takes rows that follow on
+        first, apart = ex.apply("mul", lane, PIECE), ex.const(1)
+    else:
+        first, apart = lane, ex.apply("max", count, 1)
+    left = ex.apply("add", ex.apply("sub", length, first), ex.apply("sub", apart, 1))
+    step = ex.index(0, _clamped(ex.apply("quotient", left, apart), PIECE))
+    own.insert(axis, _clamped(ex.apply("add", ex.apply("mul", step, apart), first), indices[axis].high))
     (term,) = ex.substitute([term], indices, own)
     partial = store(ex.fold(kind, term, [step]), tuple(axes), f"partial_{kind}")
     indices = [ex.index(0, ex.length(axis)) for axis in axes]

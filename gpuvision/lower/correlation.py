@@ -1,17 +1,20 @@
 """Recognising a Map that slides a small array over an image, for which `kernels/` has faster code."""
 
 import math
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import INT32, INT64, Buffer
+from gpuvision.graph.buffers import INT32, INT64, Axis, Buffer
 from gpuvision.graph.expressions import Expr
+from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node, is_window_sum
 
 BLOCK_ROWS, BLOCK_COLUMNS = 4, 32  # the outputs that `correlate` needs at least, on any processor
 
-# A transform's error is under 2⁻⁵³ × 100 × the two arrays' norms, which keeps it under 0.1 for these sums.
-LARGEST_BY_TRANSFORM = 2**37
+# A transform's error is under this times the two arrays' norms: a few roundings in each of up to 72 passes.
+TRANSFORM_ERROR = 400 * 2.0**-53
 PRODUCTS_A_CYCLE = 40  # of `correlate`, with AVX-512
 
 
@@ -29,23 +32,68 @@ def fills_blocks(node: Node) -> bool:
 
 def side_of_transform(node: Node) -> int | None:
     """The size of tile that is quickest, for a correlation that is quicker by the Fourier transform."""
-    found = as_correlation(node, LARGEST_BY_TRANSFORM)
+    found = as_any_correlation(node)
     if not found or len(node.indices) > 2 or min(found.taps.shape) < 16:
         return None
+    sums = node.outputs[0]
+
+    def is_exact(side: int) -> bool:
+        return TRANSFORM_ERROR * max(-sums.low, sums.high) * side * math.sqrt(2 / found.taps.size) < 0.5
 
     def cycles(side: int) -> float:
         pairs = zip(node.outputs[0].shape, found.taps.shape, strict=True)
         tiles = math.prod(-(-length // (side - taps + 1)) for length, taps in pairs)
         return (math.ceil(tiles / 2) + 0.5) * side**2 * (side.bit_length() + 3) * max(side / 256, 1) ** 0.5
 
-    sides = [2**k for k in range(5, 13) if max(found.taps.shape) <= 2**k <= 16 * math.isqrt(found.taps.size)]
-    direct = node.size * found.taps.size / (PRODUCTS_A_CYCLE if node.outputs[0].dtype == INT32 else 4)
+    sides = [2**k for k in range(5, 13) if max(found.taps.shape) <= 2**k and is_exact(2**k)]
+    direct = node.size * found.taps.size / PRODUCTS_A_CYCLE * (1 if sums.dtype == INT32 else 4)
     side = min(sides, key=cycles, default=None)
     return side if side and cycles(side) < direct else None
 
 
-def as_correlation(node: Node, largest: int = 2**31) -> Correlation | None:
-    """The parts of `sum of image[y + j, x + i] * taps[j, i]`, if a node is that, below `largest`.
+def in_bytes(node: Node, names: Names, has_transform: bool) -> list[Node]:
+    """A correlation of 16-bit numbers as those of their bytes, which CPUs and GPUs multiply far faster."""
+    found = as_any_correlation(node)
+    if not found or as_correlation(node) or (has_transform and side_of_transform(node)):
+        return [node]
+    (fold,), nodes = node.values, list[Node]()
+
+    def stored(word: str, indices: tuple[Expr, ...], value: Expr, axes: tuple[Axis, ...]) -> Buffer:
+        nodes.append(
+            Map(indices, (value,), (Buffer(names.new(word), value.dtype, axes, value.low, value.high),))
+        )
+        return nodes[-1].outputs[0]
+
+    def halves(read: Expr) -> dict[int, Expr]:
+        """By their weights."""
+        own = ex.own_indices(axes := read.detail.axes)
+        if max(-read.low, read.high) < 256:
+            return {1: read}
+        low, high = (ex.apply(op, ex.load(read.detail, own), n) for op, n in (("and", 255), ("shift", 8)))
+        low_bytes, high_bytes = stored("low_bytes", own, low, axes), stored("high_bytes", own, high, axes)
+        return {1: ex.load(low_bytes, read.args[1:]), 256: ex.load(high_bytes, read.args[1:])}
+
+    total = ex.const(0)
+    for (a, one), (b, other) in product(*(halves(read).items() for read in _factors(fold))):
+        part = ex.fold("sum", ex.apply("mul", one, other), fold.args[1:])
+        sums = stored("products", node.indices, part, node.outputs[0].axes)
+        total = ex.apply("add", total, ex.apply("mul", ex.load(sums, node.indices), a * b))
+    total = ex.apply("min", ex.apply("max", total, fold.low), fold.high)
+    return [*nodes, replace(node, values=(total,))] if len(nodes) > 1 else [node]
+
+
+def as_correlation(node: Node) -> Correlation | None:
+    """One whose numbers are small enough for `correlate`."""
+    found = as_any_correlation(node)
+    return (
+        found
+        if found and node.outputs[0].dtype == INT32 and max(found.image.high, found.taps.high) < 2**15
+        else None
+    )
+
+
+def as_any_correlation(node: Node) -> Correlation | None:
+    """The parts of `sum of image[y + j, x + i] * taps[j, i]`, if a node is that, of 16-bit numbers.
 
     Where the Map has three axes, either array may be a stack along the first.
     """
@@ -54,11 +102,10 @@ def as_correlation(node: Node, largest: int = 2**31) -> Correlation | None:
     (fold, *others), output = node.values, node.outputs[0]
     if others or not is_window_sum(fold, node.indices[-1]) or output.dtype not in (INT32, INT64):
         return None
-    if node.size < output.size or max(-output.low, output.high) >= largest:
+    if node.size < output.size:
         return None
-    product, *window = fold.args
-    factors = [factor.args[0] if factor.op == "cast" else factor for factor in product.args]
-    if product.op != "mul" or len(window) != 2 or not all(map(_is_small_picture, factors)):
+    window, factors = fold.args[1:], _factors(fold)
+    if fold.args[0].op != "mul" or len(window) != 2 or not all(map(_is_small_picture, factors)):
         return None
 
     taps, pixels = sorted(factors, key=lambda factor: factor.args[-2:] != tuple(window))
@@ -80,6 +127,10 @@ def as_correlation(node: Node, largest: int = 2**31) -> Correlation | None:
     )
 
 
+def _factors(fold: Expr) -> list[Expr]:
+    return [factor.args[0] if factor.op == "cast" else factor for factor in fold.args[0].args]
+
+
 def _is_small_picture(factor: Expr) -> bool:
     is_plain_read = factor.op == "load" and len(factor.args) >= 3 and factor.args[0] is ex.TRUE
-    return is_plain_read and factor.dtype.itemsize <= 2 and factor.high < 2**15
+    return is_plain_read and factor.dtype.itemsize <= 2

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT64, INT32, INT64, Buffer
+from gpuvision.graph.buffers import BOOL, FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Call, Map, Node, Regions, Scan
 from gpuvision.graph.plan import BLOCK_ELEMENTS
@@ -15,8 +15,8 @@ from gpuvision.lower.builder import Builder
 from gpuvision.lower.correlation import (
     BLOCK_COLUMNS,
     BLOCK_ROWS,
-    LARGEST_BY_TRANSFORM,
     Correlation,
+    as_any_correlation,
     as_correlation,
     fills_blocks,
     side_of_transform,
@@ -92,7 +92,7 @@ def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node
         return Routine.of(
             "transpose", source, corner, source.shape[1], out, top, stop, out.shape[1], writes=(out,)
         )
-    if (side := side_of_transform(node)) and (found := as_correlation(node, LARGEST_BY_TRANSFORM)):
+    if (side := side_of_transform(node)) and (found := as_any_correlation(node)):
         tiles = [builder.scratch(name, FLOAT64, 2 * side**2) for name in ("tile", "turned", "spectrum")]
         given = found.image, found.corner, found.image.shape[1], found.taps, *found.taps.shape, side, *tiles
         return Routine.of(
@@ -112,7 +112,7 @@ def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node
 def _corner_of_transpose(node: Node) -> int | None:
     """Where in its image a Map starts, if it is `image[top + x, left + y]` and no more."""
     (read, *others), output = node.values, node.outputs[0]
-    is_copy = not others and read.op == "load" and len(read.args) == 3 and read.dtype == output.dtype
+    is_copy = not others and read.op == "load" and len(read.args) == 3 and read.dtype == output.dtype != BOOL
     if not (is_copy and is_picture(node) and node.size == output.size and min(output.shape) >= TRANSPOSED):
         return None
     top, left = map(ex.distance, read.args[1:], reversed(node.indices))

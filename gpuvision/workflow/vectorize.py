@@ -17,7 +17,7 @@ from itertools import product
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import windows
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import Axis, Buffer, Rows, count_buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import (
@@ -31,13 +31,16 @@ from gpuvision.graph.nodes import (
     initial,
     is_window_fold,
 )
+from gpuvision.graph.painting import painted_by_runs
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
 from gpuvision.language.values import Value, where
+from gpuvision.lower.correlation import in_bytes
 
 NEEDS = ("prune",)
 
 LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
+LONG_ROW = 16
 FEW_OPERATIONS = 6
 COPIES = 4  # of a histogram
 REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
@@ -50,10 +53,15 @@ def vectorize(plan: Plan) -> Plan:
         return replace(graph, nodes=tuple(part for node in graph.nodes for part in split(node, names)))
 
     graph = each_node(plan.graph, partial(windows.one_axis_at_a_time, back_end_slides=is_cpu))
-    graph = rewrite(graph, lambda expr: _narrow_comparison(_unroll(expr)))
+    graph = rewrite(
+        graph, lambda expr: _narrow_comparison(expr if is_cpu and _runs_along_rows(expr) else _unroll(expr))
+    )
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
-    for split in (windows.with_borders_written, _long_sums_apart, _bins_apart) if is_cpu else ():
-        graph = each_node(graph, split)
+    if is_cpu:
+        graph = each_node(graph, partial(painted_by_runs, graph=graph))
+        for split in (windows.with_borders_written, _long_sums_apart, _bins_apart):
+            graph = each_node(graph, split)
+    graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)
 
@@ -102,6 +110,14 @@ def _unroll(expr: Expr) -> Expr:
     return total
 
 
+def _runs_along_rows(expr: Expr) -> bool:
+    """Whether it is a loop that a CPU does better to take in vectors itself, as in `image.max(axis=1)`."""
+    if expr.op != "fold" or expr.args[-1].high < LONG_ROW or (expr.is_float and expr.detail == "sum"):
+        return False
+    reads = [load for load in ex.loads([expr]) if load.args[-1] is expr.args[-1]]
+    return any(windows.X in at.loops for load in reads for at in load.args[1:-1])
+
+
 def _is_zero_tap(term: Expr) -> bool:
     """Zero times a whole number adds nothing to a float sum. Zero times a float may be NaN, and must stay."""
     is_zero = term.op == "mul" and any(factor.op == "const" and factor.detail == 0 for factor in term.args)
@@ -139,9 +155,13 @@ def _bins_apart(node: Node, names: Names) -> list[Node]:
         axes = tuple(at.high + 1 for at in node.indices)
         bins = Buffer(names.new(f"{node.name}_bin"), bin_of.dtype, axes, bin_of.low, bin_of.high)
         before, bin_of = [Map(node.indices, (bin_of,), (bins,))], ex.load(bins, node.indices)
-    if counts.rows or counts.size * COPIES > node.size // 8 or max(-bin_of.low, bin_of.high) > 2**60:
+    if counts.size * COPIES > node.size // 4 or max(-bin_of.low, bin_of.high) > 2**60:
         return [*before, replace(node, values=(term, bin_of))]
-    copies = replace(counts, name=names.new(f"{node.name}_copies"), axes=(counts.size * COPIES,))
+    axis: Axis = counts.size * COPIES
+    if counts.rows:
+        axis = Rows(count_buffer(names.new("copied_bins"), counts.size * COPIES))
+        before.append(Map((), (ex.apply("mul", node.bins, COPIES),), (axis.count,)))
+    copies = replace(counts, name=names.new(f"{node.name}_copies"), axes=(axis,))
     place = ex.apply("add", ex.apply("mul", bin_of, COPIES), ex.apply("and", node.indices[-1], COPIES - 1))
     (each,) = ex.own_indices(counts.axes)
     parts = [ex.load(copies, [ex.apply("add", ex.apply("mul", each, COPIES), k)]) for k in range(COPIES)]

@@ -79,11 +79,11 @@ class Frames:
                 f"pipeline.compile({self.shape}, {self.dtype.name!r}).run(frames)."
             )
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int, true_is_one: bool = True) -> np.ndarray:
         """Frames in host memory, in C order. They are copied only if they have to be."""
         batch = self._read(start, stop)
         # Pillow's true is the byte 255, and C++ takes it for granted that true is 1.
-        return batch.view(np.uint8, np.ndarray) != 0 if batch.dtype.kind == "b" else batch
+        return batch.view(np.uint8, np.ndarray) != 0 if true_is_one and batch.dtype.kind == "b" else batch
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         if not isinstance(self.data, np.ndarray):
@@ -121,7 +121,7 @@ class FramesPassed(Frames):
         self.recording, self.count, self.is_on_gpu = recording, recording.count, False
         self.data, self.shape, self.dtype = None, (1, 1), np.dtype(np.int32)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int, true_is_one: bool = True) -> np.ndarray:
         passed = np.ones((stop - start, 1, 1), self.dtype)
         if self.recording.is_numbered:
             steps = np.diff(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.graph.nodes import Graph
 
 if TYPE_CHECKING:
@@ -151,7 +151,12 @@ class Collector:
         # `arrays` is by result, or for a table by its count. A column's `pieces` are by their first frame.
         self.arrays: dict[Buffer, np.ndarray] = {}
         for buffer, dtype in graph.given_each_frame.items():
-            self.arrays[buffer] = np.empty((frames, *buffer.shape) if buffer.axes else frames, dtype)
+            if len(buffer.axes) > 1:
+                self.arrays[buffer] = np.ndarray(
+                    (frames, *buffer.shape), dtype, aligned_bytes(frames * buffer.nbytes)
+                )
+            else:
+                self.arrays[buffer] = np.empty((frames, *buffer.shape), dtype)
         self.pieces: dict[Buffer, dict[int, np.ndarray]] = {}
         for column in graph.returned_columns:
             self.pieces[column] = {} if frames else {0: np.empty((0, *column.shape[1:]), column.dtype)}

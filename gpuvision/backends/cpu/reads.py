@@ -18,7 +18,7 @@ from gpuvision.graph.evaluation import evaluate
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.windows import is_fixed
 
-MOST_WRITTEN_OUT = 4000  # operations, in all the vectors of one part of a row
+MOST_WRITTEN_OUT = 2**17  # operations times pixels, in one part of a row
 WIDEST_SHUFFLE = 4  # vectors' worth of elements that one may be picked from
 
 
@@ -39,7 +39,7 @@ def stretches(x: Expr, values: Sequence[Expr], lanes: int) -> Iterator[Stretch]:
     places = [at for load in work if load.op == "load" for at in load.args[1:] if x.detail in at.loops]
     has_table = any(at.reads_memory and _is_known(at, x) for at in places)
     for a, b, gains in ((0, first, True), (first, stop, has_table), (stop, count, True)):
-        if b - a <= 1 or (gains and (b - a) * len(work) <= MOST_WRITTEN_OUT):
+        if b - a <= 1 or (gains and (b - a) * lanes * len(work) <= MOST_WRITTEN_OUT):
             yield from (Stretch(ex.const(x.low + k * lanes)) for k in range(a, b))
         else:
             loop = ex.index(a, b)

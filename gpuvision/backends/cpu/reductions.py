@@ -1,11 +1,8 @@
-"""A sum, an extreme or a search over a long row, a vector at a time. It serves Reduce, and any inner loop.
-
-A sum gathers in lanes as narrow as can be, and is emptied into the total just before they could overflow.
-A search only asks whether any lane beats the best so far, which is seldom so.
-"""
+"""Sums, extremes and searches over a long row, a vector at a time. They serve Reduce, and any inner loop."""
 
 import math
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -24,96 +21,144 @@ FEWEST_TERMS = 64  # that a lane has room for, since emptying it takes a dozen i
 
 class ReducingWriter(VectorWriter):
     def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
-        reductions = [_Reduction(self, fold) for fold in folds if self.lane is None]
-        if reductions and all(each.lanes for each in reductions):
-            return [each.write() for each in reductions]
-        return super().folds(folds, loops)
+        indices, bodies = list(folds[0].args[1:]), tuple(fold.args[0] for fold in folds)
+        is_ordered = any(fold.detail == "sum" and fold.is_float for fold in folds)
+        if self.lane or is_ordered or not all(map(is_fixed, indices)):
+            return super().folds(folds, loops)
+        if len(indices) > 1 and (row := reads.as_one_row(indices[-2], indices[-1], bodies)):
+            indices[-2:], bodies = [row[0]], row[1]
+        *outer, x = indices
+        if x.high + 1 - x.low < SHORTEST or not (lanes := min(self.lanes_for(x, bodies), MOST_LANES)):
+            return super().folds(folds, loops)
+
+        parts = [
+            _kind_of(fold)(self, fold.detail, body, indices, lanes)
+            for fold, body in zip(folds, bodies, strict=True)
+        ]
+        with self.loops(outer, [self.new_name("k") for _ in outer]):
+            for stretch, lane, found in self.vectors(
+                x, [each for part in parts for each in part.inputs], lanes
+            ):
+                terms = iter(found)
+                for part in parts:
+                    part.take(stretch, lane, *(next(terms) for _ in part.inputs))
+                if stretch.loop and isinstance(parts[0], _Extreme) and len(parts) == 1:
+                    parts[0].leave_if_settled()
+        return [part.finish() for part in parts]
 
 
-class _Reduction:
-    def __init__(self, writer: VectorWriter, fold: Expr) -> None:
-        self.writer, self.kind, (self.body, *self.indices) = writer, fold.detail, fold.args
-        self.position, self.lanes = ex.fold_position(self.indices), 0
-        is_ordered = self.kind == "sum" and self.body.is_float
-        if is_ordered or not all(map(is_fixed, self.indices)):
-            return
-        if len(self.indices) > 1 and (
-            row := reads.as_one_row(self.indices[-2], self.indices[-1], [self.body])
-        ):
-            pixel, (self.body,) = row
-            self.indices[-2:] = [pixel]
-            self.position = ex.fold_position(self.indices)
-        if self.indices[-1].high + 1 - self.indices[-1].low >= SHORTEST:
-            self.lanes = min(writer.lanes_for(self.indices[-1], [self.body]), MOST_LANES)
+class _Reduction(ABC):
+    def __init__(self, writer: VectorWriter, kind: str, body: Expr, indices: list[Expr], lanes: int) -> None:
+        self.writer, self.kind, self.body, self.indices, self.lanes = writer, kind, body, indices, lanes
+        self.inputs: tuple[Expr, ...] = (body,)
+        self.dtype = body.dtype if body.is_float else type_for(body.low, body.high)
+        self.start()
 
-    def write(self) -> tuple[str, str]:
-        if self.kind == "sum":
-            return self._sum()
-        return self._search() if self.kind.startswith("arg") or self.body.is_float else self._extreme()
+    @abstractmethod
+    def start(self) -> None: ...
 
-    def _each_vector(self, *values: Expr) -> Iterator[tuple[reads.Stretch, Expr, tuple[Expr, ...]]]:
-        *outer, x = self.indices
-        with self.writer.loops(outer, [self.writer.new_name("k") for _ in outer]):
-            yield from self.writer.vectors(x, values, self.lanes)
+    @abstractmethod
+    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+        """One vector of each of its `inputs`."""
 
-    def _sum(self) -> tuple[str, str]:
-        writer, body, (*outer, x) = self.writer, self.body, self.indices
+    @abstractmethod
+    def finish(self) -> tuple[str, str]:
+        """As `Writer.folds` gives."""
+
+
+class _Sum(_Reduction):
+    """It gathers in lanes as narrow as can be, and empties them just before they could overflow."""
+
+    def start(self) -> None:
+        body, (*outer, x) = self.body, self.indices
         # x86 multiplies 16-bit numbers and adds them in pairs, in one instruction.
-        is_product = body.op == "mul" and all(max(-each.low, each.high) < 2**15 for each in body.args)
-        terms_a_step, largest = (2 if is_product else 1), max(-body.low, body.high, 1)
+        if body.op == "mul" and all(max(-each.low, each.high) < 2**15 for each in body.args):
+            self.inputs = body.args
         steps = math.prod(at.high + 1 - at.low for at in outer) * -(-(x.high + 1 - x.low) // self.lanes)
-        least = min(steps, FEWEST_TERMS) * terms_a_step
-        dtype = type_for(max(min(body.low, 0) * least, 1 - 2**63), min(largest * least, 2**63 - 1))
-        dtype = np.promote_types(dtype, INT32) if is_product else dtype
-        room = np.iinfo(dtype).max // (largest * terms_a_step) if dtype.itemsize < 8 else steps
-        total, sums, count = map(writer.new_name, ("total", "sums", "count"))
-        empty = f"{sums} = repeated({dtype.name}(0), {self.lanes // terms_a_step})"
-        writer.lines.extend([f"{total} = 0", empty, *([f"{count} = 0"] if steps > room else [])])
-        for stretch, lane, (term, *factor) in self._each_vector(*(body.args if is_product else [body])):
-            term = ex.apply("where", ex.apply("ge", lane, stretch.repeated), term, 0)
-            if is_product:
-                a, b = (writer.as_vector(each, INT32) for each in (term, *factor))
-                writer.line(f"{sums} += {dtype.name}(add_pairs({a} * {b}))")
-            else:
-                writer.line(f"{sums} += {writer.as_vector(term, dtype)}")
-            if steps > room:
-                writer.line(f"{count} += 1")
-                with writer.block(f"if {count} == {room}:"):
-                    writer.lines.extend([f"{total} += sum_of(int64({sums}))", empty, f"{count} = 0"])
-        writer.line(f"{total} += sum_of({type_for(*ex.sum_range(body, self.indices)).name}({sums}))")
-        return total, total
+        largest = max(-body.low, body.high, 1) * len(self.inputs)  # that a step adds to a lane
+        most = min(largest * min(steps, FEWEST_TERMS), 2**63 - 1)
+        self.dtype = type_for(-most if body.low < 0 else 0, most)
+        self.dtype = np.promote_types(self.dtype, INT32) if len(self.inputs) > 1 else self.dtype
+        self.room = np.iinfo(self.dtype).max // largest
+        self.total, self.sums, count = map(self.writer.new_name, ("total", "sums", "count"))
+        self.count = count if steps > self.room and self.dtype.itemsize < 8 else None
+        self.emptying = [f"{self.sums} = repeated({self.dtype.name}(0), {self.lanes // len(self.inputs)})"]
+        self.emptying += [f"{count} = 0"] if self.count else []
+        self.writer.lines.extend([f"{self.total} = 0", *self.emptying])
 
-    def _extreme(self) -> tuple[str, str]:
-        writer, body = self.writer, self.body
-        dtype, start = type_for(body.low, body.high), initial(self.kind, body).detail
-        best, lanes = (
-            writer.new_name("least" if self.kind == "min" else "greatest"),
-            writer.new_name("so_far"),
-        )
-        writer.line(f"{lanes} = repeated({dtype.name}({start}), {self.lanes})")
-        for stretch, _, (term,) in self._each_vector(body):
-            writer.line(f"{lanes} = {self.kind}({lanes}, {writer.as_vector(term, dtype)})")
-            if stretch.loop and body.high - body.low == 1:  # as for any() and all(), one element settles it
-                with writer.block(f"if chunk % 8 == 0 and bits_of({lanes} != {start}):"):
-                    writer.line("break")
-        writer.line(f"{best} = {self.kind}_of({lanes})")
+    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+        writer, term = self.writer, ex.apply("where", ex.apply("ge", lane, stretch.repeated), terms[0], 0)
+        if len(terms) > 1:
+            a, b = (writer.as_vector(each, INT32).within(0) for each in (term, terms[1]))
+            writer.line(f"{self.sums} += {self.dtype.name}(add_pairs({a} * {b}))")
+        else:
+            writer.line(f"{self.sums} += {writer.as_vector(term, self.dtype)}")
+        if self.count:
+            writer.line(f"{self.count} += 1")
+            with writer.block(f"if {self.count} == {self.room}:"):
+                writer.lines.extend([f"{self.total} += sum_of(int64({self.sums}))", *self.emptying])
+
+    def finish(self) -> tuple[str, str]:
+        whole = type_for(*ex.sum_range(self.body, self.indices))
+        self.writer.line(f"{self.total} += sum_of({whole.name}({self.sums}))")
+        return self.total, self.total
+
+
+class _Extreme(_Reduction):
+    def start(self) -> None:
+        self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).detail
+        self.writer.line(f"{self.so_far} = repeated({self.dtype.name}({self.first}), {self.lanes})")
+
+    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+        term = self.writer.as_vector(terms[0], self.dtype)
+        self.writer.line(f"{self.so_far} = {self.kind}({self.so_far}, {term})")
+
+    def leave_if_settled(self) -> None:
+        """Of only two values, as for any() and all(), one element can settle it."""
+        if self.body.high - self.body.low == 1:
+            with self.writer.block(f"if bits_of({self.so_far} != {self.first}):"):
+                self.writer.line("break")
+
+    def finish(self) -> tuple[str, str]:
+        best = self.writer.new_name("least" if self.kind == "min" else "greatest")
+        self.writer.line(f"{best} = {self.kind}_of({self.so_far})")
         return best, best
 
-    def _search(self) -> tuple[str, str]:
-        writer, body, kind = self.writer, self.body, self.kind.removeprefix("arg")
-        dtype = body.dtype if body.is_float else type_for(body.low, body.high)
-        best, at, terms, top = map(writer.new_name, ("best", "at", "terms", "top"))
-        start, loses = (
-            ("nan" if body.is_float else initial(kind, body).detail),
-            ">=" if kind == "min" else "<=",
+
+class _Search(_Reduction):
+    """It asks only whether any lane beats the best so far, which is seldom so. NaN is passed over."""
+
+    def start(self) -> None:
+        self.best, self.at = map(self.writer.new_name, ("best", "at"))
+        best, at = ("nan", -1) if self.body.is_float else (initial(self.kind, self.body).detail, 0)
+        self.writer.lines.extend([f"{self.best} = {self.dtype.name}({best})", f"{self.at} = {at}"])
+
+    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+        writer, best, kind = self.writer, self.best, self.kind.removeprefix("arg")
+        (lanes, top, place), loses = (
+            map(writer.new_name, ("terms", "winner", "place")),
+            {"min": ">=", "max": "<="}[kind],
         )
-        writer.lines.extend([f"{best} = {dtype.name}({start})", f"{at} = {-1 if body.is_float else 0}"])
-        for stretch, _, (term,) in self._each_vector(body):
-            writer.line(f"{terms} = {writer.as_vector(term, dtype)}")
-            (first,) = writer.write(*ex.substitute([self.position], self.indices[-1:], [stretch.start]))
-            with writer.block(f"if bits_of(not {terms} {loses} {best}):"):
-                writer.line(f"{top} = {kind}_of({terms})")
-                with writer.block(f"if {top} == {top} and not {top} {loses} {best}:"):  # NaN is passed over
-                    place = f"lowest_bit(bits_of({terms} == {top}))"
-                    writer.lines.extend([f"{at} = {first} + {place}", f"{best} = lane_of({terms}, {place})"])
-        return best, at if self.kind.startswith("arg") else best
+        writer.line(f"{lanes} = {writer.as_vector(terms[0], self.dtype)}")
+        (first,) = writer.write(
+            *ex.substitute([ex.fold_position(self.indices)], self.indices[-1:], [stretch.start])
+        )
+        with writer.block(f"if bits_of(not {lanes} {loses} {best}):"):
+            writer.line(f"{top} = {kind}_of({lanes})")
+            with writer.block(f"if {top} == {top} and not {top} {loses} {best}:"):
+                writer.line(f"{place} = lowest_bit(bits_of({lanes} == {top}))")
+                writer.line(f"{best}, {self.at} = lane_of({lanes}, {place}), {first} + {place}")
+
+    def finish(self) -> tuple[str, str]:
+        return self.best, self.at if self.kind.startswith("arg") else self.best
+
+
+def _kind_of(fold: Expr) -> type[_Reduction]:
+    """Of a float's least or greatest, the first counts, since -0.0 equals 0.0."""
+    return (
+        _Sum
+        if fold.detail == "sum"
+        else _Search
+        if fold.detail.startswith("arg") or fold.is_float
+        else _Extreme
+    )

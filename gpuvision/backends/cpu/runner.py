@@ -18,7 +18,7 @@ from gpuvision.backends.cpu.source import HEADER, numbers_of, python_source
 from gpuvision.backends.cpu.threads import Threads
 from gpuvision.backends.cpu.workspace import Workspace
 from gpuvision.errors import CallError
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
 from gpuvision.kernels.instructions import Type
@@ -46,6 +46,7 @@ class CpuRunner:
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels([each.needs for each in launches])]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.has_history, self.has_header = self.lowered.has("history"), self.lowered.has("header")
+        self.has_calls = bool(plan.graph.calls)  # generated code takes any byte but 0 as true
         self.idle: list[Workspace] = []
         self.threads = Threads(plan.lanes)
 
@@ -68,7 +69,7 @@ class CpuRunner:
         return tasks
 
     def new_history(self) -> np.ndarray:
-        return np.zeros(self.lowered.stride("history"), np.uint8)
+        return aligned_bytes(self.lowered.stride("history"), np.zeros)
 
     def run(
         self, recordings: Sequence[Frames], parameters: ParameterBlock, results: Collector, past: Past
@@ -95,7 +96,7 @@ class CpuRunner:
             given: dict[Any, Any] = results.arrays | workspace.arenas
             given["parameters"], given["history"], given["first_result"] = parameters.packed, past.memory, row
             for number, buffer in enumerate(self.plan.graph.frames):
-                given[buffer] = recordings[number].read(start, start + wanted)
+                given[buffer] = recordings[number].read(start, start + wanted, self.has_calls)
             if self.has_header:
                 workspace.rows.begin(past.clock)
             try:

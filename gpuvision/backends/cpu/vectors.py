@@ -143,6 +143,8 @@ def _working_type(expr: Expr) -> np.dtype:
     if expr.op in MAY_WRAP or expr.op == "where":
         return lane_type(expr)
     low, high = min(e.low for e in (expr, *expr.args)), max(e.high for e in (expr, *expr.args))
+    if expr.op == "quotient":
+        high = max(high, 256)  # vector units cannot multiply bytes, which is how they divide by a constant
     if expr.op == "shift":
         high = max(high, 2 ** min(last.detail, 62))
     if expr.op in (

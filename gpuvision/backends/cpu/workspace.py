@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuvision.backends.common.rows import RowRoom
-from gpuvision.graph.buffers import CACHE_LINE, Buffer
+from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.lower.launches import Lowered
 
 
@@ -19,6 +19,5 @@ class Workspace:
         self.rows = RowRoom(lowered, frames, self._allocate)
 
     def _allocate(self, key: Buffer | str, nbytes: int) -> np.ndarray:
-        memory = np.empty(nbytes + CACHE_LINE, np.uint8)
-        self.arenas[key] = memory[-memory.ctypes.data % CACHE_LINE :][:nbytes]
+        self.arenas[key] = aligned_bytes(nbytes)
         return self.arenas[key]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, capacity
+from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, capacity, limits
 from gpuvision.language import indexing, loops, positions
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value, broadcast, where
@@ -203,4 +203,6 @@ def _float_type(*values: Value) -> np.dtype:
 
 
 def _like(image: Value, total: Value) -> Value:
-    return basics.round(total).astype(image.dtype) if image.expr.is_integer else total
+    if not image.expr.is_integer or image.dtype.itemsize > 2:
+        return basics.round(total).astype(image.dtype) if image.expr.is_integer else total
+    return _index(basics.round(total), *limits(image.dtype)).astype(image.dtype)  # it is never NaN or large

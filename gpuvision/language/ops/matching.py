@@ -1,8 +1,6 @@
 """Template matching, by OpenCV's six methods."""
 
-from functools import reduce
-from itertools import product
-from operator import add, mul
+from operator import mul
 from typing import Any
 
 from gpuvision.errors import PipelineError
@@ -54,13 +52,6 @@ def _image_or_stack(given: Any) -> Value:
 
 def _largest(value: Value) -> int:
     return max(-value.expr.low, value.expr.high)
-
-
-def _in_bytes(image: Value) -> dict[int, Value]:
-    """A 16-bit image as two of 8 bits, by their weights. Both CPUs and GPUs multiply bytes far faster."""
-    if not 2**8 <= _largest(image) < 2**16:
-        return {1: image}
-    return {1: (image & 255).stored("low_bytes"), 256: (image >> 8).stored("high_bytes")}
 
 
 class _WholeSums:
@@ -115,10 +106,7 @@ class _WholeSums:
         return self.total(self.template**2)
 
     def ccorr(self) -> Value:
-        if self.size * _largest(self.frame) * _largest(self.template) < 2**31:
-            return self.slide(mul, self.frame, self.template)
-        parts = product(_in_bytes(self.frame).items(), _in_bytes(self.template).items())
-        return reduce(add, (self.slide(mul, pixels, taps) * (a * b) for (a, pixels), (b, taps) in parts))
+        return self.slide(mul, self.frame, self.template)
 
     def sqdiff(self) -> Value:
         return basics.maximum(self.of_squares() - 2 * self.ccorr() + self.of_template_squares(), 0)

@@ -103,7 +103,7 @@ def run():
     }
     times = race(rivals)
     times["scikit-image"] = race({"": lambda: scikit_image(frames)}, rounds=1)[""]
-    targets = {"OpenCV labels": 35, "OpenCV contours": 15, "scikit-image": None, "reading the frames": 0.5}
+    targets = {"OpenCV labels": 35, "OpenCV contours": 15, "scikit-image": None, "reading the frames": 0.67}
     for peer, target in targets.items():
         compare("largest region", times, len(frames), peer, target)
 
@@ -120,4 +120,4 @@ def run():
             "gpuvision": lambda f=hard: largest.run(f, **ONE_THREAD),
             "OpenCV": lambda f=hard: opencv_labels(f),
         }
-        compare(name, race(rivals), len(hard), "OpenCV", 2 if hard is noise else 1)
+        compare(name, race(rivals), len(hard), "OpenCV", 3 if hard is noise else 2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.graph.buffers import BOOL, INT64
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT64
 from gpuvision.kernels.instructions import Instructions, Type, Value, pointer_to
 
 Pointer = Any
@@ -126,6 +126,17 @@ def release(code: Instructions, words: Value, place: Any, value: Any) -> None:
 @intrinsic
 def copy_bytes(code: Instructions, target: Value, to: Any, source: Value, start: Any, count: Value) -> None:
     code.call(target.type, "memcpy", code.address(target, to), code.address(source, start), count)
+
+
+@intrinsic
+def prefetch(code: Instructions, array: Value, first: Any, count: int) -> None:
+    """Ask for these elements to be brought into the cache. It waits for nothing, and any address will do."""
+    code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+    element = Type(array.type.dtype)
+    start = code.emit(array.type, f"getelementptr {element}, {array}, {code.convert(first, NUMBER)}")
+    for line in range(0, count * element.dtype.itemsize, CACHE_LINE):
+        address = view.write(code, start, line, np.uint8)
+        code.lines.append(f"call void @llvm.prefetch.p0({address}, i32 0, i32 2, i32 1)")
 
 
 @intrinsic

@@ -9,12 +9,15 @@ A run is [start, stop), where a position is y * (width + 1) + x. Every array is 
 
 from typing import Any
 
-from numpy import uint64
+from numpy import uint32, uint64
 
-from gpuvision.kernels.intrinsics import Pointer, count_bits, lowest_bit
+from gpuvision.kernels.intrinsics import Pointer, count_bits, lowest_bit, prefetch
 from gpuvision.kernels.vectors import bits_of, vector
 
 WORD = 64  # pixels in one word of a bit mask
+PAIRS = 16  # of edges, in a vector
+EVEN = range(0, 2 * PAIRS, 2)
+AHEAD = 4096  # pixels. Those of the next frame then come from memory while this one's runs are joined
 
 
 def scan_for_runs(
@@ -49,6 +52,7 @@ def find_changes(
     kept, before = 0, uint64(0)
     whole = pixels - pixels % WORD
     for first in range(0, whole, WORD):
+        prefetch(image, first + AHEAD, WORD)
         word = bits_of(vector(image, first, WORD) > level) ^ flip
         change = word ^ (word << 1 | before)
         before = word >> (WORD - 1)
@@ -82,18 +86,26 @@ def find_edges(changes: Pointer, firsts: Pointer, words: int, edges: Pointer) ->
 
 def edges_to_runs(edges: Pointer, count: int, width: int, start: Pointer, stop: Pointer) -> int:
     """Edges come in pairs. A pair that spans rows is cut at the end of each. Returns the number of runs."""
-    runs = 0
-    for pair in range(count >> 1):
-        first, end = edges[2 * pair], edges[2 * pair + 1]
-        y = first // width
-        start[runs] = first + y
-        while end > (y + 1) * width:
-            stop[runs] = (y + 1) * width + y
+    runs, pairs = 0, count >> 1
+    for group in range(0, pairs, PAIRS):
+        if group + PAIRS <= pairs:  # mostly none spans, and they are done at once
+            firsts, ends = uint32(vector(edges, 2 * group, EVEN)), uint32(vector(edges, 2 * group + 1, EVEN))
+            ys = firsts // width
+            if not bits_of(ends > (ys + 1) * width):
+                start[runs], stop[runs] = firsts + ys, ends + ys
+                runs += PAIRS
+                continue
+        for pair in range(group, min(group + PAIRS, pairs)):
+            first, end = edges[2 * pair], edges[2 * pair + 1]
+            y = first // width
+            start[runs] = first + y
+            while end > (y + 1) * width:
+                stop[runs] = (y + 1) * width + y
+                runs += 1
+                y += 1
+                start[runs] = y * (width + 1)
+            stop[runs] = end + y
             runs += 1
-            y += 1
-            start[runs] = y * (width + 1)
-        stop[runs] = end + y
-        runs += 1
     return runs
 
 
@@ -111,13 +123,15 @@ def join_runs(start: Pointer, stop: Pointer, runs: int, width: int, diagonal: in
     for run in range(runs):
         while stop[above] <= start[run] - (width + 1) - diagonal:
             above += 1
-        root, other = run, above
-        while start[other] < stop[run] - (width + 1) + diagonal:
-            theirs = find_root(parent, other)
-            if theirs < root:
-                root, theirs = theirs, root
-            parent[theirs] = root
-            other += 1
+        root, end = run, stop[run] - (width + 1) + diagonal
+        if start[above] < end:
+            root = find_root(parent, above)
+            while start[above + 1] < end:  # a run that is passed here ends too soon to touch the next
+                above += 1
+                if parent[above] != root:
+                    theirs = find_root(parent, above)
+                    parent[max(root, theirs)] = min(root, theirs)
+                    root = min(root, theirs)
         parent[run] = root
 
 

@@ -184,6 +184,8 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
         return False
     reads = [load for load in reader.loads if load.detail in node.outputs]
     if not node.has_fixed_size:
+        if plan.target == "cpu" and _has_inner_loop(reader):  # alone, it takes many rows at once
+            return False
         return {load.args[1:] for load in reads} == {node.indices} == {reader.indices}
     if any(
         ex.distance(*pair) is None

@@ -30,6 +30,7 @@ from gpuvision.graph.nodes import (
     gathered,
     initial,
     is_window_fold,
+    reads_whole,
 )
 from gpuvision.graph.painting import painted_by_runs
 from gpuvision.graph.plan import Plan
@@ -41,7 +42,7 @@ NEEDS = ("prune",)
 
 LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
 LONG_ROW = 16
-FEW_OPERATIONS = 6
+FEW_OPERATIONS, FEW_TERMS = 6, 3
 COPIES = 4  # of a histogram
 REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
@@ -59,7 +60,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        for split in (windows.with_borders_written, _long_sums_apart, _bins_apart):
+        for split in (windows.with_borders_written, _long_sums_apart, _bins_apart, _terms_apart):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
@@ -171,6 +172,28 @@ def _bins_apart(node: Node, names: Names) -> list[Node]:
         replace(node, values=(term, place), outputs=(copies,)),
         Map((each,), (total,), (counts,)),
     ]
+
+
+def _terms_apart(node: Node, names: Names) -> list[Node]:
+    """A table's rows go one at a time to their bins, or through an inner loop. Their arithmetic need not."""
+    if not isinstance(node, Map | ReduceBy) or node.has_fixed_size or len(node.indices) > 1:
+        return [node]
+    parts, formulas = list(ex.walk(node.values)), [e for e in node.values if e.op != "load"]
+    if isinstance(node, Map):
+        has_loop = any(part.op == "fold" for part in parts)
+        formulas = [part for part in parts if has_loop and part.op in ("quotient", "remainder")]
+    formulas = [e for e in formulas if e.loops == node.indices[0].loops and e.reads_memory]
+    columns = [load for load in ex.loads(formulas) if load.loops]
+    if (
+        len(formulas) < FEW_TERMS
+        or not columns
+        or not all(reads_whole(each, node.indices) for each in columns)
+    ):
+        return [node]
+    axes = columns[0].detail.axes
+    terms = {e: Buffer(names.new(f"{node.name}_term"), e.dtype, axes, e.low, e.high) for e in formulas}
+    values = ex.replaced(node.values, {e: ex.load(buffer, node.indices) for e, buffer in terms.items()})
+    return [Map(node.indices, (*terms,), (*terms.values(),)), replace(node, values=values)]
 
 
 def _narrow_comparison(expr: Expr) -> Expr:

@@ -101,7 +101,7 @@ def _build(function: str, folder: Path) -> None:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = True
+        options.loop_vectorization, options.loop_unrolling = True, False
         passes = llvm.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
         (folder / "code.o").write_bytes(machine.emit_object(module))

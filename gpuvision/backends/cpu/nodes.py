@@ -5,9 +5,11 @@ from gpuvision.backends.cpu import reads, running
 from gpuvision.backends.cpu.maps import Rows, write_map
 from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
+from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
 from gpuvision.lower.launches import Routine
 from gpuvision.lower.strips import slide_of
+
+ALIKE_ROWS = 16
 
 
 def write_node(writer: VectorWriter, node: Node, strip: Rows | None = None) -> None:
@@ -36,8 +38,34 @@ def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:
     each_bin = ex.index(0, node.bins)
     with writer.loops([each_bin], ["bin"]):
         writer.store(node.outputs, each_bin, node.initial_values)
+    if (
+        writer.uses_vectors
+        and len(node.indices) == 1
+        and all(reads_whole(e, node.indices) for e in node.values)
+    ):
+        return _gather_alike_rows(writer, node)
     with writer.loops(node.indices):
         writer.gather(node)
+
+
+def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:
+    """Rows that follow on often share a bin, as a large region's runs do. They are then added at once."""
+    (row,), (*terms, bins) = node.indices, (writer.name(value.detail) for value in node.values)
+    (count,), (first, same) = writer.write(row.args[1]), map(writer.new_name, ("first", "same"))
+    (bin_count,) = writer.write(node.bins)
+    with writer.block(f"for {first} in range(0, {count}, {ALIKE_ROWS}):"):
+        writer.line(f"{same} = {bins}[{first}]")
+        can_add = f"{first} + {ALIKE_ROWS} <= {count} and 0 <= {same} and {same} < {bin_count}"
+        with writer.block(f"if {can_add} and not bits_of(vector({bins}, {first}, {ALIKE_ROWS}) != {same}):"):
+            for output, kind, term in zip(node.outputs, node.kinds, terms, strict=True):
+                place = f"{writer.name(output)}[{same}]"
+                found = f"{kind}_of({output.dtype.name}(vector({term}, {first}, {ALIKE_ROWS})))"
+                writer.line(f"{place} += {found}" if kind == "sum" else f"{place} = {kind}({place}, {found})")
+            writer.line("continue")
+        with writer.block(
+            f"for row in range({first}, min({first} + {ALIKE_ROWS}, {count})):", {row.detail: "row"}
+        ):
+            writer.gather(node)
 
 
 def _write_select(writer: VectorWriter, node: Node) -> None:

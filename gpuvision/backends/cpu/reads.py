@@ -28,9 +28,26 @@ class Stretch(NamedTuple):
     start: Expr  # of each
     loop: Expr | None = None
     repeated: int = 0  # lanes that the vector before has done too
+    within: tuple[Expr, Expr] | None = None  # the places that count, where that is known only as it runs
+
+    def is_new(self, lane: Expr) -> Expr:
+        if self.within is None:
+            return ex.apply("ge", lane, self.repeated)
+        at = ex.apply("add", self.start, lane)
+        return ex.apply("and", ex.apply("ge", at, self.within[0]), ex.apply("lt", at, self.within[1]))
 
 
 def stretches(x: Expr, values: Sequence[Expr], lanes: int) -> Iterator[Stretch]:
+    if not is_fixed(x):  # a vector that would leave the row steps back
+        loop = ex.index(
+            0,
+            ex.apply(
+                "shift", ex.apply("add", ex.apply("sub", *x.args[::-1]), lanes - 1), lanes.bit_length() - 1
+            ),
+        )
+        wanted = ex.apply("add", x.args[0], ex.apply("mul", loop, lanes))
+        yield Stretch(ex.apply("min", wanted, x.high + 1 - lanes), loop, within=(wanted, x.args[1]))
+        return
     middle, count = without_margins(x, values), (x.high + 1 - x.low) // lanes
     first = min(-((x.low - middle.low) // lanes), count)
     stop = max((middle.high + 1 - x.low) // lanes, first)

@@ -16,6 +16,7 @@ from gpuvision.graph.nodes import initial
 from gpuvision.graph.windows import is_fixed
 
 SHORTEST = 16  # elements in a row
+RUN_LANES = 32  # for a loop whose length is known only as it runs, which is mostly a run's
 FEWEST_TERMS = 64  # that a lane has room for, since emptying it takes a dozen instructions
 
 
@@ -23,12 +24,18 @@ class ReducingWriter(VectorWriter):
     def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
         indices, bodies = list(folds[0].args[1:]), tuple(fold.args[0] for fold in folds)
         is_ordered = any(fold.detail == "sum" and fold.is_float for fold in folds)
-        if self.lane or is_ordered or not all(map(is_fixed, indices)):
+        if self.lane or is_ordered or not all(map(is_fixed, indices[:-1])):
+            return super().folds(folds, loops)
+        if not is_fixed(indices[-1]) and (len(indices) > 1 or not self._is_along_a_row(folds)):
             return super().folds(folds, loops)
         if len(indices) > 1 and (row := reads.as_one_row(indices[-2], indices[-1], bodies)):
             indices[-2:], bodies = [row[0]], row[1]
         *outer, x = indices
-        if x.high + 1 - x.low < SHORTEST or not (lanes := min(self.lanes_for(x, bodies), MOST_LANES)):
+        lanes = min(
+            self.lanes_for(ex.index(x.low, x.high + 1, x.detail), bodies),
+            MOST_LANES if is_fixed(x) else RUN_LANES,
+        )
+        if x.high + 1 - x.low < SHORTEST or not lanes:
             return super().folds(folds, loops)
 
         parts = [
@@ -45,6 +52,15 @@ class ReducingWriter(VectorWriter):
                 if stretch.loop and isinstance(parts[0], _Extreme) and len(parts) == 1:
                     parts[0].leave_if_settled()
         return [part.finish() for part in parts]
+
+    def _is_along_a_row(self, folds: Sequence[Expr]) -> bool:
+        """Whether lanes past the loop's end read pixels that are there, and can simply be left out."""
+        x = folds[0].args[-1]
+        loads = [load for load in ex.loads([fold.args[0] for fold in folds]) if x.detail in load.loops]
+        are_plain = all(fold.is_integer and not fold.detail.startswith("arg") for fold in folds)
+        return are_plain and all(
+            len(load.args) == 3 and not load.detail.rows and load.args[2] is x for load in loads
+        )
 
 
 class _Reduction(ABC):
@@ -87,7 +103,7 @@ class _Sum(_Reduction):
         self.writer.lines.extend([f"{self.total} = 0", *self.emptying])
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
-        writer, term = self.writer, ex.apply("where", ex.apply("ge", lane, stretch.repeated), terms[0], 0)
+        writer, term = self.writer, ex.apply("where", stretch.is_new(lane), terms[0], 0)
         if len(terms) > 1:
             a, b = (writer.as_vector(each, INT32).within(0) for each in (term, terms[1]))
             writer.line(f"{self.sums} += {self.dtype.name}(add_pairs({a} * {b}))")
@@ -104,13 +120,30 @@ class _Sum(_Reduction):
         return self.total, self.total
 
 
+class _ShortSum(_Reduction):
+    """It is mostly one vector, whose lanes are added up at once."""
+
+    def start(self) -> None:
+        self.total = self.writer.new_name("total")
+        self.writer.line(f"{self.total} = 0")
+
+    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+        dtype = type_for(*ex.sum_range(self.body, [lane]))
+        term = self.writer.as_vector(ex.apply("where", stretch.is_new(lane), terms[0], 0), dtype)
+        self.writer.line(f"{self.total} += sum_of({term})")
+
+    def finish(self) -> tuple[str, str]:
+        return self.total, self.total
+
+
 class _Extreme(_Reduction):
     def start(self) -> None:
         self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).detail
         self.writer.line(f"{self.so_far} = repeated({self.dtype.name}({self.first}), {self.lanes})")
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
-        term = self.writer.as_vector(terms[0], self.dtype)
+        counts = ex.TRUE if stretch.within is None else stretch.is_new(lane)
+        term = self.writer.as_vector(ex.apply("where", counts, terms[0], self.first), self.dtype)
         self.writer.line(f"{self.so_far} = {self.kind}({self.so_far}, {term})")
 
     def leave_if_settled(self) -> None:
@@ -155,6 +188,8 @@ class _Search(_Reduction):
 
 def _kind_of(fold: Expr) -> type[_Reduction]:
     """Of a float's least or greatest, the first counts, since -0.0 equals 0.0."""
+    if fold.detail == "sum" and not is_fixed(fold.args[-1]):
+        return _ShortSum
     return (
         _Sum
         if fold.detail == "sum"

@@ -51,7 +51,7 @@ def _write_running_sum(
     writer.line(f"{total} = repeated({output.dtype.name}({writer.write(start)[0]}), {lanes})")
     for stretch, lane, (terms, more) in writer.vectors(x, [term, extra], lanes):
         is_new, (at,) = (
-            ex.apply("ge", lane, stretch.repeated),
+            stretch.is_new(lane),
             writer.write(ex.apply("add", row, stretch.start)),
         )
         writer.line(

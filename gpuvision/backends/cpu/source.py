@@ -19,6 +19,7 @@ from gpuvision.graph.nodes import Node
 from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, Window
 from gpuvision.lower.lowering import action
 
+CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
 HEADER = """\
 from math import inf, nan
 
@@ -132,7 +133,11 @@ class _Launch:
 
     def _call_step(self, node: Node, rows: Rows | None) -> None:
         buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
-        writer = ReducingWriter(buffers, self.lowered.plan.vectorized)
+        plan = self.lowered.plan
+        far = [
+            b for b in node.inputs if b in plan.graph.frames or (b.nbytes > CACHED and b not in plan.on_chip)
+        ]
+        writer = ReducingWriter(buffers, plan.vectorized, far)
         write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))
         arguments = [name for name in (*buffers, "slot", "frame_number", "top") if name in words]

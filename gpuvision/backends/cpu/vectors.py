@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gpuvision.backends.common.writer import INFIX, Code, Scope, call
+from gpuvision.backends.common.writer import INFIX, SUM, Code, Scope, call
 from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, INT32, INT64, narrowest
+from gpuvision.graph.buffers import BOOL, INT32, INT64, Buffer, narrowest
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.windows import is_fixed
 
@@ -22,6 +22,7 @@ FEWEST_LANES, MOST_LANES = 8, 64
 VECTOR_BYTES = 128  # two of the widest registers, so that one's work hides the other's waits
 MANY_OPERATIONS = 60  # with more, twice the registers are not to be had
 FEW_OPERATIONS = 12  # an inner loop of fewer would wait on its own total, so it takes more vectors
+AHEAD = 17 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
 
 
@@ -58,9 +59,11 @@ def _lies_in(stretch: reads.Stretch, middle: Expr) -> bool:
 
 
 class VectorWriter(PythonWriter):
-    def __init__(self, taken: Iterable[str], uses_vectors: bool) -> None:
+    def __init__(self, taken: Iterable[str], uses_vectors: bool, far: Iterable[Buffer] = ()) -> None:
+        """`far` are the images that will not be in the cache."""
         super().__init__(taken)
-        self.uses_vectors = uses_vectors
+        self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in far}
+        self._prefetched: set[str] = set()  # for this vector
 
     def lanes_for(self, x: Expr, values: Sequence[Expr]) -> int:
         """How many elements of this loop a vector should take, or 0 if vectors do not suit it."""
@@ -79,6 +82,7 @@ class VectorWriter(PythonWriter):
     @contextmanager
     def _in_lanes(self, lanes: int) -> Iterator[Expr]:
         self.lane = lane = ex.index(0, lanes)
+        self._prefetched.clear()
         self.scopes.append(Scope({lane.detail: f"lane_numbers({lanes})"}))
         yield lane
         lines, self.lane = self.scopes.pop().lines, None
@@ -121,6 +125,10 @@ class VectorWriter(PythonWriter):
             code = call("gather", Code(self.name(expr.detail)), *operands)
         else:
             buffer, steps = expr.detail
+            if buffer.name in self.far - self._prefetched:
+                self._prefetched.add(buffer.name)
+                ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
+                self.line(f"prefetch({self.name(buffer)}, {ahead}, {max(steps) + 1})")
             code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))
         return call("bool", code) if expr.dtype == BOOL else code
 

@@ -15,6 +15,7 @@ NAMES = (
     "calls",
     "scaling",
     "workflow",
+    "compiling",
     "live",
     "pores",
 )

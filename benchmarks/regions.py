@@ -121,3 +121,8 @@ def run():
             "OpenCV": lambda f=hard: opencv_labels(f),
         }
         compare(name, race(rivals), len(hard), "OpenCV", 3 if hard is noise else 2)
+
+    pools = np.tile(frames[:400].reshape(20, 20, 100, 100).swapaxes(1, 2).reshape(1, 2000, 2000), (2, 2))
+    for name, frame in {"pools": pools, "noise": np.resize(noise, pools.shape)}.items():
+        rivals = {n: lambda f=frame, n=n: largest.run(f, backend="cpu", threads=n) for n in (1, 2)}
+        compare(f"one 4000×4000 frame of {name}, two threads", race(rivals, 9), 1, 1, ours=2)

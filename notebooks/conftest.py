@@ -22,6 +22,8 @@ from tests import conftest as shared
 
 pytest_runtest_makereport = shared.pytest_runtest_makereport
 
+# Whether a compile is slow enough to show its seconds depends on the machine.
+NO_COUNTER = "__import__('gpuvision').backends.common.progress.PATIENCE_S = 3600"
 ATTEMPT = """{code}
 import contextlib as _contextlib, io as _io
 with _contextlib.redirect_stdout(_io.StringIO()) as _said:
@@ -58,6 +60,7 @@ class Lesson(IPyNbFile):
         self.config.add_cleanup(folder.cleanup)
         shutil.copytree(self.path.with_name("checks"), Path(folder.name, "checks"))
         self.kernel.execute_cell_input(f"__import__('os').chdir({folder.name!r})")
+        self.kernel.execute_cell_input(NO_COUNTER)
 
     def setup_sanitize_files(self):
         rules = Path(__file__).with_name("sanitize.cfg").read_text("utf-8")  # nbval would use the locale's

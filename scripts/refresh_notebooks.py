@@ -15,11 +15,15 @@ from nbclient import NotebookClient
 
 LESSONS = Path(__file__).parents[1] / "notebooks"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+# Whether a compile is slow enough to show its seconds depends on the machine, so that is not stored.
+NO_COUNTER = "--IPKernelApp.exec_lines=__import__('gpuvision').backends.common.progress.PATIENCE_S = 3600"
 
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
+    client = NotebookClient(
+        notebook, record_timing=False, store_widget_state=False, extra_arguments=[NO_COUNTER]
+    )
     with tempfile.TemporaryDirectory() as folder:  # for the cache, and for what the lesson saves
         shutil.copytree(LESSONS / "checks", Path(folder, "checks"))
         client.execute(cwd=folder, env=os.environ | {"GPUVISION_CACHE": str(Path(folder, "cache"))})

@@ -209,7 +209,7 @@ def test_optimize_climbs_on_both_or_carries_on(stand_in, monkeypatch, recwarn, g
     monkeypatch.setattr(climbing.workflow, "STAGES", {"baseline": climbing.workflow.STAGES["baseline"]})
     monkeypatch.setattr(climbing.timing, "frames_per_second", lambda *_: 1.0)
     stand_in.machine.free_bytes *= gpu_works
-    ladder = gv.optimize(gv.pipeline(change), FRAMES[:3], progress=False)
+    ladder = gv.optimize(gv.pipeline(change), FRAMES[:3], stage="baseline", progress=False)
     assert (ladder.backend, ladder.cpu and ladder.cpu.backend) == (
         ("cuda", "cpu") if gpu_works else ("cpu", None)
     )

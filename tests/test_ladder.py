@@ -235,7 +235,7 @@ def test_lossy_shortcuts_show_their_error_and_are_never_best(monkeypatch, ladder
 
 
 def test_a_ladder_ends_at_the_stage_asked_for(monkeypatch, ladder):
-    timed_as(monkeypatch, ladder, lambda rung: (1e4, 9))
+    timed_as(monkeypatch, ladder, lambda rung: (1e4 if rung.name == "baseline" else 2e4, 9))
     box = {"left": 0, "top": 0, "right": 10, "bottom": 12}
     found = gv.optimize(bright, FRAMES, stage="prune", crop=box, backend="cpu", progress=False)
     assert list(found.rungs) == ["baseline", "prune", "crop"]

@@ -159,7 +159,11 @@ def test_several_patches_are_followed_beyond_their_first_windows():
 def test_the_code_does_not_grow_with_the_patches():
     def lines(count):
         given = {"template": np.zeros((count, 17, 17), np.uint8), "near": np.zeros((count, 2))}
-        return len(source_of(tracking.track.plan((96, 96), "uint8", target="cpu", **given)).splitlines())
+        return len(
+            source_of(
+                tracking.track.plan((96, 96), "uint8", target="cpu", stage="vectorize", **given)
+            ).splitlines()
+        )
 
     assert lines(1000) < 1.2 * lines(2)
 

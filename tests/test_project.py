@@ -1,6 +1,7 @@
 """The shape of the package, its commands, and `make gpu`."""
 
 import ast
+import inspect
 import json
 import re
 import subprocess
@@ -11,6 +12,7 @@ from graphlib import TopologicalSorter
 import pytest
 from typer.testing import CliRunner
 
+import gpuvision as gv
 from benchmarks.gpu import __main__ as make_gpu
 from gpuvision.cli import app
 from gpuvision.measure import recorded
@@ -131,3 +133,18 @@ class TestMakeGpu:
             False,
             True,
         ]
+
+
+def test_every_operation_has_a_row_in_the_benchmark():
+    pytest.importorskip("cv2", reason="needs OpenCV")
+    from benchmarks.operations import GROUPS
+
+    timed = {name for group in GROUPS for row in group("uint8", 100) for name in row.ops.split()}
+    functions = {
+        name for name, f in vars(gv).items() if inspect.isfunction(f) and ".language." in f.__module__
+    }
+    methods = {f".{name}" for kind in (gv.Value, gv.Table) for name in vars(kind) if not name.startswith("_")}
+    no_work = {".of", ".dtype", ".ndim", ".size", ".origin", ".shape", ".column_names", ".of_regions"}
+    no_work |= {".is_weak", ".position", ".is_in_crop", ".varies_in_loop", ".settled", ".stored", ".read"}
+    operators = {*"+ - * / // % ** << >> & | ^ ~ > >= < <= == != []".split()}  # noqa: SIM905
+    assert (functions | methods | operators) - no_work - timed == set()

@@ -83,7 +83,7 @@ def test_frames_on_the_device_are_not_uploaded(emulator, monkeypatch):
     )
     on_device = Frames(np.asfortranarray(FRAMES))
     on_device.is_on_gpu = True
-    assert_same(sparks.run(on_device, backend=emulator), EXPECTED)
+    assert_same(gv.pipeline(sparks.function).run(on_device, backend=emulator), EXPECTED)
     assert max(uploads) < FRAMES[0].nbytes
 
 

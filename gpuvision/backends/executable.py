@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuvision.backends import runners
-from gpuvision.backends.common import cache, events
+from gpuvision.backends.common import cache, events, progress
 from gpuvision.graph.parameter_block import ParameterBlock, fingerprint
 from gpuvision.graph.plan import Plan
 
@@ -23,12 +23,13 @@ class Executable:
     @cached_property
     def runner(self) -> runners.Runner:
         began = time.perf_counter()
-        with events.during("compile", self.name, self.has_clock):
+        with events.during("compile", self.name, self.has_clock), progress.compiling(self.name):
             runner = runners.build(self.plan, self.backend)
         # Later processes load from the cache, so only the first knows how long compiling takes.
         if self.backend in ("cpu", "cuda") and not (path := self._time_file(runner)).exists():
             with suppress(OSError):
                 cache.write(path, f"{time.perf_counter() - began:.3f}".encode())
+            cache.trim("seconds")
         return runner
 
     @property

@@ -10,6 +10,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.expressions import Expr
 
 Terms = dict[Expr, int]
+DIVISIONS = ("shift", "quotient", "remainder")
 ONE = ex.const(1)
 
 
@@ -51,7 +52,7 @@ def sum_of(terms: Terms) -> Expr:
 
 def without_whole_multiples(expr: Expr) -> Expr:
     """`(64 * k + i) // 2` as `32 * k + i // 2`, and `(64 * k + i) % 2` as `i % 2`."""
-    if expr.op not in ("shift", "quotient", "remainder") or expr.args[1].op != "const":
+    if expr.op not in DIVISIONS or expr.args[1].op != "const":
         return expr
     divisor = 2 ** expr.args[1].detail if expr.op == "shift" else expr.args[1].detail
     terms = terms_of(expr.args[0]) if not expr.reads_memory and divisor > 0 else {}

@@ -34,6 +34,12 @@ def view(code: Instructions, memory: Value, offset: Any, element: type) -> Value
 
 
 @intrinsic
+def after(code: Instructions, array: Value, count: Any) -> Value:
+    """The array without its first elements."""
+    return code.address(array, count)
+
+
+@intrinsic
 def on_stack(code: Instructions, length: int, like: type | Value) -> Value:
     """A pointer to a short array of the function's own, of this type or of this pointer's."""
     return code.variable(Type(like.type.dtype if isinstance(like, Value) else np.dtype(like)), length)

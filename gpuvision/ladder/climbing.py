@@ -1,7 +1,6 @@
 """The workflow itself: apply a stage, check it, time it, and keep it if it wins."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -12,6 +11,7 @@ import numpy as np
 from gpuvision import workflow
 from gpuvision.backends import runners
 from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.common.progress import Say, status_line
 from gpuvision.backends.common.results import Result
 from gpuvision.backends.cuda.calls import is_on_device
 from gpuvision.backends.cuda.device import open_gpu
@@ -42,7 +42,6 @@ TRIAL_S = 0.01
 ALL_THE_TIME = 0.9  # where the user's own steps take this share, a search of our knobs is not worth its time
 REPLAY_S, REPLAY_FRAMES = 0.25, 8
 
-Say = Callable[[str], None]
 Check = Callable[..., Any]  # the user's own function of one frame
 
 
@@ -96,7 +95,7 @@ def optimize(
     spec = PlanSpec.default(frames, "reference", threads)
     spec = replace(spec, deadline_us=deadline_us and float(deadline_us))
 
-    with _progress(progress) as say:
+    with status_line(progress) as say:
         say("running the reference")
         reference = Program(pipeline, spec, parameters).held()
         climb = _Climb(reference, Goal(fps, deadline_us), some, stages, say)
@@ -292,29 +291,3 @@ def _compare(ladder: Ladder, function: Check, frames: Sequence[Frames], toleranc
                 ladder.check = replace(difference, frame=start + difference.frame)
                 break
     ladder.check_fields = tuple(name for name in ladder.best.plan.graph.results if name in fields)
-
-
-@contextmanager
-def _progress(is_wanted: bool) -> Iterator[Say]:
-    """One line that says what is happening, and is gone afterwards. It never redraws during a timing."""
-    if not is_wanted:
-        yield lambda text: None
-        return
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if console.is_jupyter:
-        from IPython.display import display
-
-        line = display({"text/plain": ""}, raw=True, display_id=True)
-        try:
-            yield lambda text: line.update({"text/plain": f"{text} …"}, raw=True)
-        finally:
-            line.update({"text/plain": ""}, raw=True)
-    elif console.is_terminal:
-        from rich.live import Live
-
-        with Live(console=console, auto_refresh=False, transient=True) as live:
-            yield lambda text: live.update(f"{text} …", refresh=True)
-    else:
-        yield lambda text: console.print(text, highlight=False)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import linecache
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -15,6 +18,8 @@ from gpuvision.graph.buffers import Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node, reads_whole
 
+MOST_OPERATIONS = 50_000
+STEP_OPERATIONS = 50  # a node takes about as long to compile as this many
 LIBRARIES = {"gpuvision", "numpy", *sys.stdlib_module_names}
 
 
@@ -30,6 +35,22 @@ class Recorder:
         self.tracer = tracer
         self.calls: dict[FrameType, None] = {}  # the user's functions, whose variables name the buffers
         self.callers: dict[FrameType, None] = {}  # theirs and the ops', whose variables name the formulas
+        self.operations = 0
+        self.lines: Counter[tuple[str, int]] = Counter()  # of the user's, by the operations that each wrote
+
+    def count(self, call: FrameType | None, operations: int) -> None:
+        """Refuses a pipeline as soon as it is too large, since a Python loop could go on for a long time."""
+        while call and not is_users(call):
+            call = call.f_back
+        self.operations += operations
+        self.lines[(call.f_code.co_filename, call.f_lineno) if call else ("", 0)] += operations
+        if self.operations > MOST_OPERATIONS:
+            ((file, number), share), *_ = self.lines.most_common(1)
+            raise PipelineError(
+                f"This pipeline has over {MOST_OPERATIONS:,} operations, too many to compile. Python writes "
+                f"a loop out in full, and {share:,} of them come from line {number} of {Path(file).name}: "
+                f"`{linecache.getline(file, number).strip()}`. Write the loop round it as gv.map or gv.sum."
+            )
 
 
 active: ContextVar[Recorder] = ContextVar("recorder")
@@ -57,6 +78,7 @@ def record(node: Node, is_reusable: bool = False) -> Node:
         return earlier
     current.nodes.append(node)
     call = inspect.currentframe()
+    current.count(call, STEP_OPERATIONS)
     while call and call is not current.tracer:
         if is_users(call):
             current.calls.setdefault(call)
@@ -71,6 +93,7 @@ def note_caller() -> None:
         call = call.f_back
     if call and (current := active.get(None)):
         current.callers.setdefault(call)
+        current.count(call, 1)
 
 
 def is_users(call: FrameType) -> bool:

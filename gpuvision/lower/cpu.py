@@ -1,7 +1,8 @@
-"""A kernel's steps on the CPU. It is always one launch, whose rows several threads may share."""
+"""A kernel's steps on the CPU. A step whose rows several threads share is a launch of its own."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Call, Map, Node, Regions, Scan
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower import calls
+from gpuvision.lower.bands import Bands
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.correlation import (
     BLOCK_COLUMNS,
@@ -33,20 +35,26 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
     for group in strips(nodes):
         has_strips = any(not plan.on_chip.isdisjoint(node.outputs) for node in group.nodes)
         groups += [group] if has_strips else [Strips((node,)) for node in group.nodes]
-    is_large = max(node.size for node in nodes) > BLOCK_ELEMENTS
-    can_share = len(groups) == 1 and is_picture(nodes[0]) and plan.vectorized and plan.launch != "persistent"
+    bands, is_large = Bands(builder), max(node.size for node in nodes) > BLOCK_ELEMENTS
+    can_share = (
+        len(groups) == 1 and is_picture(lowered[nodes[0]]) and plan.vectorized and plan.launch != "persistent"
+    )
 
     steps: list[Step] = []
     for group in groups:
         if len(group.nodes) > 1 or (is_large and can_share):
-            steps.append(_strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes))))
+            loop = _strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes)))
+            steps.append(replace(loop, is_shared=is_large and can_share))
         elif isinstance(node := lowered[group.nodes[0]], Regions):
-            steps += _regions(builder, node)
+            steps += _regions(builder, node, bands)
         elif isinstance(node, Call):
             steps += calls.steps(builder, node)
+        elif bands.share(node := _or_routine(builder, node)):
+            steps += bands.steps(node)
         else:
-            steps += builder.with_room_for_rows(_or_routine(builder, node))
-    return [Part(steps, plan.lanes if is_large and can_share else 1)]
+            steps += builder.with_room_for_rows(node)
+    shared = groupby(steps, lambda step: step if isinstance(step, StripLoop) and step.is_shared else None)
+    return [Part([*some], plan.lanes if loop else 1) for loop, some in shared]
 
 
 def _with_scans_joined(
@@ -133,19 +141,21 @@ def _correlate_each(builder: Builder, found: Correlation, sums: Buffer) -> Routi
     return Routine.of("correlate_each", *given, *written, count, rows, columns, writes=written)
 
 
-def _regions(builder: Builder, node: Regions) -> Iterator[Routine]:
+def _regions(builder: Builder, node: Regions, bands: Bands) -> Iterator[Step]:
     run_count, start, stop, region, count, *labels = node.outputs
     (image, level, invert), runs = node.threshold, (start, stop, ex.load(run_count))
     height, width, plan = node.height, node.width, builder.plan
-    if plan.vectorized:
-        yield from _runs_from_bits(builder, node, image, level, invert)
+    if bands.label(node):
+        yield from bands.labelling(node)
     else:
-        skips = ex.const(plan.skips_empty, ex.TRUE.dtype)
-        arguments = image, height, width, skips, start, stop
-        yield Routine.of("scan_for_runs", *arguments, writes=(start, stop), returns=run_count)
-    yield Routine.of("join_runs", *runs, width, int(node.connectivity == 8), region, writes=(region,))
+        if plan.vectorized:
+            yield from _runs_from_bits(builder, node, image, level, invert)
+        else:
+            arguments = image, height, width, ex.const(plan.skips_empty, BOOL), start, stop
+            yield Routine.of("scan_for_runs", *arguments, writes=(start, stop), returns=run_count)
+        yield Routine.of("join_runs", *runs, width, int(node.connectivity == 8), region, writes=(region,))
     for rows in range(node.layer_rows - 1, node.layer_rows + 2) if node.layer_rows else ():
-        yield Routine.of("join_layers", *runs, rows * (width + 1), region, writes=(region,))
+        yield Routine.of("join_layers", *runs, rows * (width + 1), 1, region, writes=(region,))
     yield Routine.of("number_regions", runs[2], region, writes=(region,), returns=count)
     if labels:
         yield Routine.of("paint_labels", *runs, region, height, width, *labels, writes=(*labels,))

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 CHECKSUM = "checksum"
+MOST_ENTRIES = {"cpu": 4000, "nvrtc": 500, "emulator": 1000, "seconds": 2000}
 
 
 def root() -> Path:
@@ -42,8 +43,11 @@ def digest(*texts: str) -> str:
 def entry(kind: str, name: str, build: Callable[[Path], object]) -> Path:
     """The folder that `build` fills. It is called only if there is no sound one yet."""
     path = folder(kind) / name
+    with suppress(OSError):
+        os.utime(path)  # so that `trim` knows that it is in use
     if _is_sound(path):
         return path
+    trim(kind)
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         (fresh := Path(work, name)).mkdir()
         build(fresh)
@@ -57,6 +61,14 @@ def entry(kind: str, name: str, build: Callable[[Path], object]) -> Path:
             if not _is_sound(path):  # otherwise another process got there first
                 raise
     return path
+
+
+def trim(kind: str) -> None:
+    """Once a folder is full, delete the half of it that has gone unused for longest."""
+    with suppress(OSError):  # another process may be at it too
+        if len(names := os.listdir(place := folder(kind))) > MOST_ENTRIES[kind]:
+            for path in sorted((place / name for name in names), key=os.path.getmtime)[: len(names) // 2]:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write(path: Path, content: bytes) -> None:

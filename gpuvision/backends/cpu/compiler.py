@@ -7,7 +7,7 @@ pipelines, stages or edits have in common is compiled once.
 import ast
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from gpuvision.backends.common import cache as disk
+from gpuvision.backends.common.progress import interruptible
 from gpuvision.backends.cpu.translator import definition_of, definitions_in, translate
 from gpuvision.graph.buffers import FLOAT64, INT64
 from gpuvision.kernels import intrinsics, ring_protocol
@@ -68,7 +69,8 @@ def _compile(
     def add(function: str) -> str:
         name = f"gpuvision_{disk.digest(function, *TOOLCHAIN)}"
         if name not in added:
-            folder = disk.entry("cpu", name, lambda new: _build(function.replace("@self", f"@{name}"), new))
+            build = partial(_machine_code, function.replace("@self", f"@{name}"))
+            folder = disk.entry("cpu", name, lambda new: (new / "code.o").write_bytes(interruptible(build)))
             engine.add_object_file(llvm.ObjectFileRef.from_data((folder / "code.o").read_bytes()))
             added.add(name)
         return name
@@ -94,7 +96,7 @@ def _machine() -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(**PROCESSOR, opt=2, reloc=reloc, jit=True)
 
 
-def _build(function: str, folder: Path) -> None:
+def _machine_code(function: str) -> bytes:
     machine = _shared_machine()
     # LLVM frees nothing of a context until all of it goes.
     with llvm.create_context() as context, llvm.parse_assembly(function, context) as module:
@@ -102,9 +104,11 @@ def _build(function: str, folder: Path) -> None:
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization, options.loop_unrolling = True, False
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
-        (folder / "code.o").write_bytes(machine.emit_object(module))
+        passes = (builder := llvm.create_pass_builder(machine, options)).getModulePassManager()
+        passes.run(module, builder)
+        llvm.newpassmanagers.NewPassManager._dispose(passes)  # its own close() frees nothing
+        passes.detach()
+        return machine.emit_object(module)
 
 
 _shared_machine = cache(_machine)

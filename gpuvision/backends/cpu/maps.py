@@ -20,6 +20,8 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
     if not node.indices:
         return writer.store(node.outputs, ex.const(0), node.values)
     (*outer, x), values, shape = node.indices, node.values, node.outputs[0].shape
+    if strip and not outer:
+        x = ex.index(*strip, x.detail)
     may_look_up = writer.uses_vectors and outer and is_fixed(x)
     if may_look_up and find_lookups(values, x) and not writer.lanes_for(x, values):
         return write_with_lookups(
@@ -47,7 +49,7 @@ def write_row(
     if not (lanes := writer.lanes_for(x, values)):
         with writer.loops([x], [name]):
             return writer.store(outputs, ex.apply("add", row, x), values)
-    for stretch, _, vectors in writer.vectors(x, values, lanes):
+    for stretch, _, vectors in writer.vectors(x, values, lanes, may_repeat=True):
         at, *codes = writer.codes(ex.apply("add", row, stretch.start), *vectors)
         for output, vector, code in zip(outputs, vectors, codes, strict=True):
             writer.line(f"{writer.name(output)}[{at}] = {writer.as_vector(vector, lane_type(vector), code)}")
@@ -57,6 +59,6 @@ def over(
     writer: VectorWriter, node: Node, indices: Sequence[Expr], strip: Rows | None
 ) -> AbstractContextManager:
     """Loops over the node's first indices, within the strip."""
-    if strip:
+    if strip and indices:
         indices = [ex.index(*strip, indices[0].detail), *indices[1:]]
     return writer.loops(indices, index_names(node.indices)[: len(indices)])

@@ -19,6 +19,7 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.windows import is_fixed
 
 MOST_WRITTEN_OUT = 2**17  # operations times pixels, in one part of a row
+LONG_FORMULA = 30  # operations
 WIDEST_SHUFFLE = 4  # vectors' worth of elements that one may be picked from
 
 
@@ -37,7 +38,8 @@ class Stretch(NamedTuple):
         return ex.apply("and", ex.apply("ge", at, self.within[0]), ex.apply("lt", at, self.within[1]))
 
 
-def stretches(x: Expr, values: Sequence[Expr], lanes: int) -> Iterator[Stretch]:
+def stretches(x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = False) -> Iterator[Stretch]:
+    """With `may_repeat`, the writer need not know which lanes are done twice."""
     if not is_fixed(x):  # a vector that would leave the row steps back
         loop = ex.index(
             0,
@@ -55,6 +57,15 @@ def stretches(x: Expr, values: Sequence[Expr], lanes: int) -> Iterator[Stretch]:
     # A fixed table of places, as in resizing, is also known for each vector that is written out.
     places = [at for load in work if load.op == "load" for at in load.args[1:] if x.detail in at.loops]
     has_table = any(at.reads_memory and _is_known(at, x) for at in places)
+    is_divided = any(e.op in linear.DIVISIONS and x.detail in e.loops and not e.reads_memory for e in work)
+    if may_repeat and middle is x and len(work) > LONG_FORMULA and not (has_table or is_divided):
+        loop = ex.index(
+            0, -(-(x.high + 1 - x.low) // lanes)
+        )  # with no edges, its text need be there only once
+        yield Stretch(
+            ex.apply("min", ex.apply("add", ex.apply("mul", loop, lanes), x.low), x.high + 1 - lanes), loop
+        )
+        return
     for a, b, gains in ((0, first, True), (first, stop, has_table), (stop, count, True)):
         if b - a <= 1 or (gains and (b - a) * lanes * len(work) <= MOST_WRITTEN_OUT):
             yield from (Stretch(ex.const(x.low + k * lanes)) for k in range(a, b))

@@ -24,7 +24,7 @@ class ReducingWriter(VectorWriter):
     def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
         indices, bodies = list(folds[0].args[1:]), tuple(fold.args[0] for fold in folds)
         is_ordered = any(fold.detail == "sum" and fold.is_float for fold in folds)
-        if self.lane or is_ordered or not all(map(is_fixed, indices[:-1])):
+        if self.lane or is_ordered or any(at.reads_memory for at in indices[:-1]):
             return super().folds(folds, loops)
         if not is_fixed(indices[-1]) and (len(indices) > 1 or not self._is_along_a_row(folds)):
             return super().folds(folds, loops)
@@ -163,7 +163,12 @@ class _Search(_Reduction):
 
     def start(self) -> None:
         self.best, self.at = map(self.writer.new_name, ("best", "at"))
-        best, at = ("nan", -1) if self.body.is_float else (initial(self.kind, self.body).detail, 0)
+        best, at = "nan", "-1"
+        if self.body.is_integer:  # if nothing beats the type's far end, the first element is the answer
+            first = ex.flat_offset(
+                [index.args[0] for index in self.indices], [index.high + 1 for index in self.indices]
+            )
+            best, at = initial(self.kind, self.body).detail, f"int64({self.writer.write(first)[0]})"
         self.writer.lines.extend([f"{self.best} = {self.dtype.name}({best})", f"{self.at} = {at}"])
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:

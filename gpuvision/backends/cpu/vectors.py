@@ -21,6 +21,7 @@ UINT32 = np.dtype("uint32")
 FEWEST_LANES, MOST_LANES = 8, 64
 VECTOR_BYTES = 128  # two of the widest registers, so that one's work hides the other's waits
 MANY_OPERATIONS = 60  # with more, twice the registers are not to be had
+MOST_OPERATIONS = 2000  # the edges are written out again, which for more would take too long to compile
 FEW_OPERATIONS = 12  # an inner loop of fewer would wait on its own total, so it takes more vectors
 AHEAD = 17 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
@@ -46,7 +47,7 @@ def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     differ = any(
         lane.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
     )
-    if differ or any(map(reads.is_scattered, work)):
+    if differ or len(work) > MOST_OPERATIONS or any(map(reads.is_scattered, work)):
         return 0
     room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
     lanes = min(room // max((lane_type(expr).itemsize for expr in work), default=1), MOST_LANES)
@@ -71,10 +72,10 @@ class VectorWriter(PythonWriter):
         return _lanes_for(x, values) if self.uses_vectors and is_long else 0
 
     def vectors(
-        self, x: Expr, values: Sequence[Expr], lanes: int
+        self, x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = False
     ) -> Iterator[tuple[reads.Stretch, Expr, tuple[Expr, ...]]]:
         """Opens each stretch of a row in turn. Gives it, its lane, and the formulas as vectors."""
-        for stretch in reads.stretches(x, values, lanes):
+        for stretch in reads.stretches(x, values, lanes, may_repeat):
             loops = [stretch.loop] if stretch.loop else []
             with self.loops(loops, ["chunk"] * len(loops)), self._in_lanes(lanes) as lane:
                 yield stretch, lane, reads.in_lanes(values, x, stretch.start, lane)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuvision.backends.common import cache
+from gpuvision.backends.common import cache, progress
 from gpuvision.errors import BackendUnavailable, KernelFault
 
 # No fused multiply-add and no flushing, so that floats match NumPy's bit for bit.
@@ -55,7 +55,7 @@ def compile_cubin(source: str, architecture: int) -> Compiled:
     name = cache.digest(source, *options, version())
 
     def build(folder: Path) -> None:
-        for output, content in _compile(source, options).items():
+        for output, content in progress.interruptible(lambda: _compile(source, options)).items():
             (folder / FILES[output]).write_bytes(content)
 
     folder = cache.entry("nvrtc", name, build)

@@ -7,14 +7,27 @@ SIDE = 16
 
 
 def transpose(
-    image: Pointer, corner: int, stride: int, out: Pointer, top: int, bottom: int, columns: int
+    image: Pointer, corner: int, stride: int, out: Pointer, top: int, bottom: int, columns: int, block: int
 ) -> None:
-    """out[y, x] = image[x, y], for at least SIDE rows and columns. The last squares overlap those before."""
-    for first_column in range(0, columns, SIDE):
-        x = min(first_column, columns - SIDE)
-        for first_row in range(top, bottom, SIDE):
-            y = min(first_row, bottom - SIDE)
-            transpose_square(image, corner + x * stride + y, stride, out, y * columns + x, columns, SIDE)
+    """out[y, x] = image[x, y], for at least `block` rows and columns. The last blocks overlap those before.
+
+    A block of several squares is turned on the stack, and then stored in whole cache lines.
+    """
+    turned = on_stack(block * block, image)
+    for first_row in range(top, bottom, block):
+        y = min(first_row, bottom - block)
+        for first_column in range(0, columns, block):
+            x = min(first_column, columns - block)
+            if block == SIDE:
+                transpose_square(image, corner + x * stride + y, stride, out, y * columns + x, columns, SIDE)
+                continue
+            for i in range(0, block, SIDE):
+                for j in range(0, block, SIDE):
+                    transpose_square(
+                        image, corner + (x + i) * stride + y + j, stride, turned, j * block + i, block, SIDE
+                    )
+            for j in range(block):
+                out[(y + j) * columns + x] = vector(turned, j * block, block)
 
 
 def transpose_square(

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, FLOAT64, INT32, INT64, Buffer
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Call, Map, Node, Regions, Scan
 from gpuvision.graph.plan import BLOCK_ELEMENTS
@@ -96,10 +96,10 @@ def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node
         return node
     (top, bottom), (out, *_) = rows or node.indices[0].args, node.outputs
     if (corner := _corner_of_transpose(node)) is not None and out not in builder.windows:
-        source, stop = node.inputs[0], ex.apply("max", bottom, TRANSPOSED)
-        return Routine.of(
-            "transpose", source, corner, source.shape[1], out, top, stop, out.shape[1], writes=(out,)
-        )
+        is_large = node.size > BLOCK_ELEMENTS and min(out.shape) >= CACHE_LINE
+        source, block = node.inputs[0], CACHE_LINE if is_large and out.dtype.itemsize == 1 else TRANSPOSED
+        sizes = out, top, ex.apply("max", bottom, block), out.shape[1], block
+        return Routine.of("transpose", source, corner, source.shape[1], *sizes, writes=(out,))
     if (side := side_of_transform(node)) and (found := as_any_correlation(node)):
         tiles = [builder.scratch(name, FLOAT64, 2 * side**2) for name in ("tile", "turned", "spectrum")]
         given = found.image, found.corner, found.image.shape[1], found.taps, *found.taps.shape, side, *tiles

@@ -48,7 +48,7 @@ class Strips:
         width = max(node.outputs[0].row_size for node in self.nodes)
         slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.detail == Y]
         least = max(ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1)
-        if any(Y not in load.args[1].loops and X in load.args[1].loops for load in self._image_reads):
+        if any(X in load.args[1].loops for load in self._image_reads):
             least = max(least, CACHE_LINE)  # it reads down columns, and should use all of each line
         rows = max(pixels // width, least)
         # A sliding window starts afresh in each strip, and works in blocks as tall as itself.

@@ -3,16 +3,16 @@
 So a stretch of a row takes three loops: the places, the reads alone, and the rest. Only the second is scalar.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
-from gpuvision.backends.cpu.dialect import PythonWriter, stored_type
+from gpuvision.backends.cpu.dialect import stored_type
+from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import Buffer, round_up
 from gpuvision.graph.expressions import Expr
 
-STRETCH = 512  # pixels; their places and values wait on the stack
+STRETCH = 256  # pixels. Their places and values wait on the stack, and the rows that they read in the cache
 OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
 MOST_LOOKUPS = 16
 
@@ -37,16 +37,17 @@ def find_lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
 
 
 def write_with_lookups(
-    writer: PythonWriter,
+    writer: VectorWriter,
     outputs: Sequence[Buffer],
     at: Sequence[Expr],
     values: Sequence[Expr],
     rows: AbstractContextManager,
 ) -> None:
     """`rows` opens the other loops. They go inside the stretch's, since nearby rows read nearby pixels."""
-    x, stretch = at[-1], ex.index(0, (at[-1].high - at[-1].low) // STRETCH + 1)
-    start = ex.apply("add", ex.apply("mul", stretch, STRETCH), x.low)
-    i = ex.index(0, ex.apply("min", ex.apply("sub", x.high + 1, start), STRETCH))
+    x, width = at[-1], at[-1].high + 1 - at[-1].low
+    stretch = ex.index(0, count := -(-width // STRETCH))
+    i = ex.index(0, length := min(round_up(-(-width // count), 16), width))
+    start = ex.apply("add", ex.apply("min", ex.apply("mul", stretch, length), width - length), x.low)
     lookups = {load: _corner_and_step(load) for load in find_lookups(values, x)}
     corners = [corner for corner, _ in lookups.values()]
 
@@ -58,15 +59,11 @@ def write_with_lookups(
         for e in dict.fromkeys([*corners, *filter(early.__contains__, needed)])
     }
     waiting = {expr: ex.load(buffer, [i, ex.const(0)]) for expr, buffer in kept.items()}
-    reads = []
-    for corner, image in dict.fromkeys((corner, load.detail) for load, (corner, _) in lookups.items()):
-        # Neighbours stay side by side, so that LLVM moves them with one instruction.
-        steps = {load: step for load, (c, step) in lookups.items() if c is corner and load.detail is image}
-        found, flat = _on_stack(writer, "found", image, len(steps)), replace(image, axes=(image.size,))
-        for k, load in enumerate(sorted(steps, key=steps.__getitem__)):
-            waiting[load] = ex.load(found, [i, ex.const(k)])
-            pixel = ex.load(flat, [ex.apply("add", waiting[corner], steps[load])])
-            reads.append(([found], ex.flat_offset([i, ex.const(k)], found.shape), [pixel]))
+    copies = []
+    for corner, image, step, pair in _side_by_side(lookups):
+        found = _on_stack(writer, "found", image, len(pair))
+        waiting |= {load: ex.load(found, [i, ex.const(k)]) for k, load in enumerate(pair)}
+        copies.append((found, image, ex.apply("add", waiting[corner], step), len(pair)))
 
     def along(*exprs: Expr) -> tuple[Expr, ...]:
         return ex.substitute(exprs, [x], [ex.apply("add", start, i)])
@@ -74,16 +71,32 @@ def write_with_lookups(
     for expr in ex.walk(values, lambda expr: () if expr in waiting else expr.args):
         if expr not in waiting and x.detail in expr.loops:
             waiting[expr] = ex.rebuild(expr, [waiting.get(arg, arg) for arg in expr.args])
-    offset, *rest = along(ex.flat_offset(at, outputs[0].shape), *(waiting.get(v, v) for v in values))
+    row, *rest = along(
+        ex.flat_offset([*at[:-1], start], outputs[0].shape), *(waiting.get(v, v) for v in values)
+    )
     with writer.loops([stretch], ["stretch"]), rows:
-        for stores in ([([*kept.values()], i, along(*kept))], reads, [(outputs, offset, rest)]):
-            with writer.loops([i], ["i"]):
-                writer.codes(*(value for *_, values in stores for value in values))
-                for store in stores:
-                    writer.store(*store)
+        writer.row([*kept.values()], ex.const(0), i, along(*kept), "i")
+        with writer.loops([i], ["i"]):
+            places = writer.write(*(place for _, _, place, _ in copies))
+            for (found, image, _, count), place in zip(copies, places, strict=True):
+                writer.line(f"{found.name}[i * {count}] = vector({writer.name(image)}, {place}, {count})")
+        writer.row(outputs, row, i, rest, "i")
 
 
-def _on_stack(writer: PythonWriter, name: str, like: Expr | Buffer, count: int) -> Buffer:
+def _side_by_side(lookups: dict[Expr, tuple[Expr, int]]) -> Iterator[tuple[Expr, Buffer, int, list[Expr]]]:
+    """Reads with their corner, image and step. Two that are neighbours come together, as one move."""
+    left = {(corner, load.detail, step): load for load, (corner, step) in lookups.items()}
+    for corner, image, step in sorted(left, key=lambda place: place[2]):
+        if (corner, image, step) in left:
+            yield (
+                corner,
+                image,
+                step,
+                [*filter(None, (left.pop((corner, image, step + k), None) for k in (0, 1)))],
+            )
+
+
+def _on_stack(writer: VectorWriter, name: str, like: Expr | Buffer, count: int) -> Buffer:
     buffer = Buffer(writer.new_name(name), like.dtype, (STRETCH, count), like.low, like.high)
     writer.line(f"{buffer.name} = on_stack({buffer.size}, {stored_type(buffer.dtype)})")
     return buffer

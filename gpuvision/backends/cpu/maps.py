@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager
 from gpuvision.backends.common.writer import index_names
 from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.lookups import find_lookups, write_with_lookups
-from gpuvision.backends.cpu.vectors import VectorWriter, lane_type
+from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Node
 from gpuvision.graph.windows import is_fixed
@@ -34,25 +33,7 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
         (x, values), outer = found, outer[:-1]
         row = ex.flat_offset([*outer, ex.const(0), ex.const(0)], shape)
     with over(writer, node, outer, strip):
-        write_row(writer, node.outputs, row, x, values, index_names(node.indices)[-1])
-
-
-def write_row(
-    writer: VectorWriter,
-    outputs: Sequence[Buffer],
-    row: Expr,
-    x: Expr,
-    values: Sequence[Expr],
-    name: str = "x",
-) -> None:
-    """outputs[k][row + x] = values[k]. An element may be worked out twice."""
-    if not (lanes := writer.lanes_for(x, values)):
-        with writer.loops([x], [name]):
-            return writer.store(outputs, ex.apply("add", row, x), values)
-    for stretch, _, vectors in writer.vectors(x, values, lanes, may_repeat=True):
-        at, *codes = writer.codes(ex.apply("add", row, stretch.start), *vectors)
-        for output, vector, code in zip(outputs, vectors, codes, strict=True):
-            writer.line(f"{writer.name(output)}[{at}] = {writer.as_vector(vector, lane_type(vector), code)}")
+        writer.row(node.outputs, row, x, values, index_names(node.indices)[-1])
 
 
 def over(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpuvision.backends.cpu.maps import Rows, over, write_row
+from gpuvision.backends.cpu.maps import Rows, over
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
@@ -27,7 +27,7 @@ def write_scan(writer: VectorWriter, node: Scan) -> None:
                 if isinstance(node, ScanBothWays):
                     _write_running_sum(writer, output, row, x, term, ZERO, before)
                 else:
-                    write_row(writer, [output], row, x, [ex.apply("add", before, term)])
+                    writer.row([output], row, x, [ex.apply("add", before, term)])
 
 
 def _write_running_sum(
@@ -94,11 +94,11 @@ def write_window(writer: VectorWriter, node: Node, slide: Slide, strip: Rows | N
     ):
         if fold.detail != "sum":
             return _write_extremes_down(writer, node, slide, (top, bottom), term, row)
-        write_row(writer, [output], row(top), x, ex.substitute([fold], [y], [_within(top, y)]))
+        writer.row([output], row(top), x, ex.substitute([fold], [y], [_within(top, y)]))
         later = ex.index(ex.apply("add", top, 1), bottom, y.detail)
         above = ex.load(output, [*stack, ex.apply("sub", later, 1), x])
         with writer.loops([later], ["y"]):
-            write_row(writer, [output], row(later), x, [ex.apply("add", above, change(later))])
+            writer.row([output], row(later), x, [ex.apply("add", above, change(later))])
 
 
 def _write_extremes_down(
@@ -118,12 +118,12 @@ def _write_extremes_down(
     first = _within(ex.apply("add", top, ex.apply("mul", block, size)), y)
 
     def each_row(count: Expr | int, place: Callable[[Expr], tuple[Expr, Expr]], joins: bool) -> None:
-        write_row(writer, [so_far], ZERO, x, [initial(kind, fold)])
+        writer.row([so_far], ZERO, x, [initial(kind, fold)])
         with writer.loops([step := ex.index(0, count)], [writer.new_name("k")]):
             source, target = place(step)
-            write_row(writer, [so_far], ZERO, x, [gathered(kind, ex.load(so_far, [x]), term(source))])
+            writer.row([so_far], ZERO, x, [gathered(kind, ex.load(so_far, [x]), term(source))])
             before = ex.load(output, [*stack, target, x]) if joins else initial(kind, fold)
-            write_row(writer, [output], row(target), x, [gathered(kind, before, ex.load(so_far, [x]))])
+            writer.row([output], row(target), x, [gathered(kind, before, ex.load(so_far, [x]))])
 
     def upwards(step: Expr) -> tuple[Expr, Expr]:
         source = ex.apply("sub", ex.apply("add", first, size - 1), step)

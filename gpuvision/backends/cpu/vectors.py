@@ -4,6 +4,7 @@ Each step works in the narrowest type that its range allows, so a register holds
 An inner loop stays a loop, over vectors, and each pixel's terms keep their order.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -64,12 +65,29 @@ class VectorWriter(PythonWriter):
         """`far` are the images that will not be in the cache."""
         super().__init__(taken)
         self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in far}
-        self._prefetched: set[str] = set()  # for this vector
+        self._prefetched: Counter[str] = Counter()  # for this vector
 
     def lanes_for(self, x: Expr, values: Sequence[Expr]) -> int:
         """How many elements of this loop a vector should take, or 0 if vectors do not suit it."""
         is_long = is_fixed(x) and x.high + 1 - x.low >= FEWEST_LANES
         return _lanes_for(x, values) if self.uses_vectors and is_long else 0
+
+    def row(
+        self,
+        outputs: Sequence[Buffer],
+        first: Expr,
+        x: Expr,
+        values: Sequence[Expr],
+        name: str = "x",
+    ) -> None:
+        """outputs[k][first + x] = values[k]. An element may be worked out twice."""
+        if not (lanes := self.lanes_for(x, values)):
+            with self.loops([x], [name]):
+                return self.store(outputs, ex.apply("add", first, x), values)
+        for stretch, _, vectors in self.vectors(x, values, lanes, may_repeat=True):
+            at, *codes = self.codes(ex.apply("add", first, stretch.start), *vectors)
+            for output, vector, code in zip(outputs, vectors, codes, strict=True):
+                self.line(f"{self.name(output)}[{at}] = {self.as_vector(vector, lane_type(vector), code)}")
 
     def vectors(
         self, x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = False
@@ -126,8 +144,8 @@ class VectorWriter(PythonWriter):
             code = call("gather", Code(self.name(expr.detail)), *operands)
         else:
             buffer, steps = expr.detail
-            if buffer.name in self.far - self._prefetched:
-                self._prefetched.add(buffer.name)
+            self._prefetched[buffer.name] += 1
+            if buffer.name in self.far and self._prefetched[buffer.name] <= 2:  # a halving moves on two rows
                 ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
                 self.line(f"prefetch({self.name(buffer)}, {ahead}, {max(steps) + 1})")
             code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))

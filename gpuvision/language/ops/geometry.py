@@ -29,15 +29,24 @@ def resize(image: Any, shape: Any, method: str = "linear") -> Value:
         rows, columns = as_value(down[0]), as_value(along[0])
         return basics.map(lambda y, x: image[rows[0, y], columns[0, x]], shape, name="resized")
     real = _float_type(image)
+    # Where every weight is a half, floats would be exact too, and whole numbers fill vectors better.
+    halves = (
+        image.expr.is_integer
+        and image.dtype.itemsize <= 2
+        and all((each[1] == 0.5).all() for each in (down, along))
+    )
 
     def mixed(taps: tuple[np.ndarray, np.ndarray], at: Value, pixel: Any) -> Value:
         places, weights = as_value(taps[0]), as_value(taps[1].astype(real))
-        return basics.sum(lambda k: pixel(places[k, at]) * weights[k, at], len(places))
+        return basics.sum(lambda k: pixel(places[k, at]) * (1 if halves else weights[k, at]), len(places))
+
+    def rounded(total: Value) -> Value:
+        return ((total + 1 + (total >> 2 & 1)) >> 2).astype(image.dtype) if halves else _like(image, total)
 
     rows = basics.map(
         lambda y, x: mixed(down, y, lambda j: image[j, x]), (shape[0], image.shape[1]), name="resized_rows"
     )
-    return basics.map(lambda y, x: _like(image, mixed(along, x, lambda i: rows[y, i])), shape, name="resized")
+    return basics.map(lambda y, x: rounded(mixed(along, x, lambda i: rows[y, i])), shape, name="resized")
 
 
 def remap(image: Any, x: Any, y: Any, method: str = "linear", *, border: Any = 0) -> Value:

@@ -204,3 +204,17 @@ def test_one_large_frame_is_shared_among_the_threads(monkeypatch, shape, threads
     assert "label_band(" in program.source and "of_band" in program.source
     for some in (*frames[:, None], frames):
         assert_same(program.run(some), pipeline.run(some, backend="reference"))
+
+
+@pytest.mark.parametrize("shape", [(300, 512), (131, 1031)])
+def test_floats_down_wide_columns(shape):
+    def columns(frame):
+        return {"sums": frame.sum(0), "least": frame.min(0), "mean": frame.mean(), "std": (frame + 1e4).std()}
+
+    frames = noise(shape, "float32")
+    frames[1, ::3, ::5] = np.nan
+    found = on_cpu(columns, frames)
+    assert_same(found, gv.pipeline(columns).run(frames, backend="reference"))
+    np.testing.assert_allclose(found["sums"][0], frames[0].sum(0, float), 1e-7)
+    np.testing.assert_allclose(found["std"][0], (frames[0] + np.float32(1e4)).std(dtype=float), 1e-6)
+    np.testing.assert_array_equal(found["least"], np.nanmin(frames, 1))

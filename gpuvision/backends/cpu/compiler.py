@@ -103,7 +103,7 @@ def _machine_code(function: str) -> bytes:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization, options.loop_unrolling = True, False
+        options.loop_vectorization = True
         passes = (builder := llvm.create_pass_builder(machine, options)).getModulePassManager()
         passes.run(module, builder)
         llvm.newpassmanagers.NewPassManager._dispose(passes)  # its own close() frees nothing

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from gpuvision.backends.common.writer import index_names
 from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.lookups import find_lookups, write_with_lookups
-from gpuvision.backends.cpu.vectors import VectorWriter
+from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Node
+from gpuvision.graph.nodes import Node, gathered, initial
 from gpuvision.graph.windows import is_fixed
 
+WIDE = 511  # columns; fewer lie so near that walking down them costs no more
 Rows = tuple[Expr, Expr]  # [top, bottom)
 
 
@@ -33,7 +36,39 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
         (x, values), outer = found, outer[:-1]
         row = ex.flat_offset([*outer, ex.const(0), ex.const(0)], shape)
     with over(writer, node, outer, strip):
+        if writer.uses_vectors and _are_down_wide_columns(x, values):
+            x = _write_row_by_row(writer, node.outputs, row, x, values)
+            values = ex.substitute(values, [x], [x])
         writer.row(node.outputs, row, x, values, index_names(node.indices)[-1])
+
+
+def _are_down_wide_columns(x: Expr, values: Sequence[Expr]) -> bool:
+    """Whether they are float sums or extremes, each of its own column, as in `image.sum(axis=0)`."""
+    if not is_fixed(x) or x.high - x.low < WIDE or any(v.op != "fold" or not v.is_float for v in values):
+        return False
+    (tap, *others), loads = values[0].args[1:], [load for load in ex.loads(values) if load.loops]
+    are_alike = not others and all(value.args[1:] == (tap,) for value in values) and x.detail not in tap.loops
+    return (
+        are_alike
+        and not any(e.op == "fold" for e in ex.walk(v.args[0] for v in values))
+        and all(len(load.args) == 3 and load.args[2] is x and tap.detail in load.loops for load in loads)
+    )
+
+
+def _write_row_by_row(
+    writer: VectorWriter, outputs: Sequence[Buffer], row: Expr, x: Expr, folds: Sequence[Expr]
+) -> Expr:
+    """Memory is quickest read in order, so the totals wait in the output. Returns the columns left over."""
+    end = x.high + 1 - (x.high + 1 - x.low) % MOST_LANES  # whole vectors, since none may be added twice
+    whole = ex.index(x.low, end, x.detail)
+    totals = [
+        ex.load(replace(output, axes=(output.size,)), [ex.apply("add", row, whole)]) for output in outputs
+    ]
+    terms = ex.substitute([fold.args[0] for fold in folds], [x], [whole])
+    writer.row(outputs, row, whole, [initial(fold.detail, fold) for fold in folds])
+    with writer.loops(folds[0].args[1:], [writer.new_name("k")]):
+        writer.row(outputs, row, whole, [*map(gathered, (fold.detail for fold in folds), totals, terms)])
+    return ex.index(end, x.high + 1, x.detail)
 
 
 def over(

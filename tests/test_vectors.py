@@ -218,3 +218,19 @@ def test_floats_down_wide_columns(shape):
     np.testing.assert_allclose(found["sums"][0], frames[0].sum(0, float), 1e-7)
     np.testing.assert_allclose(found["std"][0], (frames[0] + np.float32(1e4)).std(dtype=float), 1e-6)
     np.testing.assert_array_equal(found["least"], np.nanmin(frames, 1))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_frame_s_history_is_kept_strip_by_strip(threads):
+    def moving(frame):
+        smooth = gv.gaussian(frame)
+        return {"new": smooth - gv.running_mean(smooth, 0.25), "oldest": abs(frame - gv.delay(frame, 2))}
+
+    def spreading(frame):
+        return {"moved": gv.dilate(frame - gv.delay(frame)), "higher": gv.delay(frame)[::-1]}
+
+    frames = noise((301, 259), "uint8", 7)
+    for pipeline in map(gv.pipeline, (moving, spreading)):
+        assert_same(
+            pipeline.run(frames, backend="cpu", threads=threads), pipeline.run(frames, backend="reference")
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, CACHE_LINE, FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Call, Map, Node, Regions, Scan
+from gpuvision.graph.nodes import Call, Delay, Map, Node, Regions, Scan
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower import calls
 from gpuvision.lower.bands import Bands
@@ -33,7 +33,9 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
     plan, groups = builder.plan, list[Strips]()
     nodes, lowered = _with_scans_joined(builder, nodes, lowered)
     for group in strips(nodes):
-        has_strips = any(not plan.on_chip.isdisjoint(node.outputs) for node in group.nodes)
+        has_strips = any(
+            isinstance(node, Delay) or not plan.on_chip.isdisjoint(node.outputs) for node in group.nodes
+        )
         groups += [group] if has_strips else [Strips((node,)) for node in group.nodes]
     bands, is_large = Bands(builder), max(node.size for node in nodes) > BLOCK_ELEMENTS
     can_share = (

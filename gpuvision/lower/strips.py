@@ -9,7 +9,8 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph import linear
 from gpuvision.graph.buffers import CACHE_LINE, round_up
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Map, Node
+from gpuvision.graph.nodes import Delay, Map, Node
+from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.graph.windows import Slide, X, Y, long_slide
 
 ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
@@ -27,7 +28,7 @@ class Strips:
 
     @property
     def height(self) -> int:
-        return max(node.outputs[0].shape[0] for node in self.nodes)
+        return max(node.outputs[0].shape[-2] for node in self.nodes)
 
     @cached_property
     def halos(self) -> dict[Node, Halo]:
@@ -45,7 +46,7 @@ class Strips:
 
     def rows(self, pixels: int) -> int:
         """The height of a strip of about this many pixels."""
-        width = max(node.outputs[0].row_size for node in self.nodes)
+        width = max(node.outputs[0].shape[-1] for node in self.nodes)
         slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.detail == Y]
         least = max(ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1)
         if any(X in load.args[1].loops for load in self._image_reads):
@@ -59,12 +60,14 @@ class Strips:
         return [load for node in self.nodes for load in node.loads if len(load.args) == 3]
 
     def accepts(self, node: Node) -> bool:
-        if not all(
-            is_picture(n) and (n.values[0].op != "fold" or slide_of(n)) for n in (self.nodes[0], node)
-        ):
+        if not all(map(_can_be_cut, (self.nodes[0], node))):
             return False
-        is_alike = abs(node.outputs[0].shape[0] - self.height) <= HEIGHTS_DIFFER_BY
-        return is_alike and None not in _reaches(node, self.nodes)
+        is_alike = abs(node.outputs[0].shape[-2] - self.height) <= HEIGHTS_DIFFER_BY
+        if not is_alike or None in _reaches(node, self.nodes):
+            return False
+        # Threads may be at different frames, so each keeps to its own rows of a history.
+        delays = [each for each in self.nodes if isinstance(each, Delay)]
+        return not delays or not any(any(Strips((*self.nodes, node)).halos[each]) for each in delays)
 
 
 def strips(nodes: Sequence[Node]) -> list[Strips]:
@@ -80,6 +83,12 @@ def is_picture(node: Node) -> bool:
     return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
+def _can_be_cut(node: Node) -> bool:
+    if isinstance(node, Delay):
+        return node.has_fixed_size and len(node.indices) == 2 and node.size > BLOCK_ELEMENTS
+    return is_picture(node) and (node.values[0].op != "fold" or slide_of(node) is not None)
+
+
 def slide_of(node: Node) -> Slide | None:
     """Of a Map that is one long window and no more."""
     is_one_window = isinstance(node, Map) and len(node.indices) > 1 and len(node.values) == 1
@@ -90,7 +99,7 @@ def _reaches(reader: Node, writers: Sequence[Node]) -> list[Halo | None]:
     """How far from its own row each of a node's reads goes. None is a read that may go anywhere."""
     written = {output for node in writers for output in node.outputs}
     loads = [load for load in reader.loads if load.detail in written]
-    return [_reach(load.args[1], reader.indices[0], load.detail.shape[0]) for load in loads]
+    return [_reach(load.args[-2], reader.indices[0], load.detail.shape[-2]) for load in loads]
 
 
 def _reach(row: Expr, y: Expr, height: int) -> Halo | None:

@@ -44,9 +44,9 @@ def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     work = [
         expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.detail in expr.loops
     ]
-    folds = [expr for expr in work if expr.op == "fold"]
+    folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.detail in expr.loops]
     differ = any(
-        lane.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
+        x.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
     )
     if differ or len(work) > MOST_OPERATIONS or any(map(reads.is_scattered, work)):
         return 0

@@ -1,10 +1,12 @@
 """A 5×5 Gaussian and a threshold, beside OpenCV. Both sides fill a new array with every frame's mask."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
 import gpuvision as gv
-from benchmarks.harness import ONE_THREAD, compare, melt_pools, race
+from benchmarks.harness import ONE_THREAD, compare, melt_pools, race, report
 
 
 @gv.pipeline
@@ -18,6 +20,10 @@ def opencv(frames):
         cv2.GaussianBlur(frame, (5, 5), 0, dst=smooth)
         cv2.threshold(smooth, 80, 1, cv2.THRESH_BINARY, dst=mask)
     return masks.view(bool)
+
+
+def windowed(op, size):
+    return gv.pipeline(lambda frame: {"image": op(frame, size)})
 
 
 def run():
@@ -36,3 +42,10 @@ def run():
             "OpenCV",
             target,
         )
+
+    frames = np.resize(small, (8, 1024, 1024))
+    for op in (gv.box, gv.erode):
+        programs = {n: windowed(op, n).compile((1024, 1024), "uint8", **ONE_THREAD) for n in (21, 201)}
+        times = race({size: partial(program.run, frames) for size, program in programs.items()}, repeats=3)
+        figures = f"{times[201] / len(frames) * 1e6:,.0f} against {times[21] / len(frames) * 1e6:,.0f} µs"
+        report(f"{op.__name__} of 201 over one of 21, 1024×1024", figures, times[201] / times[21])

@@ -1,4 +1,4 @@
-"""The cells and droplets of `examples/`, beside the same jobs written with NumPy, OpenCV and scikit-image."""
+"""A rolling median, and the cells and droplets of `examples/`, beside NumPy, OpenCV and scikit-image."""
 
 import math
 from collections import deque
@@ -6,8 +6,11 @@ from collections import deque
 import cv2
 import numpy as np
 
-from benchmarks.harness import ONE_THREAD, compare, race
+import gpuvision as gv
+from benchmarks.harness import ONE_THREAD, compare, melt_pools, race
 from examples import cells, droplets
+
+WINDOW = 101  # frames
 
 
 def usual_cells(frames, darker_by=50, gate=80.0, fastest=15.0, memory=25):
@@ -74,7 +77,27 @@ def check_droplets(frames, flat, split, **options):
     return result
 
 
+def numpy_rolling_median(frames):
+    """Only frames with a whole window before them."""
+    starts = range(len(frames) - WINDOW + 1)
+    return np.array([np.median(frames[start : start + WINDOW], axis=0) for start in starts])
+
+
+def rolling_median():
+    frames = melt_pools(WINDOW + 39)
+    background = gv.pipeline(lambda frame: {"median": gv.rolling_median(frame, WINDOW)})
+    program = background.compile(frames.shape[1:], "uint8", **ONE_THREAD)
+    np.testing.assert_array_equal(program.run(frames)["median"][WINDOW - 1 :], numpy_rolling_median(frames))
+    times = race({"gpuvision": lambda: program.run(frames), "NumPy": lambda: numpy_rolling_median(frames)})
+    each = {
+        "gpuvision": times["gpuvision"] / len(frames),
+        "NumPy": times["NumPy"] / (len(frames) - WINDOW + 1),
+    }
+    compare(f"Rolling median of {WINDOW} frames, 100×100", each, 1, "NumPy", 10)
+
+
 def run():
+    rolling_median()
     frames = cells.simulate(500)
     check_cells(frames, **ONE_THREAD)
     rivals = {

@@ -64,4 +64,4 @@ def run():
         )
     with tempfile.TemporaryDirectory() as cache:
         demo = seconds_in_new_process(cache, "-m", "gpuvision", "demo")
-        report("gpuvision demo, cold cache", "", demo, 60, at_most=True, unit=" s")
+        report("gpuvision demo, cold cache", "", demo, 19, at_most=True, unit=" s")

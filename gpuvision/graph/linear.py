@@ -23,13 +23,14 @@ def terms_of(formula: Expr) -> Terms:
             for part, factor in parts:
                 terms.update({term: factor * count for term, count in found[part].items()})
     terms = found[formula]
-    for rest in [term for term in terms if term.op == "remainder" and term.args[1].op == "const"]:
+    for whole in [term for term in terms if term.op == "quotient" and term.args[1].op == "const"]:
         # A reshaped image is read at row i // n and column i % n, which is simply at i.
-        whole, size = ex.apply("quotient", *rest.args), rest.args[1].detail
-        if terms[whole] == terms[rest] * size:
+        rest = ex.apply("remainder", *whole.args)
+        rest = rest if rest in terms else without_whole_multiples(rest)
+        if rest in terms and terms[whole] == terms[rest] * whole.args[1].detail:
             del terms[whole]
             factor = terms.pop(rest)
-            terms.update({term: factor * count for term, count in terms_of(rest.args[0]).items()})
+            terms.update({term: factor * count for term, count in terms_of(whole.args[0]).items()})
     return {term: factor for term, factor in terms.items() if factor}
 
 

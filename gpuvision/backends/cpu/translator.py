@@ -1,6 +1,6 @@
 """Turns a Python function into LLVM's language. It is how generated code and `kernels/*.py` are compiled.
 
-Numba does this for far more of Python, and takes five times as long. Here there are only:
+Numba does this for far more of Python, and takes several times as long. Here there are only:
 
     values       numbers, vectors of them, and bare pointers: `image[k]`, with no check on `k`
     variables    each keeps the type of its first value. One that is set once is only a name for that value

@@ -94,7 +94,9 @@ def one_axis_at_a_time(node: Node, names: Names, back_end_slides: bool) -> list[
             window = ex.fold(expr.detail, term, [slide.tap])
             if slide.length > SHORT and not (back_end_slides and long_slide(window)):
                 window = _in_passes(expr.detail, term, slide, indices, maps.store)
-            term = ex.load(maps.store(window, indices), indices) if long_slide(window) else window
+            # A back end slides only a window that is a whole Map's formula.
+            is_part = long_slide(window) and (node.values != (expr,) or axis != max(found))
+            term = ex.load(maps.store(window, indices), indices) if is_part else window
         return term
 
     return maps.before(separate)
@@ -144,7 +146,7 @@ class _Maps:
         if not isinstance(node, Map) or len(node.indices) < 2 or not node.has_fixed_size:
             return [node]
         values = ex.transform(node.values, rule)
-        return [*self.made.values(), replace(node, values=values) if self.made else node]
+        return [*self.made.values(), node if values == node.values else replace(node, values=values)]
 
 
 def _in_passes(

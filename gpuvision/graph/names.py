@@ -21,7 +21,7 @@ RESERVED = {
     abs bitcast fabs fabsf floor floorf fmod fmodf llabs max maximum min minimum mirror quotient remainder
     rint rintf sqrt sqrtf view where
 
-    along bin chunk i is_true n part parts row running selected store term top left x y z slot version
+    along bin chunk i is_true n part parts row running selected store stretch term top left x y z slot version
     frame_count frame_number first_result header history intermediates parameters results scratch
     lane tables all_tables found
     all_intermediates all_parameters all_results all_scratch ring ring_first ring_idle_ns ring_lifetime_ns

@@ -39,7 +39,7 @@ class Slide(NamedTuple):
 
 
 def slides(formula: Expr, taps: Sequence[Expr]) -> dict[int, Slide]:
-    """By axis. Nothing, unless every one of the taps slides."""
+    """By axis. Nothing, unless each of the taps slides along an axis of its own."""
     parts = list(ex.walk([formula]))
     own = [part for part in parts if part.op == "index" and part.detail in (Y, X) and is_fixed(part)]
     loops = {index.detail for index in (*own, *taps)}
@@ -51,11 +51,13 @@ def slides(formula: Expr, taps: Sequence[Expr]) -> dict[int, Slide]:
         for tap in filter(is_fixed, taps)
         if all(terms.get(at) == terms.get(tap) for terms in sums)
     }
-    return found if len(found) == len(taps) else {}
+    return found if len(found) == len({slide.tap for slide in found.values()}) == len(taps) else {}
 
 
 def is_fixed(index: Expr) -> bool:
-    return all(end.op == "const" for end in index.args)
+    """Whether it takes every value from its `low` to its `high`. A loop that is empty does not."""
+    start, stop = index.args
+    return start.op == stop.op == "const" and start.detail < stop.detail
 
 
 def long_slide(expr: Expr) -> Slide | None:

@@ -14,8 +14,9 @@ def vector(code: Instructions, array: Value, first: Any, steps: int | Sequence[i
     """So many elements from `first` on, or the elements at these steps from it."""
     if isinstance(steps, int):
         return code.load(Type(array.type.dtype, steps), code.address(array, first))
-    # Two loads of a whole size cover them, and overlap so as to read nothing beyond.
-    span = max(steps) + 1
+    if (span := max(steps) + 1) == 1:
+        return repeated.write(code, vector.write(code, array, first, 1), len(steps))
+    # Two loads, each a power of two long, cover them. They overlap, so as to read nothing beyond.
     size = 2 ** (span.bit_length() - 1)
     kind, ends = Type(array.type.dtype, size), [code.binary("Add", first, k) for k in (0, span - size)]
     # Unless they are volatile, LLVM cuts them out of a wider load nearby, a byte at a time.

@@ -111,7 +111,7 @@ def as_any_correlation(node: Node) -> Correlation | None:
     taps, pixels = sorted(factors, key=lambda factor: factor.args[-2:] != tuple(window))
     if (
         taps.args[-2:] != tuple(window)
-        or taps.detail.shape[-2:] != tuple(at.high + 1 for at in window)
+        or [at.args for at in window] != [at.args for at in ex.own_indices(taps.detail.shape[-2:])]
         or min(taps.detail.shape[-2:]) < BLOCK_ROWS
         or any(factor.args[1:-2] not in ((), node.indices[:-2]) for factor in factors)
     ):
@@ -132,5 +132,6 @@ def _factors(fold: Expr) -> list[Expr]:
 
 
 def _is_small_picture(factor: Expr) -> bool:
+    """Not a mask, since the routines multiply bytes as they lie, and a frame's true may be 255."""
     is_plain_read = factor.op == "load" and len(factor.args) >= 3 and factor.args[0] is ex.TRUE
-    return is_plain_read and factor.dtype.itemsize <= 2
+    return is_plain_read and factor.is_integer and factor.dtype.itemsize <= 2

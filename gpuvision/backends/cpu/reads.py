@@ -157,8 +157,14 @@ def as_one_row(y: Expr, x: Expr, values: Sequence[Expr]) -> tuple[Expr, tuple[Ex
         terms = linear.terms_of(ex.flat_offset(expr.args[1:], expr.detail.shape))
         if (terms.pop(y, 0), terms.pop(x, 0)) != (width, 1):
             return expr
-        buffer = flat.setdefault(expr.detail, replace(expr.detail, axes=(expr.detail.size,)))
+        buffer = flat.setdefault(expr.detail, _flattened(expr.detail))
         return ex.load(buffer, [linear.sum_of({pixel: 1} | terms)])
 
     found = ex.transform(values, run_on)
     return (pixel, found) if all(loops.isdisjoint(value.loops) for value in found) else None
+
+
+def _flattened(buffer: Buffer) -> Buffer:
+    return replace(
+        buffer, axes=(buffer.size,), values=None if buffer.values is None else buffer.values.ravel()
+    )

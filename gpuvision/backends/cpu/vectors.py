@@ -39,12 +39,14 @@ def lane_type(expr: Expr) -> np.dtype:
 
 
 def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
+    # One vector from the middle of the row stands for all, since that is where the time goes.
     middle, lane = reads.without_margins(x, values), ex.index(0, FEWEST_LANES)
     *_, sample = sorted(reads.stretches(x, values, FEWEST_LANES), key=lambda each: _lies_in(each, middle))
     work = [
         expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.detail in expr.loops
     ]
     folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.detail in expr.loops]
+    # Lanes cannot part ways, as they would in a search, or in a loop whose ends depend on the pixel.
     differ = any(
         x.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
     )

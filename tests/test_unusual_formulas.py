@@ -1,0 +1,74 @@
+"""Formulas that look like a window, a correlation or a plain row to the compiler, and are not quite one."""
+
+import numpy as np
+import pytest
+
+import gpuvision as gv
+from gpuvision.backends.cpu import runner
+from gpuvision.lower import bands
+from tests.conftest import skip_without
+from tests.support import assert_same, random_frames
+
+SHAPE = 40, 150
+RANDOM = np.random.default_rng(0)
+ROWS, COLUMNS = (RANDOM.integers(0, length, SHAPE) for length in SHAPE)
+WEIGHTS = RANDOM.integers(0, 900, (20, 20))
+
+
+def assert_as_reference(function, frames, backend="cpu", **knobs):
+    pipeline = gv.pipeline(function)
+    program = pipeline.compile(frames.shape[1:], frames.dtype, backend=skip_without(backend), **knobs)
+    assert_same(program.run(frames), pipeline.run(frames, backend="reference"))
+    return program
+
+
+def test_places_from_fixed_tables():
+    def looked_up(frame):
+        rows, columns, halves = map(gv.constant, (ROWS, COLUMNS, np.arange(150) // 75))
+        return {
+            "remapped": gv.map(lambda y, x: frame[rows[y, x], columns[y, x]], SHAPE),
+            "gains": frame[:20, :20] * gv.constant(WEIGHTS[0])[gv.constant(WEIGHTS % 20)],
+            "one pixel in all lanes": gv.map(lambda y, x: frame[y, halves[x]], (39, 150)),
+        }
+
+    assert_as_reference(looked_up, random_frames(0, 1, SHAPE))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "emulator"])
+def test_inner_loops_that_only_resemble_a_window(backend):
+    def loops(frame):
+        def weighted(y, x):
+            return gv.sum(lambda j, i: frame[y + j, x + i] * weights[j, i], (gv.Between(2, 20), 20))
+
+        weights = gv.constant(WEIGHTS)
+        formulas = {
+            "shorter at the edge": lambda y, x: gv.sum(
+                lambda k: frame[y, k], gv.Between(0, gv.minimum(x, 5))
+            ),
+            "a search at the edge": lambda y, x: gv.where(x < 9, gv.argmax(lambda k: frame[y + k, x], 5), 0),
+            "one tap for both axes": lambda y, x: gv.sum(lambda j, i: frame[i, y + x + j], (12, 3)),
+            "empty": lambda y, x: gv.sum(lambda j, i: frame[y + j, x + i], (gv.Between(0, 0), 15)),
+        }
+        found = {name: gv.map(formula, SHAPE) for name, formula in formulas.items()}
+        return found | {"part of the weights": gv.map(weighted, (21, 131))}
+
+    assert_as_reference(loops, random_frames(0, 1, SHAPE), backend)
+
+
+def test_a_weighted_window_over_a_mask_whose_true_is_255():
+    def weighted(mask):
+        def at(y, x):
+            return gv.sum(lambda j, i: mask[y + j, x + i] * gv.constant(WEIGHTS)[j, i], WEIGHTS.shape)
+
+        return {"sums": gv.map(at, (21, 131))}
+
+    assert_as_reference(weighted, np.where(ROWS > 20, 255, 0).astype("uint8").view(bool)[None])
+
+
+def test_threads_share_a_stack_of_windows_by_its_layers(monkeypatch):
+    def stack(frame):
+        return {"sums": gv.map(lambda z, y, x: gv.sum(lambda j: frame[y + j, x] * z, 15), (3, *SHAPE))}
+
+    monkeypatch.setattr(bands, "LEAST_WORK", 1000)
+    monkeypatch.setattr(runner, "BLOCK_ELEMENTS", 1000)
+    assert "parts" in assert_as_reference(stack, random_frames(0, 1, SHAPE), threads=2, batch=1).source

@@ -72,3 +72,30 @@ def test_threads_share_a_stack_of_windows_by_its_layers(monkeypatch):
     monkeypatch.setattr(bands, "LEAST_WORK", 1000)
     monkeypatch.setattr(runner, "BLOCK_ELEMENTS", 1000)
     assert "parts" in assert_as_reference(stack, random_frames(0, 1, SHAPE), threads=2, batch=1).source
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_no_thread_can_see_another_s_half_done_maximum(is_read_later):
+    def chain(frame):
+        def top(y, x):
+            return gv.max(lambda j: gv.max(lambda i: frame[y + j, x + i] - i, 3), 21)
+
+        def rise(image):
+            return gv.map(lambda y, x: image[y + 1, x] - image[y - 1, x], frame.shape)
+
+        tops = gv.map(top, frame.shape)
+        return {"total": abs(rise(rise(tops)) + (tops if is_read_later else 0)).sum()}
+
+    frames = random_frames(0, 1, (300, 260))
+    source = assert_as_reference(chain, frames, threads=2, batch=1, tile=4096).source
+    assert ("parts" in source) != is_read_later
+
+
+def test_sums_of_two_shapes_that_are_cropped_alike():
+    def corners(frame):
+        def layer_sums(shape, gain):
+            return gv.map(lambda y, x: gv.sum(lambda k: frame[y, x * k] * gain, 200), shape)[:5, :6]
+
+        return {"narrow": layer_sums((9, 9), 1), "wide": layer_sums((9, 14), 2)}
+
+    assert_as_reference(corners, random_frames(0, 1, (300, 260)))

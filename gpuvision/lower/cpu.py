@@ -46,7 +46,8 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
     for group in groups:
         if len(group.nodes) > 1 or (is_large and can_share):
             loop = _strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes)))
-            steps.append(replace(loop, is_shared=is_large and can_share))
+            is_shared = is_large and can_share and not group.has_drafts_outside(plan.on_chip)
+            steps.append(replace(loop, is_shared=is_shared))
         elif isinstance(node := lowered[group.nodes[0]], Regions):
             steps += _regions(builder, node, bands)
         elif isinstance(node, Call):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import linear
-from gpuvision.graph.buffers import CACHE_LINE, round_up
+from gpuvision.graph.buffers import CACHE_LINE, Buffer, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Map, Node
 from gpuvision.graph.plan import BLOCK_ELEMENTS
@@ -54,6 +54,16 @@ class Strips:
         rows = max(pixels // width, least)
         # A sliding window starts afresh in each strip, and works in blocks as tall as itself.
         return round_up(rows, max((slide.length for slide in slides), default=4))
+
+    def has_drafts_outside(self, own: frozenset[Buffer]) -> bool:
+        """Whether a thread could read a row that its neighbour has half done. Only `own` is out of its reach.
+
+        Both write the rows of a halo, which is harmless unless they do so in two goes, as a sliding min does.
+        """
+        return any(
+            any(halo) and slide_of(node) and node.values[0].detail != "sum" and node.outputs[0] not in own
+            for node, halo in self.halos.items()
+        )
 
     @property
     def _image_reads(self) -> list[Expr]:

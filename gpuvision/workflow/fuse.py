@@ -73,7 +73,8 @@ def _reductions_together(graph: Graph) -> Graph:
             and folds[0].op == "fold"
             and any(b.size > BLOCK_ELEMENTS and not b.rows for b in node.inputs)
         ):
-            key: Hashable = own, tuple(at.args for at in folds[0].args[1:]), frozenset(node.inputs)
+            ends = tuple(at.args for at in folds[0].args[1:])
+            key: Hashable = own, node.outputs[0].axes, ends, frozenset(node.inputs)
         else:
             key = node
         alike.setdefault(key, []).append(node)

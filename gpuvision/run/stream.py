@@ -14,11 +14,10 @@ from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Result, concatenate
 from gpuvision.backends.executable import Executable
-from gpuvision.backends.runners import as_frames
-from gpuvision.errors import refuse_masked
 from gpuvision.kernels.ring import DEADLINE, FINISHED, IDLE, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
 from gpuvision.run.kept import Latest, copy_kept
 from gpuvision.run.parameters import positive, whole
+from gpuvision.run.pushes import checked_chunks, checked_times, consecutive
 from gpuvision.run.report import Report
 from gpuvision.run.worker import Worker, slots_for
 
@@ -87,14 +86,16 @@ class Stream:
         `time_s` is the camera's clock, for each frame. A pipeline of several frames takes a tuple.
         """
         due = time.perf_counter_ns()
-        chunks = self._checked(frames)
-        times = None if time_s is None else self._checked_times(time_s, len(chunks[0]))
+        chunks = checked_chunks(frames, self._inputs)
+        times = None if time_s is None else checked_times(time_s, len(chunks[0]), self._graph)
         self.worker.refuse_fork()
         with self._push_lock:
             self.worker.raise_if_ended()
+            self._has_times |= times is not None
             if frame_id is None:
                 return self._put(chunks, times, 0, len(chunks[0]), due)
-            for first, stop, first_id in self._consecutive(frame_id, len(chunks[0])):
+            expected = self._next_id if self._has_id else None
+            for first, stop, first_id in consecutive(frame_id, len(chunks[0]), expected, self._id_period):
                 self.dropped += first_id - self._next_id if self._has_id else 0
                 self._next_id = first_id
                 self._put(chunks, times, first, stop, due)
@@ -127,71 +128,6 @@ class Stream:
         self.worker.wait_until(lambda: words[PUBLISHED] - words[FINISHED] < words[ROOM], timeout_s)
         self.worker.take_rows()
         return not self._drops_when_full or words[PUBLISHED] - words[TAKEN] < words[ROOM]
-
-    def _checked_times(self, time_s: Any, count: int) -> np.ndarray:
-        times = np.array(time_s, ndmin=1)
-        if times.shape != (count,) or times.dtype.kind not in "fiu":
-            raise ValueError(f"time_s is a number of seconds for each of the {count} frames.")
-        if "time_s" in self._graph.results:
-            raise ValueError("The camera's time_s goes in the rows. Give the pipeline's result another name.")
-        self._has_times = True
-        return times
-
-    def _checked(self, given: Any) -> list[np.ndarray]:
-        """A chunk for each of the pipeline's frames, or an error that leaves the stream running."""
-        expected = self._inputs
-        inputs = (given,) if len(expected) == 1 else given
-        if not isinstance(inputs, tuple) or len(inputs) != len(expected):
-            raise TypeError(f"This pipeline takes {len(expected)} frames at a time. Push them as a tuple.")
-        chunks = []
-        for frames, buffer in zip(inputs, expected, strict=True):
-            chunk = frames if type(frames) is np.ndarray else _on_host(frames)
-            if chunk.shape[-2:] != buffer.axes or chunk.ndim > 3:
-                raise ValueError(
-                    f"Push a frame of shape {buffer.axes}, or a stack of them, not {chunk.shape}."
-                )
-            if chunk.dtype != buffer.dtype and chunk.dtype.newbyteorder("=") != buffer.dtype:
-                raise TypeError(
-                    f"This stream takes {buffer.dtype} frames, not {chunk.dtype}. Compile for that type."
-                )
-            if chunk.dtype.kind == "b":
-                chunk = chunk.view(np.uint8) != 0  # Pillow's true is the byte 255
-            chunks.append(chunk[None] if chunk.ndim == 2 else chunk)
-            if len(chunks[-1]) != len(chunks[0]):
-                raise ValueError("Push the same number of frames for each of the pipeline's arguments.")
-        return chunks
-
-    def _consecutive(self, frame_id: Any, count: int) -> list[tuple[int, int, int]]:
-        """The chunk in spans with no gap in their ids: (first, stop, the first's id)."""
-        if count == 0:
-            return []
-        if isinstance(frame_id, int | np.integer):
-            spans = [(0, count, int(frame_id))]
-        else:
-            ids = np.asarray(frame_id)
-            if ids.shape != (count,) or ids.dtype.kind not in "iu":
-                raise ValueError(f"frame_id is a whole number, or one for each of the {count} frames.")
-            firsts = [0, *(np.flatnonzero(np.diff(ids.astype(np.int64)) != 1) + 1).tolist()]
-            spans = [(a, b, int(ids[a])) for a, b in zip(firsts, [*firsts[1:], count], strict=True)]
-        expected, period = self._next_id if self._has_id else None, self._id_period
-        for place, (first, stop, first_id) in enumerate(spans):
-            if period and expected is not None:
-                if abs(first_id) > period or (first_id + 1 - expected) % period == 0:
-                    raise ValueError(
-                        f"Id {first_id} repeats the last one, or is past id_period={period}. That is how "
-                        "many ids the camera has, such as 2**16."
-                    )
-                first_id = expected + (first_id - expected) % period
-                spans[place] = first, stop, first_id
-            if not -(2**63) <= first_id < 2**63 - count:
-                raise ValueError(f"Frame ids fit in an int64, but {first_id} does not.")
-            if expected is not None and first_id < expected:
-                raise ValueError(
-                    f"Frame ids rise, but {first_id} comes after {expected - 1}. If the camera's counter "
-                    "wraps, say how often: program.stream(id_period=2**16)."
-                )
-            expected = first_id + stop - first
-        return spans
 
     def poll(self, timeout_s: float | None = 0.0) -> Result:
         """The rows finished since the last poll, in order, with their `frame_id` and `time_s`.
@@ -258,10 +194,8 @@ class Stream:
             worker.recent.want(whole("rows", rows, least=1), words.item(TAKEN))
             if words[ROOM] == slots:  # from now on, spare the slot of the last frame taken
                 words[ROOM] -= 1
-                if (
-                    self._push_lock.locked() or words[PUBLISHED] == words[TAKEN] + slots
-                ):  # too late for this one
-                    self._first_whole = words.item(TAKEN)
+                if self._push_lock.locked() or words[PUBLISHED] == words[TAKEN] + slots:
+                    self._first_whole = words.item(TAKEN)  # too late for this one
             worker.take_rows()
             newest = words.item(TAKEN) - 1
             if newest < self._first_whole:
@@ -290,7 +224,7 @@ class Stream:
 
         Without `takes_rows`, no row is ever read, so the camera need not stop for that.
         """
-        chunks = self._checked(clips if len(clips) > 1 else clips[0])
+        chunks = checked_chunks(clips if len(clips) > 1 else clips[0], self._inputs)
         rows = [chunk.reshape(len(chunk), -1).view(np.uint8) for chunk in chunks]
         clip = np.hstack(rows) if len(rows) > 1 else rows[0]
         memory = self._words, self._passed, self._ring.bytes, self._ring.parts[: len(rows)]
@@ -353,11 +287,3 @@ class Stream:
             self.close()
         else:
             self.close(0 if self.worker.error else GRACE_S)
-
-
-def _on_host(given: Any) -> np.ndarray:
-    refuse_masked(given)
-    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
-        return np.asarray(given)
-    frames = as_frames(given if len(given.shape) == 3 else given[None])
-    return frames.read(0, frames.count)

@@ -19,7 +19,7 @@ def with_variables(
 
     def on_event(call: FrameType, event: str, _: Any) -> None:
         if event == "return" and is_users(call):
-            variables.update(call.f_locals)
+            variables.update((name, held) for name, held in call.f_locals.items() if name[0] != "_")
 
     profiler = sys.getprofile()
     sys.setprofile(on_event)

@@ -171,6 +171,8 @@ class Pipeline(Definition):
     def with_variables(self) -> Pipeline:
         """The same pipeline, also returning its variables: `mask`, or a table's `blobs.area`, `blobs.labels`.
 
+        A variable whose name starts with `_` is left out.
+
         Example: `sparks.with_variables().run(frames[7:8], backend="reference")["blobs.labels"]`
         """
         return Pipeline(functools.partial(with_variables, self.function), self.name, self.arguments)

@@ -21,10 +21,10 @@ def pool_and_spatter(frame: gv.Value, level: Any, spatter_level: Any) -> tuple[g
     glow = gv.regions(frame > spatter_level)
     # The pool's own glow is one of these regions. Subtracting the pool would leave it behind as a ring.
     halo = gv.where(pool.area > 0, glow.labels[pool.first_y, pool.first_x], -1)
-    # If spatter has the higher level, the pool's hottest parts are among them instead. Otherwise `hot` is
+    # If spatter has the higher level, the pool's hottest parts are among them instead. Otherwise `_hot` is
     # empty, and costs nothing.
-    hot = glow[(glow.area > 0) & (spatter_level > level)]
-    is_in_pool = (bright.labels[hot.first_y, hot.first_x] == pool.index).stored("is_in_pool")
+    _hot = glow[(glow.area > 0) & (spatter_level > level)]
+    is_in_pool = (bright.labels[_hot.first_y, _hot.first_x] == pool.index).stored("is_in_pool")
     return pool, glow[(glow.index != halo) & ~is_in_pool[glow.index] & (glow.area >= SMALLEST_SPATTER)]
 
 

@@ -26,6 +26,7 @@ def test_a_lesson_has_a_question_a_widget_and_exercises(path):
     widgets = r"lab\.(explore|view|adjust|compare|stream_model|timeline|waves|memory|switches|search)"
     assert any(re.search(widgets, cell.source) for cell in code)
     assert max(len(cell.source.splitlines()) for cell in code) <= 25
+    assert max(len(line) for cell in code for line in cell.source.splitlines()) <= 74  # or it scrolls
     assert not any("lab.check" in cell.source for cell in code)  # it would show the answer
     checks = sum("from checks import" in cell.source for cell in code)
     assert checks == sum(cell.source.startswith("<details>") for cell in prose) >= 2

@@ -81,7 +81,7 @@ def test_lesson_14_saves_with_the_sliders_values_and_runs_again(capsys):
     capsys.readouterr()
     run_again(cells, names, "output.parent.mkdir")
 
-    assert re.search(r"results-2/results.csv.*'level': 3000", capsys.readouterr().out)
+    assert re.search(r"results-2/results.csv.*\n.*'level': 3000", capsys.readouterr().out)
     expected = meltpool.features.run(gv.open("simulated.tif"), **names["knobs"].values)["area"]
     assert pd.read_csv("results-2/results.csv")["area"].tolist() == expected.tolist()
     assert Path("results-1/results.csv").read_bytes() == first != Path("results-2/results.csv").read_bytes()

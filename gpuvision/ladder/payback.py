@@ -60,7 +60,7 @@ class Specialization:
         elif (frames := self.payback_frames) is not None:
             gain = f"{self.speedup:.2f}× on {self.hardware}"
             when = f"pays for itself after {frames:,.0f} frames" if frames < inf else "never pays for itself"
-            lines.append(f"{gain}. Its {self.compile_s:.1f} s compile {when}.")
+            lines.append(f"{gain}. Its {self.compile_s:.2f} s compile {when}.")
         return "\n".join(lines)
 
 

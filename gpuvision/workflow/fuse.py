@@ -6,7 +6,7 @@ a kernel, which saves their launches, and their buffers move next to the cores.
 CUDA: one block takes a frame through every node, with barriers between them and buffers in shared memory.
 The price is that a lone frame uses one multiprocessor, so this wants `batch` after it. Where images are
 too large for a block, a chain of filters shares a kernel in which each block takes one tile.
-CPU: one function. On large images, one for each group of Maps, which work down the image in strips.
+CPU: one call from Python. On large images, one for each group of Maps, which work down the image in strips.
 """
 
 from collections.abc import Callable, Hashable, Sequence

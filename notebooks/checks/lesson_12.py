@@ -3,11 +3,11 @@ from gpuvision import lab
 
 def payback_frames(yours):
     hints = {
-        150_000: "By then the general program has used 3 seconds. But the other has its frames to do too.",
-        450_000: "Subtract the times of a frame, and not the rates.",
-        600_000: "That is how many the specialised program does in 3 seconds. What does it save on each?",
+        15_000: "By then the general program has used 0.3 seconds. But the other has its frames to do too.",
+        45_000: "Subtract the times of a frame, and not the rates.",
+        60_000: "That is how many the specialised program does in 0.3 seconds. What does it save on each?",
     }
-    lab.check(yours, 200_000, tolerance=1, hints=hints)
+    lab.check(yours, 20_000, tolerance=1, hints=hints)
 
 
 def blocks_that_fit(yours):

@@ -82,14 +82,10 @@ def test_a_python_loop_over_pixels_is_refused_by_its_line():
     assert len(steps) < 30_000
 
 
-def test_the_most_results_run_and_more_are_refused():
-    def pixels(count):
-        return gv.pipeline(lambda frame: {f"pixel {k}": frame[k // 40, k % 40] for k in range(count)})
-
-    found = pixels(500).run(FRAMES, backend="cpu")
-    np.testing.assert_array_equal([*found.values()], FRAMES.reshape(2, -1).T[:500])
-    with pytest.raises(gv.PipelineError, match="up to 500 results, not 501"):
-        pixels(501).run(FRAMES)
+def test_more_results_than_ctypes_has_arguments():
+    pixels = gv.pipeline(lambda frame: {f"pixel {k}": frame[k // 40 % 24, k % 40] for k in range(1100)})
+    found = pixels.run(FRAMES, backend="cpu")
+    np.testing.assert_array_equal([*found.values()], np.tile(FRAMES.reshape(2, -1), 2).T[:1100])
 
 
 def test_the_cache_drops_what_has_gone_unused_for_longest(monkeypatch):

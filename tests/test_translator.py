@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 from gpuvision.backends.cpu.compiler import NUMBER, compile_source
 from gpuvision.backends.cpu.source import HEADER
@@ -68,10 +69,15 @@ def test_what_it_cannot_compile_is_named():
         compiled("def f(a):\n    return [a, a]", NUMBER)
 
 
-def test_machine_code_goes_with_its_function():
+def test_machine_code_goes_with_its_function(monkeypatch):
+    engines, create = weakref.WeakSet(), binding.create_mcjit_compiler
+    monkeypatch.setattr(
+        binding, "create_mcjit_compiler", lambda *given: engines.add(made := create(*given)) or made
+    )
     function = compiled("def f(a):\n    return a + 1", NUMBER)
-    engine = weakref.ref(function.engine)
+    gc.collect()
+    assert len(engines) == 1
     assert function(2**40) == 2**40 + 1
     del function
     gc.collect()
-    assert engine() is None
+    assert not engines

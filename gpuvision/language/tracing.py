@@ -18,7 +18,6 @@ from gpuvision.language.values import TupleParameter, Value, as_array, as_value
 # A whole-number parameter may take any value within one of these without a recompile. The first holds any
 # pixel level, yet leaves room in int64 to square it and sum over a large frame.
 INTEGER_BOUNDS = (2**20, 2**31 - 1, 2**63 - 1)
-MOST_RESULTS = 500  # each may take two of the 1,024 arguments that ctypes can pass
 
 
 class Slot(NamedTuple):
@@ -95,11 +94,6 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
         returned = {name: returned[name] for name in returned.column_names}
     if not isinstance(returned, Mapping) or not returned or not all(isinstance(k, str) for k in returned):
         raise PipelineError('A pipeline returns a dict of named results, such as {"area": pool.area}.')
-    if len(returned) > MOST_RESULTS:
-        raise PipelineError(
-            f"A pipeline returns up to {MOST_RESULTS} results, not {len(returned):,}. Write the loop that "
-            "makes them as gv.map, and return its one array."
-        )
     results = {}
     by_shape: dict[tuple[Axis, ...], dict[Buffer, ex.Expr]] = {}
     for name, given in returned.items():

@@ -77,17 +77,17 @@ def _compile(
 
     symbols = {name: translate(entries[name], signatures[name], names, add, True) for name in entries}
     engine.finalize_object()
-    functions = {}
-    for name, kinds in signatures.items():
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *map(_as_ctype, kinds))
-        function: Any = prototype(engine.get_function_address(symbols[name]))
-        function.engine = engine  # the machine code is freed with the last of its functions
-        functions[name] = function
-    return functions
+    return {name: _callable(engine, symbols[name], kinds) for name, kinds in signatures.items()}
 
 
-def _as_ctype(kind: Type) -> Any:
-    return ctypes.py_object if kind.is_pointer else kind.choose(ctypes.c_double, ctypes.c_int64, None)
+def _callable(engine: Any, symbol: str, kinds: Sequence[Type]) -> Callable[..., int]:
+    numbers = {place: kind for place, kind in enumerate(kinds) if not kind.is_pointer}
+    as_c = (kind.choose(ctypes.c_double, ctypes.c_int64, None) for kind in numbers.values())
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, *as_c)(
+        engine.get_function_address(symbol)
+    )
+    function.engine = engine  # the machine code is freed with the last of its functions
+    return lambda *given: function(given, *[given[place] for place in numbers])
 
 
 def _machine() -> Any:

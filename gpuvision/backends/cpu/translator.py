@@ -30,7 +30,8 @@ from gpuvision.kernels import intrinsics
 from gpuvision.kernels.instructions import Instructions, Type, Value, common_type, type_of
 
 NUMBER = Type(INT64)
-ARRAY_DATA = object.__basicsize__  # where a NumPy array keeps its address, which its C interface promises
+# Where a tuple keeps its items, and a NumPy array its address. Their C interfaces promise both.
+TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 AS_INTRINSICS = {min: intrinsics.minimum, max: intrinsics.maximum, abs: intrinsics.absolute}
 IN_PYTHON = {
     **{"Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "FloorDiv": operator.floordiv},
@@ -68,19 +69,28 @@ def translate(
     compile: Compile,
     is_entry: bool,
 ) -> str:
-    """The function's name, once compiled. Python calls an entry, and gives it an array for each pointer."""
+    """The function's name, once compiled.
+
+    Python calls an entry, with a tuple of all its arguments and then the numbers among them again. It takes
+    each array from that tuple, which is far quicker than having ctypes pass them one by one.
+    """
     code, arguments = Instructions(), [Value(kind, f"%a{place}") for place, kind in enumerate(kinds)]
-    promise = "" if is_entry else " noalias"
-    header = ", ".join(f"{each.type}{promise * each.type.is_pointer} {each.text}" for each in arguments)
-    for place, (kind, name) in enumerate(arguments):
-        if is_entry and kind.is_pointer:
-            arguments[place] = code.load(
-                kind, code.emit(kind, f"getelementptr i8, ptr {name}, i64 {ARRAY_DATA}")
-            )
+    header = [f"ptr noalias {each.text}" if each.type.is_pointer else str(each) for each in arguments]
+    if is_entry:
+        header = ["ptr %given", *(str(each) for each in arguments if not each.type.is_pointer)]
+        for place, kind in ((place, kind) for place, kind in enumerate(kinds) if kind.is_pointer):
+            array = _pointer_in(code, Value(kind, "%given"), TUPLE_ITEMS + place * tuple.__itemsize__)
+            arguments[place] = _pointer_in(code, array, ARRAY_DATA)
     returned = _Function(code, names, compile).run(definition, arguments)
     end = f"ret {code.convert(0 if returned is None else returned, NUMBER)}"
     body = "\n".join([*code.variables, *code.lines, end])
-    return compile("\n".join([*code.declarations, f"define i64 @self({header}) nounwind {{\n{body}\n}}"]))
+    return compile(
+        "\n".join([*code.declarations, f"define i64 @self({', '.join(header)}) nounwind {{\n{body}\n}}"])
+    )
+
+
+def _pointer_in(code: Instructions, python_object: Value, offset: int) -> Value:
+    return code.load(python_object.type, intrinsics.view.write(code, python_object, offset, np.uint8))
 
 
 @dataclass

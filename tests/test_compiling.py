@@ -3,6 +3,8 @@
 import io
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -96,3 +98,35 @@ def test_the_cache_drops_what_has_gone_unused_for_longest(monkeypatch):
         os.utime(cache.entry("cpu", f"value {number}", lambda folder: None), (number, number))
     names = os.listdir(cache.folder("cpu"))
     assert len(built) == 1 and len(names) <= 7 and "value 19" in names and "value 10" not in names
+
+
+FORKS_IN_MID_COMPILE = """
+import os, signal, threading
+import numpy as np
+from llvmlite.binding import ffi
+import gpuvision as gv
+from gpuvision.backends.cpu import compiler
+
+is_inside, is_forking, machine = threading.Event(), threading.Event(), compiler._shared_machine
+ffi.register_lock_callback(lambda: is_inside.is_set() and is_forking.wait(), lambda: None)
+os.register_at_fork(before=is_forking.set)
+
+def announced():
+    is_inside.set()
+    return machine()
+
+compiler._shared_machine = announced
+threading.Thread(target=compiler._with_no_fork, args=["define void @f() { ret void }"]).start()
+is_inside.wait()
+if not os.fork():
+    signal.alarm(50)
+    found = gv.pipeline(lambda frame: {"sum": frame.sum()}).run(np.ones((1, 5, 9), "uint8"), backend="cpu")
+    os._exit(int(found["sum"][0]))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_process_forked_during_a_compile_can_compile():
+    done = subprocess.run([sys.executable, "-c", FORKS_IN_MID_COMPILE], capture_output=True, text=True)
+    assert done.stdout.strip() == "45", done.stderr

@@ -6,6 +6,8 @@ pipelines, stages or edits have in common is compiled once.
 
 import ast
 import ctypes
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -29,6 +31,11 @@ for symbol in intrinsics.SYMBOLS.items():
 PROCESSOR = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
 TOOLCHAIN = str(llvm.llvm_version_info), *PROCESSOR.values(), Path(__file__).read_text("utf-8")
 NUMBER, BYTES, WORDS = Type(INT64), pointer_to("uint8"), pointer_to("int64")
+
+# A compile goes on after Ctrl-C. A process forked meanwhile would find LLVM locked for ever, so it waits.
+_busy = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_busy.acquire, after_in_parent=_busy.release, after_in_child=_busy.release)
 
 Signatures = Mapping[str, Sequence[Type]]
 
@@ -69,7 +76,7 @@ def _compile(
     def add(function: str) -> str:
         name = f"gpuvision_{disk.digest(function, *TOOLCHAIN)}"
         if name not in added:
-            build = partial(_machine_code, function.replace("@self", f"@{name}"))
+            build = partial(_with_no_fork, function.replace("@self", f"@{name}"))
             folder = disk.entry("cpu", name, lambda new: (new / "code.o").write_bytes(interruptible(build)))
             engine.add_object_file(llvm.ObjectFileRef.from_data((folder / "code.o").read_bytes()))
             added.add(name)
@@ -96,10 +103,15 @@ def _machine() -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(**PROCESSOR, opt=2, reloc=reloc, jit=True)
 
 
+def _with_no_fork(function: str) -> bytes:
+    with _busy:  # until its variables are freed, which calls LLVM too
+        return _machine_code(function)
+
+
 def _machine_code(function: str) -> bytes:
-    machine = _shared_machine()
-    # LLVM frees nothing of a context until all of it goes.
+    # Each function has a context of its own, since LLVM frees nothing of one until all of it goes.
     with llvm.create_context() as context, llvm.parse_assembly(function, context) as module:
+        machine = _shared_machine()
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)

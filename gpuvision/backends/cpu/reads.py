@@ -51,6 +51,7 @@ def stretches(x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = Fa
         yield Stretch(ex.apply("min", wanted, x.high + 1 - lanes), loop, within=(wanted, x.args[1]))
         return
     middle, count = without_margins(x, values), (x.high + 1 - x.low) // lanes
+    # Of the `count` whole vectors, those from `first` to `stop` lie in the middle.
     first = min(-((x.low - middle.low) // lanes), count)
     stop = max((middle.high + 1 - x.low) // lanes, first)
     work = list(ex.walk(values))
@@ -59,13 +60,13 @@ def stretches(x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = Fa
     has_table = any(at.reads_memory and _is_known(at, x) for at in places)
     is_divided = any(e.op in linear.DIVISIONS and x.detail in e.loops and not e.reads_memory for e in work)
     if may_repeat and middle is x and len(work) > LONG_FORMULA and not (has_table or is_divided):
-        loop = ex.index(
-            0, -(-(x.high + 1 - x.low) // lanes)
-        )  # with no edges, its text need be there only once
+        # No vector meets a border, so one loop serves them all, and the formula is written once.
+        loop = ex.index(0, -(-(x.high + 1 - x.low) // lanes))
         yield Stretch(
             ex.apply("min", ex.apply("add", ex.apply("mul", loop, lanes), x.low), x.high + 1 - lanes), loop
         )
         return
+    # The left edge, the middle and the right edge. Each is written out vector by vector, where that gains.
     for a, b, gains in ((0, first, True), (first, stop, has_table), (stop, count, True)):
         if b - a <= 1 or (gains and (b - a) * lanes * len(work) <= MOST_WRITTEN_OUT):
             yield from (Stretch(ex.const(x.low + k * lanes)) for k in range(a, b))

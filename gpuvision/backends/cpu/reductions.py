@@ -121,7 +121,7 @@ class _Sum(_Reduction):
 
 
 class _ShortSum(_Reduction):
-    """It is mostly one vector, whose lanes are added up at once."""
+    """For a loop whose ends are known only as it runs. That is mostly one vector, added up at once."""
 
     def start(self) -> None:
         self.total = self.writer.new_name("total")
@@ -173,10 +173,8 @@ class _Search(_Reduction):
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
         writer, best, kind = self.writer, self.best, self.kind.removeprefix("arg")
-        (lanes, top, place), loses = (
-            map(writer.new_name, ("terms", "winner", "place")),
-            {"min": ">=", "max": "<="}[kind],
-        )
+        lanes, top, place = map(writer.new_name, ("terms", "winner", "place"))
+        loses = {"min": ">=", "max": "<="}[kind]  # so that any number beats the NaN that `best` starts as
         writer.line(f"{lanes} = {writer.as_vector(terms[0], self.dtype)}")
         (first,) = writer.write(
             *ex.substitute([ex.fold_position(self.indices)], self.indices[-1:], [stretch.start])
@@ -192,13 +190,7 @@ class _Search(_Reduction):
 
 
 def _kind_of(fold: Expr) -> type[_Reduction]:
-    """Of a float's least or greatest, the first counts, since -0.0 equals 0.0."""
-    if fold.detail == "sum" and not is_fixed(fold.args[-1]):
-        return _ShortSum
-    return (
-        _Sum
-        if fold.detail == "sum"
-        else _Search
-        if fold.detail.startswith("arg") or fold.is_float
-        else _Extreme
-    )
+    if fold.detail == "sum":
+        return _Sum if is_fixed(fold.args[-1]) else _ShortSum
+    # A float's min or max is a search too: of 0.0 and -0.0, which are equal, it must give the first.
+    return _Search if fold.detail.startswith("arg") or fold.is_float else _Extreme

@@ -166,6 +166,7 @@ class VectorWriter(PythonWriter):
 
 
 def _working_type(expr: Expr) -> np.dtype:
+    """The type of lane that an operation is done in, which may have to be wider than its result's."""
     last = expr.args[-1]
     if not last.is_integer:
         return last.dtype
@@ -176,10 +177,8 @@ def _working_type(expr: Expr) -> np.dtype:
         high = max(high, 256)  # vector units cannot multiply bytes, which is how they divide by a constant
     if expr.op == "shift":
         high = max(high, 2 ** min(last.detail, 62))
-    if expr.op in (
-        "mirror",
-        "remainder",
-    ):  # one subtracts on the way; the other traps if its quotient is too big
+    # A mirror goes below 0 on the way. A remainder traps if its quotient does not fit, as -128 / -1 does not.
+    if expr.op in ("mirror", "remainder"):
         low, high = (min(low, -high) if expr.op == "mirror" else low), max(high, min(-low, 2**63 - 1))
     return type_for(low, high)
 

@@ -139,6 +139,16 @@ def test_the_sliders_change_the_page(page, address_of):
     step_right(page, control(page, "Stage"), "Independent work side by side", "img")
     assert page.locator(STDERR).all_inner_texts() == []
 
+    page.set_viewport_size({"width": 1024, "height": 640})  # a laptop's browser
+    slider = control(page, "Stage").last
+    slider.evaluate("(slider) => slider.scrollIntoView({ block: 'start' })")
+    source = page.get_by_text(re.compile("^CUDA source, ")).locator("xpath=following-sibling::*").first
+    page_box, slider_box, source_box = (
+        part.bounding_box() for part in (page.locator(".jp-WindowedPanel-outer"), slider, source)
+    )
+    assert page_box["y"] - 1 <= slider_box["y"] < source_box["y"]
+    assert source_box["y"] + source_box["height"] <= page_box["y"] + page_box["height"]
+
 
 RECORDING = """
 import pathlib, time

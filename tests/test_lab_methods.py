@@ -1,7 +1,11 @@
 """The widgets of lessons 10 to 14: their callbacks, which nbval never fires."""
 
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
+from scipy import ndimage
 
 import gpuvision as gv
 from gpuvision import lab
@@ -163,6 +167,15 @@ def test_images_share_one_contrast():
     assert says(picture, AWKWARD)
 
 
+def test_a_shrunken_image_keeps_every_spark():
+    image = np.random.default_rng(0).normal(100, 8, (2048, 2048))
+    for k in range(9):
+        image[200 * k + 101 : 200 * k + 103, 201 * k + 100 : 201 * k + 102] = 4000
+    picture = lab.images({"sparks": image})
+    drawn = np.array(Image.open(io.BytesIO(picture.png)).convert("L"))
+    assert ndimage.label(drawn[75:-20, 20:-20] > 200)[1] == 9  # within the title and the margins
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -175,6 +188,7 @@ def test_images_share_one_contrast():
         (lambda: lab.switches(optional, (8, 8), "uint8", choices={"power": {"two": 2}}), "starts as 1"),
         (lambda: lab.search(optional, FRAMES), "tune=True"),
         (lambda: lab.search([], FRAMES), "tune=True"),
+        (lambda: lab.view(FRAMES, pipeline=optional.compile((8, 8), "uint8")), "given Program"),
         (lambda: lab.images({}), "at least one"),
         (lambda: lab.images({"all": FRAMES}), "use view"),
     ],

@@ -16,6 +16,7 @@ C_FORMS = {
     r"[\w)\]] *// *\w+ *[\]);]": "In C, `//` begins a comment. For whole numbers, `/` drops the fraction.",
     r"\bfor \w+ in\b": "A loop in C is `for (int i = 0; i < n; i++) { ... }`.",
     r"(?m)\b(if|elif|else)\b.*: *$|\bif +\w": "A choice in C is `if (x < n) { ... } else { ... }`.",
+    r"\b(threadIdx|blockIdx|blockDim)\b(?!\.)": "Name the axis, as in `threadIdx.x` or `blockIdx.x`.",
     r"\b(True|False)\b": "C writes `true` and `false`.",
     r"(?m)(^|;) *# ": "A comment in C begins with `//`.",
     r"is undefined|was not declared": "A new name needs its type first, as in `int x = threadIdx.x;`.",
@@ -32,6 +33,8 @@ def mistake(yours: Any, expected: Any, tolerance: float = 0.0, bits: bool = Fals
     """None if `yours` is right. One wrong number is only too high or too low, to leave the exercise open."""
     if isinstance(expected, set | frozenset):
         return _set_mistake({yours} if np.isscalar(yours) else set(yours), expected)
+    if isinstance(yours, tuple) and np.isscalar(expected):
+        return f"yours is {len(yours)} values. Python writes a number with no commas, as in 12_345."
     yours, expected = np.asarray(yours), np.asarray(expected)
     if yours.shape != expected.shape:
         wanted = f"have {expected.shape}" if expected.ndim else "be one value"

@@ -13,8 +13,10 @@ from gpuvision.measure.meter import COLUMNS, LABEL, Meter, advice, cells
 
 WHOLE_UP_TO, CONTEXT = 60, 2  # lines; of a longer source, only those around the counted ones are shown
 SHOWN_LINES, LINE_PIXELS, STILL_COLUMNS = 16, 14, 150
+SPACE = "\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"  # a list keeps each of these, and can wrap there
 STYLE = """<style>.gpuvision-source select, .gpuvision-margin {font: 11px/15px monospace !important}
-.gpuvision-source select {overflow-x: auto; padding: 0} .gpuvision-source option {padding: 1px 4px}
+.gpuvision-source select {padding: 0; height: 100% !important}
+.gpuvision-source option {padding: 1px 4px; white-space: pre-wrap; overflow-wrap: anywhere}
 .gpuvision-margin {white-space: pre; padding-left: 7px; font-weight: bold !important}</style>"""
 
 
@@ -63,9 +65,12 @@ class MemoryView(Panel):
 
     def _list_source(self) -> None:
         heading, rows = _listing(self.counted)
-        self.margin.value = f'<div class="gpuvision-margin">{heading}</div>'
-        self.line.options = [(row.replace(" ", "\N{NO-BREAK SPACE}"), n) for n, row in rows.items()]
-        self.line.rows = min(max(len(rows), 2), SHOWN_LINES)
+        at = len(heading) + 4  # the column where a line that is too long for the window goes on
+        indent = f"padding-left: calc({at}ch + 4px); text-indent: -{at}ch"
+        style = f"<style>div:has(> * > .gpuvision-at-{at}) + * option {{{indent}}}</style>"
+        self.margin.value = f'<div class="gpuvision-margin gpuvision-at-{at}">{heading}</div>{style}'
+        self.line.options = [(row.replace(" ", SPACE), n) for n, row in rows.items()]
+        self.line.layout.height = f"{17 * min(len(rows) + 4, SHOWN_LINES + 4)}px"  # some lines wrap
         self.line.value = _worst_line(self.counted)[-1]
         self._show_line()
 

@@ -14,7 +14,7 @@ from gpuvision.apps.surf import Keypoints, Matches
 from gpuvision.lab.chart_parts import LETTER, LINE, by_name, expect, numbers, wrapped
 from gpuvision.lab.layers import CIRCLE
 from gpuvision.lab.pictures import ORANGE, SKY, WIDTH, YELLOW, Picture, new_figure, styled
-from gpuvision.lab.shading import contrast_of
+from gpuvision.lab.shading import GAMMA, contrast_of, greys
 
 SIDE, TITLE = 300, 30  # pixels on screen
 MOST_ACROSS = 5
@@ -49,6 +49,8 @@ def images(named: Mapping[str, Any], *, contrast: tuple[float, float] | None = N
         rows * (side + TITLE + 1.2 * LINE * max(t.count("\n") for t in titles)), side * columns
     )
     for place, (title, array) in enumerate(zip(titles, arrays.values(), strict=True), 1):
+        if (factor := math.ceil(max(array.shape) / SIDE)) > 2:  # matplotlib would leave pixels out
+            array = low + (high - low) * (greys(array, (low, high), factor) / 255) ** (1 / GAMMA)
         _show(figure.add_subplot(rows, columns, place, anchor="S"), array, (low, high), title)
     return Picture(figure, f"images of {', '.join(arrays)}")
 

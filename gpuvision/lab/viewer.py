@@ -11,6 +11,7 @@ from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.runners import as_frames
 from gpuvision.lab import layers, traces
 from gpuvision.lab.canvas import Scene
+from gpuvision.lab.chart_parts import expect
 from gpuvision.lab.controls import FrameNumber
 from gpuvision.lab.display import Display
 from gpuvision.run.pipeline import Pipeline
@@ -49,6 +50,7 @@ def view(
                 f"There are {recording.count:,} frames, but {name!r} has {len(field):,} values. "
                 "Pass the frames that the result came from."
             )
+    expect(pipeline, (Pipeline, type(None)), "pipeline= takes the function that @gv.pipeline marks")
     if parameters and pipeline is None:
         raise TypeError(
             f"view has no option {next(iter(parameters))}=. For a parameter, also pass pipeline=."

@@ -33,7 +33,11 @@ def differences(source):
 
 
 MISTAKES = {
-    "highest_fps": [("8 * 5", "5", "eight launches"), ("1e6 / ", "", "time a frame")],
+    "highest_fps": [
+        ("8 * 5", "5", "eight launches"),
+        ("1e6 / ", "", "time a frame"),
+        ("1e6 / (8 * 5)", "25,000", "no commas"),
+    ],
     "threshold": [
         ("> level", ">= level", "at [50] yours has True"),
         ("> level", "> 85", "at [51] yours has False"),

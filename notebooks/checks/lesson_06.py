@@ -25,6 +25,7 @@ MISTAKES = {
     "smallest_batch": [("180", "200", "whole batch's time"), ("180", "179", "too low")],
     "count_bright": [
         ("counts[blockIdx.x]", "counts[0]", "at [0]"),
+        ("counts[blockIdx.x]", "counts[blockIdx]", "Name the axis"),
         ("blockIdx.x * 100 * 100", "blockIdx.x * 100", "at [1]"),
     ],
 }

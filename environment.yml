@@ -11,7 +11,8 @@ dependencies:
   - filelock>=3.15
   - imagecodecs>=2024.9
   - imageio>=2.34
-  - numba>=0.61
+  - llvmlite>=0.45
+  - numba>=0.62
   - numpy>=2.0
   - pandas>=2.2
   - platformdirs>=4

@@ -257,6 +257,10 @@ def reads_whole(expr: Expr, indices: Sequence[Expr]) -> bool:
     return bounds == [at.args for at in indices]
 
 
+def is_picture(node: Node) -> bool:
+    return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
+
+
 def is_window_sum(expr: Expr, x: Expr) -> bool:
     return is_window_fold(expr, x) and expr.detail == "sum"
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, CACHE_LINE, FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Call, Delay, Map, Node, Regions, Scan
+from gpuvision.graph.nodes import Call, Delay, Map, Node, Regions, Scan, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower import calls
 from gpuvision.lower.bands import Bands
@@ -24,7 +24,7 @@ from gpuvision.lower.correlation import (
     side_of_transform,
 )
 from gpuvision.lower.launches import Part, Routine, ScanBothWays, Step, StripLoop, Window
-from gpuvision.lower.strips import Strips, is_picture, strips
+from gpuvision.lower.strips import Strips, strips
 
 TRANSPOSED = 16  # rows and columns that `transpose` needs at least
 

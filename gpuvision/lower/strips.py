@@ -9,7 +9,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph import linear
 from gpuvision.graph.buffers import CACHE_LINE, Buffer, round_up
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Delay, Map, Node
+from gpuvision.graph.nodes import Delay, Map, Node, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.graph.windows import Slide, X, Y, long_slide
 
@@ -87,10 +87,6 @@ def strips(nodes: Sequence[Node]) -> list[Strips]:
         joins = groups and groups[-1].accepts(node)
         groups.append(Strips((*groups.pop().nodes, node) if joins else (node,)))
     return groups
-
-
-def is_picture(node: Node) -> bool:
-    return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
 def _can_be_cut(node: Node) -> bool:

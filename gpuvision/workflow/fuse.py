@@ -9,32 +9,20 @@ too large for a block, a chain of filters shares a kernel in which each block ta
 CPU: one call from Python. On large images, one for each group of Maps, which work down the image in strips.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import (
-    Call,
-    Graph,
-    Map,
-    Node,
-    Procedure,
-    Reduce,
-    ReduceBy,
-    Regions,
-    Scan,
-    Select,
-    reads_whole,
-)
-from gpuvision.graph.plan import BLOCK_ELEMENTS, NotApplicable, Plan, has_large_images
+from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select
+from gpuvision.graph.passes import reductions_together, without_last_copies
+from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline
 from gpuvision.lower import sizes
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
-from gpuvision.lower.strips import Strips, is_picture, strips
+from gpuvision.lower.strips import Strips, strips
 
 NEEDS = ()
 
@@ -45,9 +33,7 @@ def fuse(plan: Plan) -> Plan:
     graph = plan.graph
     while found := next((node for node in graph.frame_nodes if _is_worth_inlining(node, graph, plan)), None):
         graph = inline(graph, found)
-    graph = _just_in_time(
-        _without_last_copies(_reductions_together(graph)) if plan.target == "cpu" else graph
-    )
+    graph = _just_in_time(without_last_copies(reductions_together(graph)) if plan.target == "cpu" else graph)
 
     fused = (
         _in_strips(replace(plan, graph=graph))
@@ -57,56 +43,6 @@ def fuse(plan: Plan) -> Plan:
     if len(fused.kernels) == len(plan.kernels):
         raise NotApplicable("no two kernels can be joined")
     return fused
-
-
-def _reductions_together(graph: Graph) -> Graph:
-    """Sums and searches of the same large image, such as its mean and deviation, share one pass over it."""
-    alike: dict[Hashable, list[Node]] = {}
-    for node in graph.nodes:
-        own, folds = _as_map(node)
-        is_pass = isinstance(node, Reduce) or (
-            isinstance(node, Map) and sum(b.size for b in node.inputs) > 16 * node.size
-        )
-        if (
-            is_pass
-            and len(folds) == 1
-            and folds[0].op == "fold"
-            and any(b.size > BLOCK_ELEMENTS and not b.rows for b in node.inputs)
-        ):
-            ends = tuple(at.args for at in folds[0].args[1:])
-            key: Hashable = own, node.outputs[0].axes, ends, frozenset(node.inputs)
-        else:
-            key = node
-        alike.setdefault(key, []).append(node)
-
-    def together(nodes: list[Node]) -> Node:
-        own, folds = _as_map(nodes[0])[0], [_as_map(node)[1][0] for node in nodes]
-        loops = folds[0].args[1:]
-        shared = [ex.fold(f.detail, ex.substitute(f.args[:1], f.args[1:], loops)[0], loops) for f in folds]
-        return Map(own, (*shared,), tuple(node.outputs[0] for node in nodes))
-
-    return replace(graph, nodes=tuple(together(nodes) if nodes[1:] else nodes[0] for nodes in alike.values()))
-
-
-def _as_map(node: Node) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-    return ((), (node.fold,)) if isinstance(node, Reduce) else (node.indices, node.values)
-
-
-def _without_last_copies(graph: Graph) -> Graph:
-    """An image that is only copied to a result is written there in the first place."""
-    nodes = list(graph.nodes)
-    for copy in (node for node in graph.nodes if is_picture(node) and len(node.outputs) == 1):
-        (read,), (result,) = copy.values, copy.outputs
-        if (
-            result in graph.results.values()
-            and reads_whole(read, copy.indices)
-            and read.dtype == result.dtype
-        ):
-            maker = next((node for node in graph.frame_nodes if node.outputs == (read.detail,)), None)
-            if isinstance(maker, Map | Scan | Procedure) and graph.readers(read.detail) == [copy]:
-                nodes[nodes.index(maker)] = replace(maker, outputs=(result,))
-                nodes.remove(copy)
-    return replace(graph, nodes=tuple(nodes))
 
 
 def _in_strips(plan: Plan) -> Plan:

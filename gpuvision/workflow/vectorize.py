@@ -12,25 +12,22 @@ The price is longer code. It gains little on pure noise, where the runs cost mor
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import product
 
+from gpuvision.graph import apart, windows
 from gpuvision.graph import expressions as ex
-from gpuvision.graph import windows
-from gpuvision.graph.buffers import Axis, Buffer, Rows, count_buffer
+from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import (
     Graph,
     Map,
     Node,
-    ReduceBy,
     Regions,
     as_threshold,
     gathered,
     initial,
-    is_window_fold,
-    reads_whole,
 )
 from gpuvision.graph.painting import painted_by_runs
 from gpuvision.graph.plan import Plan
@@ -41,9 +38,7 @@ from gpuvision.lower.correlation import in_bytes
 NEEDS = ("prune",)
 
 LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
-LONG_ROW = 16
-FEW_OPERATIONS, FEW_TERMS = 6, 3
-COPIES = 4  # of a histogram
+LONG_ROW = 16  # elements, which fill a vector
 REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
@@ -60,7 +55,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        for split in (windows.with_borders_written, _long_sums_apart, _bins_apart, _terms_apart):
+        for split in (windows.with_borders_written, apart.long_sums, apart.bins, apart.terms):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
@@ -123,77 +118,6 @@ def _is_zero_tap(term: Expr) -> bool:
     """Zero times a whole number adds nothing to a float sum. Zero times a float may be NaN, and must stay."""
     is_zero = term.op == "mul" and any(factor.op == "const" and factor.detail == 0 for factor in term.args)
     return is_zero and any(factor.op == "cast" and factor.args[0].is_integer for factor in term.args)
-
-
-def _long_sums_apart(node: Node, names: Names) -> list[Node]:
-    """A long inner loop in a Map of its own has all the registers, and may be known as a correlation."""
-    if not isinstance(node, Map) or len(node.indices) < 2 or all(value.op == "fold" for value in node.values):
-        return [node]
-    loops, by_window = {at.detail for at in node.indices}, dict[tuple[Expr, ...], dict[Expr, Buffer]]()
-    for fold in (e for e in ex.walk(node.values) if e.loops == loops and is_window_fold(e, node.indices[-1])):
-        alike = by_window.setdefault(fold.args[1:], {})
-        name = names.new(f"{node.name}_{fold.detail}")
-        alike[fold] = Buffer(name, fold.dtype, node.outputs[0].axes, fold.low, fold.high)
-    buffers = {fold: buffer for alike in by_window.values() for fold, buffer in alike.items()}
-    rest = node.transformed(lambda expr: ex.load(buffers[expr], node.indices) if expr in buffers else expr)
-    return [*(Map(node.indices, (*alike,), (*alike.values(),)) for alike in by_window.values()), rest]
-
-
-def _bins_apart(node: Node, names: Names) -> list[Node]:
-    """A histogram counts one pixel at a time. So its bins are worked out first, where that is much work.
-
-    And neighbours count in different copies of it, since equal pixels would each wait for the one before.
-    """
-    if (
-        not isinstance(node, ReduceBy)
-        or not node.has_fixed_size
-        or node.kinds != ("sum",)
-        or len(node.indices) != 2
-    ):
-        return [node]
-    (term, bin_of), (counts,), before = node.values, node.outputs, list[Node]()
-    if sum(bool(expr.loops) for expr in ex.walk([bin_of])) > FEW_OPERATIONS:
-        axes = tuple(at.high + 1 for at in node.indices)
-        bins = Buffer(names.new(f"{node.name}_bin"), bin_of.dtype, axes, bin_of.low, bin_of.high)
-        before, bin_of = [Map(node.indices, (bin_of,), (bins,))], ex.load(bins, node.indices)
-    if counts.size * COPIES > node.size // 4 or max(-bin_of.low, bin_of.high) > 2**60:
-        return [*before, replace(node, values=(term, bin_of))]
-    axis: Axis = counts.size * COPIES
-    if counts.rows:
-        axis = Rows(count_buffer(names.new("copied_bins"), counts.size * COPIES))
-        before.append(Map((), (ex.apply("mul", node.bins, COPIES),), (axis.count,)))
-    copies = replace(counts, name=names.new(f"{node.name}_copies"), axes=(axis,))
-    place = ex.apply("add", ex.apply("mul", bin_of, COPIES), ex.apply("and", node.indices[-1], COPIES - 1))
-    (each,) = ex.own_indices(counts.axes)
-    parts = [ex.load(copies, [ex.apply("add", ex.apply("mul", each, COPIES), k)]) for k in range(COPIES)]
-    total = ex.apply("min", ex.apply("max", reduce(partial(ex.apply, "add"), parts), counts.low), counts.high)
-    return [
-        *before,
-        replace(node, values=(term, place), outputs=(copies,)),
-        Map((each,), (total,), (counts,)),
-    ]
-
-
-def _terms_apart(node: Node, names: Names) -> list[Node]:
-    """A table's rows go one at a time to their bins, or through an inner loop. Their arithmetic need not."""
-    if not isinstance(node, Map | ReduceBy) or node.has_fixed_size or len(node.indices) > 1:
-        return [node]
-    parts, formulas = list(ex.walk(node.values)), [e for e in node.values if e.op != "load"]
-    if isinstance(node, Map):
-        has_loop = any(part.op == "fold" for part in parts)
-        formulas = [part for part in parts if has_loop and part.op in ("quotient", "remainder")]
-    formulas = [e for e in formulas if e.loops == node.indices[0].loops and e.reads_memory]
-    columns = [load for load in ex.loads(formulas) if load.loops]
-    if (
-        len(formulas) < FEW_TERMS
-        or not columns
-        or not all(reads_whole(each, node.indices) for each in columns)
-    ):
-        return [node]
-    axes = columns[0].detail.axes
-    terms = {e: Buffer(names.new(f"{node.name}_term"), e.dtype, axes, e.low, e.high) for e in formulas}
-    values = ex.replaced(node.values, {e: ex.load(buffer, node.indices) for e, buffer in terms.items()})
-    return [Map(node.indices, (*terms,), (*terms.values(),)), replace(node, values=values)]
 
 
 def _narrow_comparison(expr: Expr) -> Expr:

@@ -1,0 +1,59 @@
+"""Fewer passes over an image on a CPU, where each one costs a trip through memory."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import Graph, Map, Node, Procedure, Reduce, Scan, is_picture, reads_whole
+from gpuvision.graph.plan import BLOCK_ELEMENTS
+
+SHRINKS_BY = 16  # a Map whose image is this many times its own size is a reduction, and not a filter
+
+
+def reductions_together(graph: Graph) -> Graph:
+    """Sums and searches of the same large image, such as its mean and deviation, share one pass over it."""
+    alike: dict[Hashable, list[Node]] = {}
+    for node in graph.nodes:
+        alike.setdefault(_pass_of(node) or node, []).append(node)
+
+    def together(nodes: list[Node]) -> Node:
+        own, folds = _as_map(nodes[0])[0], [_as_map(node)[1][0] for node in nodes]
+        loops = folds[0].args[1:]
+        shared = [ex.fold(f.detail, ex.substitute(f.args[:1], f.args[1:], loops)[0], loops) for f in folds]
+        return Map(own, (*shared,), tuple(node.outputs[0] for node in nodes))
+
+    return replace(graph, nodes=tuple(together(nodes) if nodes[1:] else nodes[0] for nodes in alike.values()))
+
+
+def _pass_of(node: Node) -> Hashable:
+    """What two nodes share if they can be one pass, or None if it is no reduction of a large image."""
+    pixels = max((buffer.size for buffer in node.inputs if not buffer.rows), default=0)
+    reduces = isinstance(node, Reduce) or (isinstance(node, Map) and pixels > SHRINKS_BY * node.size)
+    if not reduces or pixels <= BLOCK_ELEMENTS:
+        return None
+    own, (fold, *others) = _as_map(node)
+    if others or fold.op != "fold":
+        return None
+    return own, node.outputs[0].axes, tuple(at.args for at in fold.args[1:]), frozenset(node.inputs)
+
+
+def _as_map(node: Node) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    return ((), (node.fold,)) if isinstance(node, Reduce) else (node.indices, node.values)
+
+
+def without_last_copies(graph: Graph) -> Graph:
+    """An image that is only copied to a result is written there in the first place."""
+    nodes = list(graph.nodes)
+    for copy in (node for node in graph.nodes if is_picture(node) and len(node.outputs) == 1):
+        (read,), (result,) = copy.values, copy.outputs
+        if (
+            result in graph.results.values()
+            and reads_whole(read, copy.indices)
+            and read.dtype == result.dtype
+        ):
+            maker = next((node for node in graph.frame_nodes if node.outputs == (read.detail,)), None)
+            if isinstance(maker, Map | Scan | Procedure) and graph.readers(read.detail) == [copy]:
+                nodes[nodes.index(maker)] = replace(maker, outputs=(result,))
+                nodes.remove(copy)
+    return replace(graph, nodes=tuple(nodes))

@@ -89,6 +89,10 @@ def measure(row, dtype, side):
     return times["ours"] / len(frames), times[best] / len(frames), best
 
 
+def _times(ratio):
+    return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 10 else 0}f}×"
+
+
 def run():
     wanted, ratios = os.environ.get("OPERATIONS", "").split(), defaultdict(dict)
     for side in SIDES:
@@ -105,8 +109,8 @@ def run():
     print("\n| Operation | Rows | Geometric mean | Worst | Which is |\n|---|---|---|---|---|")
     for op, cases in ratios.items():
         worst, mean = min(cases, key=cases.get), statistics.geometric_mean(cases.values())
-        lowest = f"{cases[worst]:.2g}×" if cases[worst] >= LEAST else f"**{cases[worst]:.2g}×**"
-        print(f"| `{op.replace('|', chr(92) + '|')}` | {len(cases)} | {mean:.1f}× | {lowest} | {worst} |")
+        lowest = _times(cases[worst]) if cases[worst] >= LEAST else f"**{_times(cases[worst])}**"
+        print(f"| `{op.replace('|', chr(92) + '|')}` | {len(cases)} | {_times(mean)} | {lowest} | {worst} |")
     every = [ratio for cases in ratios.values() for ratio in cases.values()]
     under = f"{sum(ratio < LEAST for ratio in every)} of {len(every)} rows are under {LEAST}×"
     report("\nThe geometric mean of all rows", under, statistics.geometric_mean(every), MEAN)

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key
 from gpuvision.lab.pictures import GREY, INK, RED, Picture, duration, new_figure, styled
@@ -114,7 +115,16 @@ class Search(ChartPanel):
         darkest = times.min() * math.pow(max(times.max() / times.min(), 2), 1.6)
         axes.imshow(times, cmap="Blues", norm=LogNorm(times.min(), darkest), aspect="auto")
         for (row, column), ratio in np.ndenumerate(times):
-            axes.text(column + 0.17, row - 0.15, f"{ratio:.2f}", ha="center", va="center", size=8)
+            axes.text(
+                column + 0.17,
+                row - 0.15,
+                f"{ratio:.2f}",
+                ha="center",
+                va="center",
+                size=8,
+                zorder=5,
+                path_effects=[withStroke(linewidth=3, foreground="white")],
+            )
         names = [", ".join(f"{n} {s:,}" for n, s in zip(others, row, strict=True)) for row in self._rows]
         axes.set_xticks(range(len(self._columns)), [f"{setting:,}" for setting in self._columns])
         axes.set_yticks(range(len(self._rows)), names)

@@ -12,7 +12,7 @@ from gpuvision.graph.windows import is_fixed
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.launches import Routine, StripLoop
 
-LEAST_WORK = 2**21  # elements; fewer are done before another thread would wake
+LEAST_WORK = 2**22  # elements; fewer are done before another thread would wake
 
 
 class Bands:

@@ -134,9 +134,12 @@ class _Launch:
     def _call_step(self, node: Node, rows: Rows | None) -> None:
         buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
         plan = self.lowered.plan
+        # The processor fetches ahead by itself, until other passes over the image break its stride.
+        passes = sum(each.has_fixed_size and each.size * 16 > node.size for each in self.launch.nodes)
         far = [
             b for b in node.inputs if b in plan.graph.frames or (b.nbytes > CACHED and b not in plan.on_chip)
         ]
+        far = far if passes > 1 else []
         writer = ReducingWriter(buffers, plan.vectorized, far)
         write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))

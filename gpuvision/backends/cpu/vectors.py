@@ -14,7 +14,7 @@ from gpuvision.backends.common.writer import INFIX, SUM, Code, Scope, call
 from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, INT32, INT64, Buffer, narrowest
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer, narrowest
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.windows import is_fixed
 
@@ -53,7 +53,11 @@ def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     if differ or len(work) > MOST_OPERATIONS or any(map(reads.is_scattered, work)):
         return 0
     room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
-    lanes = min(room // max((lane_type(expr).itemsize for expr in work), default=1), MOST_LANES)
+    sizes = sorted(lane_type(expr).itemsize for expr in work) or [1]
+    # A few wide steps at the end of a long formula do not make all of it slow.
+    lanes = min(
+        room // (sizes[len(sizes) * 3 // 4] if len(work) > MANY_OPERATIONS else sizes[-1]), MOST_LANES
+    )
     lanes *= 4 if folds and len(work) < FEW_OPERATIONS else 1
     return min(lanes, 2 ** ((x.high + 1 - x.low).bit_length() - 1))
 
@@ -86,6 +90,10 @@ class VectorWriter(PythonWriter):
         if not (lanes := self.lanes_for(x, values)):
             with self.loops([x], [name]):
                 return self.store(outputs, ex.apply("add", first, x), values)
+        work = [expr for expr in ex.walk(values) if x.detail in expr.loops and expr.reads_memory]
+        if len(work) < FEW_OPERATIONS and all(expr.op != "fold" for expr in work):
+            # It waits only on memory, which takes cache lines best one by one, in order.
+            lanes = min(lanes, CACHE_LINE // max(output.dtype.itemsize for output in outputs))
         for stretch, _, vectors in self.vectors(x, values, lanes, may_repeat=True):
             at, *codes = self.codes(ex.apply("add", first, stretch.start), *vectors)
             for output, vector, code in zip(outputs, vectors, codes, strict=True):

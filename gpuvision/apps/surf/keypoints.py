@@ -37,7 +37,8 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
     image, (top, left) = _whole_numbers(frame), frame.origin
     if top or left:  # everything below counts from the crop's own corner
         image = gv.map(lambda y, x, crop=image: crop[y, x], tuple(map(int, image.shape)))
-    variance = gv.float64((image**2).sum()) / image.size - (gv.float64(image.sum()) / image.size) ** 2
+    mean = gv.float64(image.sum()) / image.size
+    variance = gv.float64((image**2).sum()) / image.size - mean**2
     sums = gv.integral(image)
     points = gv.concat(
         [_blobs(sums, octave, stride << octave, threshold * variance) for octave in range(octaves)]

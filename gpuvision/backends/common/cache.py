@@ -15,7 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 
 CHECKSUM = "checksum"
-MOST_ENTRIES = {"cpu": 4000, "nvrtc": 500, "emulator": 1000, "seconds": 2000}
+MOST_ENTRIES = {"cpu": 4000, "nvrtc": 500}
+USUAL_MOST = 1000
 
 
 def root() -> Path:
@@ -66,7 +67,7 @@ def entry(kind: str, name: str, build: Callable[[Path], object]) -> Path:
 def trim(kind: str) -> None:
     """Once a folder is full, delete the half of it that has gone unused for longest."""
     with suppress(OSError):  # another process may be at it too
-        if len(names := os.listdir(place := folder(kind))) > MOST_ENTRIES[kind]:
+        if len(names := os.listdir(place := folder(kind))) > MOST_ENTRIES.get(kind, USUAL_MOST):
             for path in sorted((place / name for name in names), key=os.path.getmtime)[: len(names) // 2]:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
-from gpuvision.backends.cpu.compiler import NUMBER, compile_source
+from gpuvision.backends.cpu.compiler import compile_source
 from gpuvision.backends.cpu.source import HEADER
-from gpuvision.kernels.instructions import pointer_to
+from gpuvision.kernels.instructions import NUMBER, pointer_to
 
 CONTROL = """
 def walk(a, b, out):

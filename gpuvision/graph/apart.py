@@ -54,7 +54,7 @@ def bins(node: Node, names: Names) -> list[Node]:
     place = ex.apply("add", ex.apply("mul", bin_of, COPIES), ex.apply("and", node.indices[-1], COPIES - 1))
     (each,) = ex.own_indices(counts.axes)
     parts = [ex.load(copies, [ex.apply("add", ex.apply("mul", each, COPIES), k)]) for k in range(COPIES)]
-    total = ex.apply("min", ex.apply("max", reduce(partial(ex.apply, "add"), parts), counts.low), counts.high)
+    total = ex.clamped(reduce(partial(ex.apply, "add"), parts), counts.low, counts.high)
     return [
         *before,
         replace(node, values=(term, place), outputs=(copies,)),

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 
-BOOL, UINT8, UINT16, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "u1", "u2", "i4", "i8", "f4", "f8"))
+BOOL, UINT8, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "u1", "i4", "i8", "f4", "f8"))
 INTEGERS = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "i4", "i8")]
 LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS} | {BOOL: (0, 1)}
 

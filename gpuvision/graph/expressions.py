@@ -136,6 +136,11 @@ def mirror(at: Expr, size: int) -> Expr:
     return apply("mirror", at, size)
 
 
+def clamped(value: Expr, low: int, high: int) -> Expr:
+    """Where every value that occurs is in this range already, this only tells the compiler so."""
+    return apply("min", apply("max", value, low), high)
+
+
 def flat_offset(indices: Sequence[Expr], shape: Sequence[int]) -> Expr:
     offset = const(0)
     for at, size in zip(indices, shape, strict=True):

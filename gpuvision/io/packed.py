@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gpuvision.backends.cpu.compiler import BYTES, NUMBER, compile_module
-from gpuvision.kernels.instructions import pointer_to
+from gpuvision.backends.cpu.compiler import BYTES, compile_module
+from gpuvision.kernels.instructions import NUMBER, pointer_to
 from gpuvision.kernels.intrinsics import Pointer, bitcast
 from gpuvision.kernels.vectors import pick, vector
 

@@ -134,16 +134,17 @@ def _turn(tile: Pointer, first: int, turned: Pointer, side: int) -> None:
             transpose_square(tile, first + y * ROW + part, ROW, turned, place, ROW, LANES)
 
 
+def _butterfly(first: int, pair: int, half: int, level: int, turns: Pointer) -> tuple[int, float, float]:
+    """Where the first of a pair of rows lies, and the turn that goes with them."""
+    k = pair & half - 1
+    return first + (2 * pair - k) * ROW, turns[2 * k << level], turns[(2 * k << level) + 1]
+
+
 def _forward(tile: Pointer, first: int, side: int, turns: Pointer) -> None:
     for level in range(side.bit_length() - 1):
         half = side >> level + 1
         for pair in range(side // 2):
-            k = pair & half - 1
-            at, cosine, sine = (
-                first + (2 * pair - k) * ROW,
-                turns[2 * k << level],
-                turns[(2 * k << level) + 1],
-            )
+            at, cosine, sine = _butterfly(first, pair, half, level, turns)
             a, b, c, d = _parts(tile, at) + _parts(tile, at + half * ROW)
             tile[at], tile[at + LANES] = a + c, b + d
             tile[at + half * ROW] = (a - c) * cosine - (b - d) * sine
@@ -154,12 +155,7 @@ def _inverse(tile: Pointer, first: int, side: int, turns: Pointer) -> None:
     for doublings in range(side.bit_length() - 1):
         half, level = 1 << doublings, side.bit_length() - 2 - doublings
         for pair in range(side // 2):
-            k = pair & half - 1
-            at, cosine, sine = (
-                first + (2 * pair - k) * ROW,
-                turns[2 * k << level],
-                turns[(2 * k << level) + 1],
-            )
+            at, cosine, sine = _butterfly(first, pair, half, level, turns)
             a, b, c, d = _parts(tile, at) + _parts(tile, at + half * ROW)
             real, imaginary = c * cosine + d * sine, d * cosine - c * sine
             tile[at], tile[at + LANES] = a + real, b + imaginary

@@ -50,6 +50,9 @@ class Type(NamedTuple):
         return {"f": for_floats, "i": for_signed}.get(self.dtype.kind, for_unsigned)
 
 
+NUMBER = Type(INT64)
+
+
 def pointer_to(dtype: Any) -> Type:
     return Type(np.dtype(dtype), is_pointer=True)
 
@@ -74,7 +77,7 @@ def common_type(a: Any, b: Any) -> Type:
     is_kept = (
         kinds[0] == kinds[1] or leading.lanes > 1 or leading.dtype.kind == "f" or leading.dtype == UINT64
     )
-    return leading if is_kept else Type(INT64)
+    return leading if is_kept else NUMBER
 
 
 class Instructions:
@@ -125,7 +128,7 @@ class Instructions:
         )
 
     def address(self, pointer: Value, offset: Any) -> Value:
-        element, place = Type(pointer.type.dtype), self.convert(offset, Type(INT64))
+        element, place = Type(pointer.type.dtype), self.convert(offset, NUMBER)
         return self.emit(pointer.type, f"getelementptr inbounds {element}, {pointer}, {place}")
 
     def load(self, kind: Type, address: Value) -> Value:
@@ -161,7 +164,7 @@ class Instructions:
     def binary(self, op: str, a: Any, b: Any) -> Value:
         kind = common_type(a, b)
         if op not in BITWISE and kind.lanes == 1 and kind.dtype.kind != "f" and kind.dtype != UINT64:
-            kind = Type(INT64)
+            kind = NUMBER
         instruction = BITWISE.get(op) or kind.choose(*ARITHMETIC[op])
         if kind.lanes > 1:  # lanes may wrap on the way to a result that fits
             instruction = instruction.removesuffix(" nsw")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT64
-from gpuvision.kernels.instructions import Instructions, Type, Value, pointer_to
+from gpuvision.graph.buffers import BOOL, CACHE_LINE
+from gpuvision.kernels.instructions import NUMBER, Instructions, Type, Value, pointer_to
 
 Pointer = Any
-NUMBER, NO = Type(INT64), Value(Type(BOOL), "0")
+NO = Value(Type(BOOL), "0")
 
 # The C function behind time.perf_counter_ns. From Python 3.13 it fills in its argument and returns 0.
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"

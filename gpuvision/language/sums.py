@@ -65,8 +65,8 @@ def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tup
     else:
         first, apart = lane, ex.apply("max", count, 1)
     left = ex.apply("add", ex.apply("sub", length, first), ex.apply("sub", apart, 1))
-    step = ex.index(0, _clamped(ex.apply("quotient", left, apart), PIECE))
-    own.insert(axis, _clamped(ex.apply("add", ex.apply("mul", step, apart), first), indices[axis].high))
+    step = ex.index(0, ex.clamped(ex.apply("quotient", left, apart), 0, PIECE))
+    own.insert(axis, ex.clamped(ex.apply("add", ex.apply("mul", step, apart), first), 0, indices[axis].high))
     (term,) = ex.substitute([term], indices, own)
     partial = store(ex.fold(kind, term, [step]), tuple(axes), f"partial_{kind}")
     indices = [ex.index(0, ex.length(axis)) for axis in axes]
@@ -78,11 +78,6 @@ def _lanes(length: Expr) -> Axis:
     if count.op == "const":
         return count.detail
     return Rows(record(Map((), (count,), (count_buffer("lanes", count.high),)), is_reusable=True).outputs[0])
-
-
-def _clamped(value: Expr, most: int) -> Expr:
-    """Changes no value that occurs, but tells the compiler its range."""
-    return ex.apply("min", ex.apply("max", value, 0), most)
 
 
 def exponents(term: Value) -> tuple[Value, Value]:

@@ -78,7 +78,7 @@ def in_bytes(node: Node, names: Names, has_transform: bool) -> list[Node]:
         part = ex.fold("sum", ex.apply("mul", one, other), fold.args[1:])
         sums = stored("products", node.indices, part, node.outputs[0].axes)
         total = ex.apply("add", total, ex.apply("mul", ex.load(sums, node.indices), a * b))
-    total = ex.apply("min", ex.apply("max", total, fold.low), fold.high)
+    total = ex.clamped(total, fold.low, fold.high)
     return [*nodes, replace(node, values=(total,))] if len(nodes) > 1 else [node]
 
 

@@ -19,9 +19,9 @@ from llvmlite import binding as llvm
 from gpuvision.backends.common import cache as disk
 from gpuvision.backends.common.progress import interruptible
 from gpuvision.backends.cpu.translator import definition_of, definitions_in, translate
-from gpuvision.graph.buffers import FLOAT64, INT64
+from gpuvision.graph.buffers import FLOAT64
 from gpuvision.kernels import intrinsics, ring_protocol
-from gpuvision.kernels.instructions import Type, pointer_to
+from gpuvision.kernels.instructions import NUMBER, Type, pointer_to
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -30,7 +30,7 @@ for symbol in intrinsics.SYMBOLS.items():
 
 PROCESSOR = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
 TOOLCHAIN = str(llvm.llvm_version_info), *PROCESSOR.values(), Path(__file__).read_text("utf-8")
-NUMBER, BYTES, WORDS = Type(INT64), pointer_to("uint8"), pointer_to("int64")
+BYTES, WORDS = pointer_to("uint8"), pointer_to("int64")
 
 # A compile goes on after Ctrl-C. A process forked meanwhile would find LLVM locked for ever, so it waits.
 _busy = threading.Lock()

@@ -13,7 +13,7 @@ from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Past
 from gpuvision.backends.cpu import calls as user_calls
-from gpuvision.backends.cpu.compiler import BYTES, NUMBER, WORDS, compile_source
+from gpuvision.backends.cpu.compiler import BYTES, WORDS, compile_source
 from gpuvision.backends.cpu.source import HEADER, numbers_of, python_source
 from gpuvision.backends.cpu.threads import Threads
 from gpuvision.backends.cpu.workspace import Workspace
@@ -21,7 +21,7 @@ from gpuvision.errors import CallError
 from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
-from gpuvision.kernels.instructions import Type
+from gpuvision.kernels.instructions import NUMBER, Type
 from gpuvision.lower import schedule
 from gpuvision.lower.launches import Launch
 from gpuvision.lower.lowering import lower

@@ -94,7 +94,7 @@ def write_window(writer: VectorWriter, node: Node, slide: Slide, strip: Rows | N
     ):
         if fold.detail != "sum":
             return _write_extremes_down(writer, node, slide, (top, bottom), term, row)
-        writer.row([output], row(top), x, ex.substitute([fold], [y], [_within(top, y)]))
+        writer.row([output], row(top), x, ex.substitute([fold], [y], [ex.clamped(top, y.low, y.high)]))
         later = ex.index(ex.apply("add", top, 1), bottom, y.detail)
         above = ex.load(output, [*stack, ex.apply("sub", later, 1), x])
         with writer.loops([later], ["y"]):
@@ -115,7 +115,7 @@ def _write_extremes_down(
     so_far = Buffer(writer.new_name("so_far"), output.dtype, output.shape[-1:], output.low, output.high)
     writer.line(f"{so_far.name} = on_stack({so_far.size}, {output.dtype.name})")
     block = ex.index(0, ex.apply("quotient", ex.apply("add", ex.apply("sub", bottom, top), size - 1), size))
-    first = _within(ex.apply("add", top, ex.apply("mul", block, size)), y)
+    first = ex.clamped(ex.apply("add", top, ex.apply("mul", block, size)), y.low, y.high)
 
     def each_row(count: Expr | int, place: Callable[[Expr], tuple[Expr, Expr]], joins: bool) -> None:
         writer.row([so_far], ZERO, x, [initial(kind, fold)])
@@ -138,8 +138,3 @@ def _write_extremes_down(
         each_row(
             ex.apply("sub", ex.apply("min", ex.apply("sub", bottom, first), size), 1), downwards, joins=True
         )
-
-
-def _within(row: Expr, y: Expr) -> Expr:
-    """Changes no row that occurs, but tells the compiler its range."""
-    return ex.apply("max", ex.apply("min", row, y.high), y.low)

@@ -25,11 +25,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvision.graph.buffers import INT64
 from gpuvision.kernels import intrinsics
-from gpuvision.kernels.instructions import Instructions, Type, Value, common_type, type_of
+from gpuvision.kernels.instructions import NUMBER, Instructions, Type, Value, common_type, type_of
 
-NUMBER = Type(INT64)
 # Where a tuple keeps its items, and a NumPy array its address. Their C interfaces promise both.
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 AS_INTRINSICS = {min: intrinsics.minimum, max: intrinsics.maximum, abs: intrinsics.absolute}

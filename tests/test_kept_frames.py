@@ -127,6 +127,7 @@ def test_rows_for_a_display_that_stopped_looking_do_not_pile_up():
 
 def test_a_played_camera_can_be_watched_and_changed():
     with program().stream(keep=9, slots=64) as live:
+        assert live.latest(18) is None  # rows are remembered from the first look on
         live.play((FRAMES,), 5000, 9)
         assert live.set(level=255) == 9
         live.play((FRAMES,), 5000, 9)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 import gpuvision as gv
+from benchmarks.page import bold_if, duration, number, ratio, row
 from gpuvision.apps import meltpool
 
 cv2.setNumThreads(1)
@@ -24,28 +25,49 @@ def melt_pools(count=20_000):
 
 
 def race(rivals, rounds=5, repeats=1):
-    """Each rival's best time in seconds. They take turns, so a busy spell of the machine hits all alike.
+    """Each rival's best time in seconds, after a run to warm up."""
+    for rival in rivals.values():
+        rival()
+    return best_times(rivals, rounds, repeats)
+
+
+def best_times(rivals, rounds=5, repeats=1, clock=time.perf_counter):
+    """The rivals take turns, so a busy spell of the machine hits all alike.
 
     With `repeats`, each runs several times in a turn, so that none has to start from another's cache.
     """
-    for rival in rivals.values():
-        rival()
     best = dict.fromkeys(rivals, float("inf"))
     for _ in range(rounds):
         for name, rival in [each for each in rivals.items() for _ in range(repeats)]:
-            start = time.perf_counter()
+            start = clock()
             rival()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], clock() - start)
     return best
 
 
+def clock_for(options):
+    return time.process_time if options.cpu_time else time.perf_counter
+
+
 def report(work, figures, value, target=None, *, at_most=False, unit="×"):
-    is_met = target is not None and (value <= target if at_most else value >= target)
-    goal = f"{'at most ' * at_most}{target:,g}{unit}" if target is not None else ""
-    verdict = "" if target is None else f"  target {goal}: {'met' if is_met else 'MISSED'}"
-    print(f"{work:<58}{figures:<34}{value:>10,.2f}{unit}{verdict}", flush=True)
+    is_missed = target is not None and not (value <= target if at_most else value >= target)
+    goal = "" if target is None else f"{'at most ' * at_most}{target:,g}{unit}"
+    row(
+        ("Work", "Measured", "Detail", "Target"),
+        work,
+        bold_if(number(value) + unit, is_missed),
+        figures,
+        goal,
+    )
 
 
 def compare(work, times, frames, peer, target=None, ours="gpuvision"):
-    figures = f"{times[ours] / frames * 1e6:,.2f} against {times[peer] / frames * 1e6:,.2f} µs"
-    report(f"{work}, beside {peer}", figures, times[peer] / times[ours], target)
+    row(
+        ("Work", "Ours", "Peer", "Theirs", "Ratio", "Target"),
+        work,
+        duration(times[ours] / frames),
+        peer,
+        duration(times[peer] / frames),
+        ratio(times[peer] / times[ours], target),
+        f"{target:g}×" if target else "",
+    )

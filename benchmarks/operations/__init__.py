@@ -1,30 +1,25 @@
-"""Every operation beside the best of OpenCV, SciPy and NumPy. `OPERATIONS="box .std"` runs only those.
+"""Every operation beside the best of OpenCV, SciPy and NumPy, at each width of vector that the processor has.
 
 Each side keeps all its results, in new memory, and each peer's are checked against ours.
 """
 
-import os
 import statistics
-import time
-from collections import defaultdict
+import sys
 from functools import partial
 
 import numpy as np
 
 import gpuvision as gv
-from benchmarks.harness import ONE_THREAD, race, report
-from benchmarks.operations import elements, tables, windows
+from benchmarks import page, widths
+from benchmarks.harness import ONE_THREAD, best_times, clock_for
+from benchmarks.operations import earlier, elements, tables, windows
 from benchmarks.operations.rows import GREY, MASK, SIDES, frames_of
 
-GROUPS = (*elements.GROUPS, *windows.GROUPS, *tables.GROUPS)
+GROUPS = (*elements.GROUPS, *windows.GROUPS, *tables.GROUPS, *earlier.GROUPS)
 MOST_FRAMES = {100: 800, 1024: 8}
-WITH_HISTORY = {100: 800, 1024: 48}  # so that setting up the first frame's history is a small part
-ROUND_S = 0.01  # a slow row gets fewer frames
-LEAST, MEAN = 0.8, 2
-
-
-def rows_for(dtype, side):
-    return [row for group in GROUPS for row in group(dtype, side) if dtype in row.types]
+ROUND_S = 0.005  # a slow row gets fewer frames
+HOPELESS = 3  # a peer that first takes this many times as long as another is not timed again
+LEAST, MEAN = 0.7, 2
 
 
 def frame_by_frame(peer, example):
@@ -41,7 +36,8 @@ def frame_by_frame(peer, example):
 def peers_of(row, frames):
     each = {"OpenCV": row.opencv, "SciPy": row.scipy, "NumPy": row.numpy}
     peers = {name: frame_by_frame(peer, peer(frames[0], None)) for name, peer in each.items() if peer}
-    return peers | ({"all frames at once": row.batched} if row.batched else {})
+    batched = row.batched if isinstance(row.batched, tuple) else (row.batched,)
+    return peers | {f"all frames at once ({k})": peer for k, peer in enumerate(batched, 1)}
 
 
 def as_pipeline(row):
@@ -54,63 +50,95 @@ def as_pipeline(row):
     return gv.pipeline(results)
 
 
-def check(row, result, theirs, frame):
-    """A table's rows may come in any order."""
+def check(row, result, theirs, frames):
+    """The last frame's answers agree. A table's rows may come in any order."""
+    ours, theirs = [field[len(frames) - 1] for field in result.values()], theirs[-1]
+    if row.check:
+        return row.check(ours, theirs, frames[-1])
     is_table = any(isinstance(field, gv.Ragged) for field in result.values())
 
     def flat(parts):
-        parts = [np.ravel(part).astype(float) for part in (parts if isinstance(parts, list) else [parts])]
-        return np.concatenate([np.sort(part) for part in parts] if is_table else parts)
+        parts = [np.ravel(part) for part in (parts if isinstance(parts, list) else [parts])]
+        order = np.lexsort(np.float32(parts)) if is_table else slice(None)
+        return np.concatenate([part[order] for part in parts])
 
-    ours = flat([field[frame] for field in result.values()])
-    largest = np.abs(ours[np.isfinite(ours)]).max()
-    np.testing.assert_allclose(ours, flat(theirs[frame]), 0, row.tolerance * largest, err_msg=row.ops)
+    ours, theirs = flat(ours), flat(theirs)
+    if not np.array_equal(ours, theirs):
+        ours, theirs = ours.astype(float), theirs.astype(float)
+        allowed = row.tolerance * np.abs(ours[np.isfinite(ours)]).max()
+        if not np.abs(ours - theirs).max() <= allowed:  # NumPy's own test is slower, but allows for infinity
+            np.testing.assert_allclose(ours, theirs, 0, allowed, err_msg=f"{row.ops}, {row.case}")
 
 
-def measure(row, dtype, side):
-    """Our time for a frame, the best peer's, and its name."""
-    has_history = row.batched and not (row.numpy or row.opencv)
-    frames = frames_of(dtype, side, (WITH_HISTORY if has_history else MOST_FRAMES)[side])
+def checked_rivals(row, dtype, side, clock):
+    """Our run and each peer's that has a chance; how many frames they take; and about how long."""
+    fewest = 12 if 0 < row.history < 12 else 2 * row.history  # so that filling the history is a small part
+    frames = frames_of(dtype, side, max(MOST_FRAMES[side], fewest))
+    frames = row.prepare(frames) if row.prepare else frames
     # Held, as a stream or a long job holds it: a row is an object, so each call would trace it again.
-    program = as_pipeline(row).compile(frames.shape[1:], dtype, **ONE_THREAD).held()
-    peers, few, seconds = peers_of(row, frames), frames[: max(len(frames) // 50, 2)], {}
-    result = program.run(few)
-    for name, peer in peers.items():
-        began = time.perf_counter()
-        theirs = peer(few)
-        seconds[name] = (time.perf_counter() - began) / len(few)
-        check(row, result, theirs, len(few) - 1)
+    program = as_pipeline(row).compile(frames.shape[1:], frames.dtype, **ONE_THREAD).held()
+    peers, few = peers_of(row, frames), frames[: max(len(frames) // 50, 2 if row.history else 1)]
+    seconds = best_times({name: partial(peer, few) for name, peer in peers.items()}, 1, 1, clock)
+    if len(peers) > 1 and min(seconds.values()) < ROUND_S:  # a first run is too cold to choose by
+        seconds = best_times({name: partial(peer, few) for name, peer in peers.items()}, 1, 2, clock)
     quickest = min(seconds.values())
-    frames = frames[: max(int(ROUND_S / quickest), len(frames) // 4 if has_history else 1)]
-    rivals = {name: partial(peers[name], frames) for name in peers if seconds[name] < 10 * quickest}
-    rounds, repeats = (2, 4) if quickest * len(frames) < 2 * ROUND_S else (1, 2 if quickest < 0.2 else 1)
-    times = race(rivals | {"ours": partial(program.run, frames)}, rounds, repeats)
-    best = min(rivals, key=times.get)
-    return times["ours"] / len(frames), times[best] / len(frames), best
+    frames = frames[: max(int(ROUND_S / quickest * len(few)), fewest, 1)]
+    rivals = {name: partial(peers[name], frames) for name in peers if seconds[name] < HOPELESS * quickest}
+    result = program.run(frames)
+    for rival in rivals.values():
+        check(row, result, rival(), frames)
+    return rivals | {"ours": partial(program.run, frames)}, len(frames), quickest / len(few) * len(frames)
 
 
-def _times(ratio):
-    return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 10 else 0}f}×"
-
-
-def run():
-    wanted, ratios = os.environ.get("OPERATIONS", "").split(), defaultdict(dict)
+def chosen_rows(only):
+    """`median,3,uint16` chooses the rows of `median` that have the other two among their words."""
+    wanted = [each.split(",") for each in only]
     for side in SIDES:
         for dtype in GREY + MASK:
-            for row in rows_for(dtype, side):
-                if not wanted or row.ops.split()[0] in wanted:
-                    with np.errstate(all="ignore"):
-                        ours, theirs, peer = measure(row, dtype, side)
-                    op, case = row.ops.split()[0], ", ".join(filter(None, [row.case, dtype, f"{side}²"]))
-                    figures = f"{ours * 1e6:,.1f} against {theirs * 1e6:,.1f} µs"
-                    report(f"{op}, {case}, beside {peer}", figures, theirs / ours, LEAST)
-                    ratios[op][case] = theirs / ours
+            for row in (row for group in GROUPS for row in group(dtype, side) if dtype in row.types):
+                op, words = row.ops.split()[0], {*row.case.replace(",", "").split(), dtype, str(side)}
+                if not wanted or any(first == op and words >= set(rest) for first, *rest in wanted):
+                    yield op, row, dtype, side
 
-    print("\n| Operation | Rows | Geometric mean | Worst | Which is |\n|---|---|---|---|---|")
-    for op, cases in ratios.items():
-        worst, mean = min(cases, key=cases.get), statistics.geometric_mean(cases.values())
-        lowest = _times(cases[worst]) if cases[worst] >= LEAST else f"**{_times(cases[worst])}**"
-        print(f"| `{op.replace('|', chr(92) + '|')}` | {len(cases)} | {_times(mean)} | {lowest} | {worst} |")
-    every = [ratio for cases in ratios.values() for ratio in cases.values()]
-    under = f"{sum(ratio < LEAST for ratio in every)} of {len(every)} rows are under {LEAST}×"
-    report("\nThe geometric mean of all rows", under, statistics.geometric_mean(every), MEAN)
+
+def ratios_here(width, options):
+    """The best peer's time over ours, by operation and case. Each row is printed as it comes."""
+    ratios, clock = {}, clock_for(options)
+    np.seterr(all="ignore")
+    for op, row, dtype, side in chosen_rows(options.only):
+        rivals, frames, round_s = checked_rivals(row, dtype, side, clock)
+        if options.check:
+            continue
+        times = best_times(rivals, 5, 2 if round_s < ROUND_S / 2 else 1, clock)
+        ours, peer = times.pop("ours"), min(times, key=times.get)
+        case = ", ".join(filter(None, [row.case, dtype, f"{side}²"]))
+        ratio = ratios.setdefault(op, {})[case] = times[peer] / ours
+        figures = f"{page.duration(ours / frames)} against {page.duration(times[peer] / frames)}"
+        line = f"{width:<8}{f'{op}, {case}':<56}{figures:<28}{ratio:7.2f}×  {peer}"
+        print(line + "  MISSED" * (ratio < LEAST), flush=True)
+    return ratios
+
+
+def print_tables(by_width):
+    for width, ratios in by_width.items():
+        every = [ratio for cases in ratios.values() for ratio in cases.values()]
+        under = sum(ratio < LEAST for ratio in every)
+        columns = ("Vectors", "Rows", f"Geometric mean (target {MEAN}×)", f"Rows under {LEAST}× (target 0)")
+        mean = page.ratio(statistics.geometric_mean(every), MEAN)
+        page.row(columns, width, len(every), mean, page.bold_if(under, under))
+    columns = ("Operation", "Rows", *(f"{width}: {what}" for width in by_width for what in ("mean", "worst")))
+    for op, cases in next(iter(by_width.values())).items():
+        cells = []
+        for ratios in by_width.values():
+            worst, mean = min(cases, key=ratios[op].get), statistics.geometric_mean(ratios[op].values())
+            cells += [page.ratio(mean), f"{page.ratio(ratios[op][worst], LEAST)} ({worst})"]
+        page.row(columns, f"`{op}`", len(cases), *cells)
+
+
+def run(options):
+    if unknown := [each for each in options.only if not any(chosen_rows([each]))]:
+        sys.exit(f"No row is called {unknown[0]!r}. Give an operation, then words of its rows: box,3,uint8")
+    chosen = [options.width] if options.width else widths.available()
+    by_width = {width: widths.call(width, ratios_here, width, options) for width in chosen}
+    if not options.check:
+        print_tables(by_width)

@@ -1,6 +1,8 @@
 """Element by element, views, and reductions."""
 
 import operator
+from functools import partial
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -36,7 +38,7 @@ def arithmetic(dtype, side):
         )
     for symbol, ours, ufunc, number, types in (
         ("//", operator.floordiv, np.floor_divide, 7, GREY),
-        ("%", operator.mod, np.remainder, 7, GREY),
+        ("%", operator.mod, np.remainder, 7, FLOAT),
         (">>", operator.rshift, np.right_shift, 2, WHOLE),
         ("&", operator.and_, np.bitwise_and, 60, WHOLE),
         ("|", operator.or_, np.bitwise_or, 60, WHOLE),
@@ -50,6 +52,13 @@ def arithmetic(dtype, side):
             lambda f, out, ufunc=ufunc, number=number: ufunc(f, number, out),
             types=types,
         )
+
+    def remainder(f, out):
+        """NumPy divides whole numbers in vectors, but takes their remainders one by one."""
+        out = np.floor_divide(f, 7, out)
+        return np.subtract(f, np.multiply(out, 7, out), out)
+
+    yield in_numpy("%", "a number", lambda f: f % 7, remainder, types=WHOLE)
     yield in_numpy(
         "<<", "", lambda f: f << 2, lambda f, out: np.left_shift(f, 2, out, dtype=wide), types=WHOLE
     )
@@ -235,18 +244,49 @@ def counting(dtype, side):
         numpy=None if dtype in WHOLE else numpy_otsu,
         tolerance=0.01,
     )
-    yield in_numpy(
-        "percentile", "", lambda f: gv.percentile(f, 99), lambda f, _: np.percentile(f, 99, (-2, -1))
+
+    lower, share = int(0.99 * (side**2 - 1)), 0.99 * (side**2 - 1) % 1
+
+    def counted_percentile(f, _):
+        below = cv2.calcHist([f], [0], None, [bins], [0, bins]).cumsum()
+        low, high = below.searchsorted([lower, lower + 1], "right")
+        return low + share * (high - low)
+
+    def selected_percentile(f, _):
+        """NumPy selects in vectors if it is asked for one place, of 32 bits."""
+        parted = f.astype("float32").ravel()
+        parted.partition(lower)
+        return parted[lower] + share * (parted[lower + 1 :].min() - parted[lower])
+
+    yield Row(
+        "percentile",
+        "",
+        lambda f: gv.percentile(f, 99),
+        counted_percentile if dtype in WHOLE else None,
+        numpy=selected_percentile,
     )
+    depth = cv2.CV_32S if dtype == "uint8" else cv2.CV_64F
+
+    def from_integral(f, out, axis):
+        sums, out = cv2.integral(f, None, depth), np.empty(f.shape, "int32") if out is None else out
+        return np.subtract(sums[1:, 1:], sums[:-1, 1:] if axis else sums[1:, :-1], out, casting="unsafe")
+
+    def row_by_row(frames):
+        out = frames.astype("int32")
+        for above, here in pairwise(out.swapaxes(0, 1)):
+            here += above
+        return out
+
     for axis in (0, 1):
-        yield in_numpy(
+        yield Row(
             "cumsum",
             f"axis {axis}",
-            lambda f, axis=axis: gv.cumsum(f, axis),
-            lambda f, out, axis=axis: f.cumsum(axis - 2, "int32", out),
+            partial(gv.cumsum, axis=axis),
+            partial(from_integral, axis=axis),
+            numpy=lambda f, out, axis=axis: f.cumsum(axis, "int32", out),
+            batched=() if axis else row_by_row,
             types=WHOLE,
         )
-    depth = cv2.CV_32S if dtype == "uint8" else cv2.CV_64F
     yield Row("integral", "", gv.integral, lambda f, out: cv2.integral(f, out, depth), types=WHOLE)
 
 

@@ -17,7 +17,7 @@ POOL_LEVEL = 80  # of 255
 
 @dataclass
 class Row:
-    """A peer takes `(frame, out)`, and may fill `out` or leave it. One in `batched` takes all the frames."""
+    """A peer takes `(frame, out)`, and may fill `out` or leave it. Each in `batched` takes all the frames."""
 
     ops: str  # the names that it stands for, with a dot before a method's. The first heads its line
     case: str
@@ -25,10 +25,12 @@ class Row:
     opencv: Callable | None = None
     scipy: Callable | None = None
     numpy: Callable | None = None
-    batched: Callable | None = None
+    batched: Callable | tuple[Callable, ...] = ()
     types: tuple[str, ...] = field(default=GREY, kw_only=True)
     tolerance: float = field(default=1e-4, kw_only=True)  # as a share of the largest result
-    history: int = field(default=0, kw_only=True)  # frames that pass before the results are comparable
+    history: int = field(default=0, kw_only=True)  # how many frames a result depends on, if several
+    prepare: Callable | None = field(default=None, kw_only=True)  # makes both sides' input, untimed
+    check: Callable | None = field(default=None, kw_only=True)  # takes (ours, theirs, frame), if they differ
 
 
 def scale(dtype):

@@ -1,63 +1,104 @@
-"""Regions, points, tracks, earlier frames, and a step of one's own."""
+"""Regions, points, tracks, and a step of one's own."""
+
+from functools import partial
+from itertools import pairwise
 
 import cv2
 import numpy as np
-from scipy import ndimage, spatial
+from scipy import ndimage, optimize, spatial
 
 import gpuvision as gv
-from benchmarks.operations.rows import MASK, POOL_LEVEL, Row, as_bytes, scale
+from benchmarks import peers
+from benchmarks.operations.rows import MASK, POOL_LEVEL, WHOLE, Row, as_bytes, scale
+
+REACH = 5  # pixels
 
 
-def statistics(mask):
-    """The labels; and each region's area, x and y."""
-    _, labels, found, centres = cv2.connectedComponentsWithStats(as_bytes(mask))
-    return labels, found[1:, cv2.CC_STAT_AREA], *centres[1:].T
+def boxed_regions(mask):
+    """Each region's mask within its box, and that box. Where regions are few, this beats labelling."""
+    for outline in peers.outlines(mask):
+        left, top, width, height = cv2.boundingRect(outline)
+        box, inside = np.s_[top : top + height, left : left + width], np.zeros((height, width), "uint8")
+        cv2.drawContours(inside, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
+        yield cv2.bitwise_and(inside, as_bytes(mask)[box], inside), box
+
+
+def check_labels(ours, theirs, _):
+    """OpenCV numbers regions in another order, so each of its numbers must go with just one of ours."""
+    np.testing.assert_array_equal(ours[0] > 0, theirs > 0)
+    pairs = np.unique([ours[0][theirs > 0], theirs[theirs > 0]], axis=1)
+    assert pairs.shape[1] == ours[0].max() == theirs.max()
 
 
 def regions(dtype, side):
     level = np.array(POOL_LEVEL * scale(dtype)).astype(dtype).item()
+
+    def fields(f):
+        blobs = gv.regions(f)
+        return blobs.area, blobs.x, blobs.y
+
+    def fields_by_moments(f, _):
+        found = [(cv2.moments(inside), box) for inside, box in boxed_regions(f)]
+        rows = [
+            (m["m00"], x.start + m["m10"] / m["m00"], y.start + m["m01"] / m["m00"]) for m, (y, x) in found
+        ]
+        return [*zip(*rows, strict=True)]
+
+    by_labels = lambda f, _: [*peers.areas_and_centres(f)]  # noqa: E731
+    yield Row("regions", "areas and centres", fields, fields_by_moments, numpy=by_labels, types=MASK)
 
     def large(f):
         blobs = gv.regions(f)
         kept = blobs.with_columns(number=blobs.index)[blobs.area > 5]
         return kept.count(), kept.largest().area
 
-    def opencv_large(f, _):
-        areas = statistics(f)[1]
-        return np.count_nonzero(areas > 5), areas[areas > 5].max(initial=0)
+    def count_and_largest(areas):
+        kept = [area for area in areas if area > 5]
+        return len(kept), max(kept, default=0)
 
-    def fields(f):
-        blobs = gv.regions(f)
-        return blobs.area, blobs.x, blobs.y
+    yield Row(
+        ".largest .count .with_columns .index",
+        "",
+        large,
+        lambda f, _: count_and_largest(cv2.countNonZero(inside) for inside, _ in boxed_regions(f)),
+        numpy=lambda f, _: count_and_largest(np.bincount(peers.labelled_pixels(f)[1]).tolist()),
+        types=MASK,
+    )
+    yield Row(
+        ".labels",
+        "",
+        lambda f: gv.regions(f).labels + 1,
+        lambda f, out: cv2.connectedComponents(as_bytes(f), out)[1],
+        types=MASK,
+        check=check_labels,
+    )
 
     def outlines(f):
         points = gv.regions(f).contours
         return points.x, points.y
 
     def opencv_outlines(f, _):
-        found = cv2.findContours(as_bytes(f), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
-        return [*np.concatenate(found)[:, 0].T]
+        return [*np.concatenate(peers.outlines(f, cv2.CHAIN_APPROX_NONE))[:, 0].T]
 
-    def opencv_labels(f, out):
-        """It numbers regions in another order, so that is not compared."""
-        return cv2.connectedComponents(as_bytes(f), out)[1]
-
-    def brightness(f, _):
-        labels = cv2.connectedComponents((f > level).view("uint8"))[1]
-        return np.bincount(labels[inside := labels > 0], f[inside])[1:]
-
-    yield Row("regions", "areas and centres", fields, lambda f, _: [*statistics(f)[1:]], types=MASK)
-    yield Row(".largest .count .with_columns .index", "", large, opencv_large, types=MASK)
-    yield Row(".labels", "", lambda f: gv.regions(f).labels + 1, opencv_labels, types=MASK, tolerance=0.2)
     yield Row(".contours", "", outlines, opencv_outlines, types=MASK)
-    yield Row(".measure", "", lambda f: gv.regions(f > level).measure(f).intensity_sum, brightness)
+
+    def brightness_in_boxes(f, _):
+        return [[cv2.norm(f[box], cv2.NORM_L1, inside) for inside, box in boxed_regions(f > level)]]
+
+    def brightness_by_labels(f, _):
+        places, labels = peers.labelled_pixels(f > level)
+        return np.bincount(labels, f.ravel()[places])
+
+    ours = lambda f: gv.regions(f > level).measure(f).intensity_sum  # noqa: E731
+    yield Row(".measure", "", ours, brightness_in_boxes, numpy=brightness_by_labels)
 
 
 def points(dtype, side):
-    level = np.array(POOL_LEVEL * scale(dtype)).astype(dtype).item()
-
     def places(table):
         return table.x, table.y
+
+    def half(f, top):
+        return gv.crop(f, left=0, top=top, right=side, bottom=top + side // 2)
 
     yield Row(
         "select",
@@ -70,127 +111,118 @@ def points(dtype, side):
     yield Row(
         "concat",
         "",
-        lambda f: gv.concat([gv.select(f[: side // 2]), gv.select(f[side // 2 :])]).x,
+        lambda f: gv.concat([gv.select(half(f, 0)), gv.select(half(f, side // 2))]).x,
         numpy=lambda f, _: np.concatenate(
-            [np.flatnonzero(half) % side for half in (f[: side // 2], f[side // 2 :])]
+            [np.flatnonzero(part) % side for part in (f[: side // 2], f[side // 2 :])]
         ),
         types=MASK,
     )
+
+
+def peaks(dtype, side):
+    level = np.array(POOL_LEVEL * scale(dtype)).astype(dtype).item()
+
+    def unbeaten(f, size):
+        return (f >= cv2.dilate(f, np.ones((size, size), "uint8"))) & (f > level)
+
+    def count_of_tops(f, _, size):
+        """Whole numbers have flat tops, which count once. This skips the rest of our rule, in its favour."""
+        return cv2.connectedComponents(as_bytes(unbeaten(f, size)), ltype=cv2.CV_16U)[0] - 1
+
+    def check_whole_rule(ours, count, f, size):
+        """From the tops that the peer counts, the rule of docs/operations.md must lead to our very pixels."""
+        tops, found = ndimage.label(unbeaten(f, size), np.ones((3, 3)))
+        assert found == count
+        goes_on_to_higher = ndimage.maximum_filter(np.where(tops, 0, f), 3) == f
+        has_earlier_top_near = ndimage.minimum_filter(np.where(tops, tops, found), size) < tops
+        expected = []
+        for y, x in ndimage.value_indices(tops, ignore_value=0).values():
+            if not (goes_on_to_higher[y, x] | has_earlier_top_near[y, x]).any():
+                nearest = np.float32((x - x.mean()) ** 2 + (y - y.mean()) ** 2).argmin()
+                expected.append((y[nearest], x[nearest]))
+        np.testing.assert_array_equal(np.transpose(ours), sorted(expected))
+
+    def ours(f, size):
+        found = gv.peaks(f, level, size)
+        return found.y, found.x
+
     for size in (3, 21):
+        theirs, check = partial(count_of_tops, size=size), partial(check_whole_rule, size=size)
+        yield Row("peaks", f"{size}", partial(ours, size=size), theirs, types=WHOLE, check=check)
+        places = lambda f, _, size=size: [*divmod(np.flatnonzero(unbeaten(f, size)), side)]  # noqa: E731
+        yield Row("peaks", f"{size}", partial(ours, size=size), places, types=("float32",))
 
-        def tops(f, _, size=size):
-            """One point for each flat top, though it also keeps equal tops that share a window."""
-            is_top = (f >= cv2.dilate(f, np.ones((size, size), "uint8"))) & (f > level)
-            return cv2.connectedComponentsWithStats(as_bytes(is_top))[0] - 1
 
-        yield Row(
-            "peaks", f"{size}", lambda f, size=size: gv.peaks(f, level, size).count(), tops, tolerance=3
-        )
+def as_points(masks):
+    """For each mask a row of its regions' x and a row of their y, so that labelling is not timed."""
+    centres = [peers.areas_and_centres(mask)[1:] for mask in masks]
+    padded = np.full((len(masks), 2, max(len(x) for x, _ in centres)), np.nan, "float32")
+    for row, (x, y) in zip(padded, centres, strict=True):
+        row[:, : len(x)] = x, y
+    return padded
 
-    def centres(frames):
-        return [np.column_stack(statistics(f)[2:]) for f in frames]
 
-    def has_neighbour(frames):
-        found = centres(frames)
-        pairs = zip(found[:1] + found, found, strict=False)
-        return [
-            np.isfinite(spatial.KDTree(old).query(new, distance_upper_bound=5)[0]).sum() for old, new in pairs
-        ]
+def tracks(dtype, side):
+    def table(f):
+        found = gv.select(~gv.isnan(f[0]))
+        return found.with_columns(x=f[0, found.x], y=f[1, found.x])
 
     def near(f):
-        blobs = gv.regions(f)
-        return (gv.nearest(blobs, gv.delay(blobs), 5) >= 0).sum()
+        found = table(f)
+        return found.x, gv.nearest(found, gv.delay(found), REACH)
 
-    yield Row("nearest", "of regions", near, batched=has_neighbour, types=MASK, history=1, tolerance=0.02)
-    linked = lambda f: (gv.link(gv.regions(f), 5).age > 0).sum()  # noqa: E731
-    yield Row(
-        "link",
-        "beside nearest neighbours",
-        linked,
-        batched=has_neighbour,
-        types=MASK,
-        history=1,
-        tolerance=0.3,
-    )
+    def unpadded(frames):
+        counts = np.isfinite(frames[:, 0]).sum(1).tolist()
+        return [frame[:, :count].T for frame, count in zip(frames, counts, strict=True)]
 
+    def nearest_of_all_pairs(frames):
+        now, before = frames[1:, :, :, None], frames[:-1, :, None]
+        squares = np.square(now[:, 0] - before[:, 0]) + np.square(now[:, 1] - before[:, 1])
+        squares = np.fmin(squares, np.inf, squares)  # the padding is NaN
+        nearest = np.where(squares.min(2) <= REACH**2, squares.argmin(2), -1)
+        is_real = np.isfinite(frames[-1, 0])
+        return [[frames[-1, 0, is_real], nearest[-1, is_real]]]
 
-def earlier_frames(dtype, side):
-    def each_window(function, n, result):
-        """Before the first frame, that frame repeats."""
+    def nearest_in_a_tree(frames):
+        found = []
+        for before, now in pairwise(unpadded(frames)):
+            distances, nearest = spatial.cKDTree(before).query(now, distance_upper_bound=REACH)
+            found.append([now[:, 0], np.where(np.isfinite(distances), nearest, -1)])
+        return found
 
-        def peer(frames):
-            padded, out = (
-                np.concatenate([frames[:1].repeat(n - 1, 0), frames]),
-                np.empty(frames.shape, result),
-            )
-            for k in range(len(frames)):
-                function(padded[k : k + n], out[k])
-            return out
+    options = {"types": MASK, "history": 2, "prepare": as_points, "tolerance": 0}
+    yield Row("nearest", "of regions", near, batched=(nearest_of_all_pairs, nearest_in_a_tree), **options)
 
-        return peer
+    def linked(f):
+        found = gv.link(table(f), REACH)
+        return found.x, found.age
 
-    def differences(frames):
-        out = np.empty_like(frames)
-        for k, frame in enumerate(frames):
-            cv2.absdiff(frame, frames[max(k - 1, 0)], out[k])
-        return out
+    def assigned(frames):
+        """The same rule as ours, in SciPy. On so few points it is far quicker than trackpy."""
+        places = unpadded(frames)
+        found = [[places[0][:, 0], np.zeros(len(places[0]), int)]]
+        for before, now in pairwise(places):
+            squares = spatial.distance.cdist(now, before, "sqeuclidean")
+            rows, columns = optimize.linear_sum_assignment(np.minimum(squares, REACH**2))
+            ages = np.zeros(len(now), int)
+            ages[rows] = (found[-1][1][columns] + 1) * (squares[rows, columns] <= REACH**2)
+            found.append([now[:, 0], ages])
+        return found
 
-    def rates(frames):
-        out = np.subtract(frames, np.concatenate([frames[:1], frames[:-1]]), dtype="float32")
-        out /= np.diff(np.arange(len(frames)), prepend=-1).astype("float32")[:, None, None]
-        return out
-
-    def rolling_mean(frames, n):
-        """A running total, in float64 so that it does not drift."""
-        total, out = frames[0] * np.float64(n), np.empty(frames.shape, "float32")
-        for k, frame in enumerate(frames):
-            total += frame
-            total -= frames[max(k - n, 0)]
-            np.multiply(total, 1 / n, out[k], casting="unsafe")
-        return out
-
-    def foreground(frames):
-        mean, out = frames[0].astype("float32"), np.empty(frames.shape, "float32")
-        for k, frame in enumerate(frames):
-            cv2.accumulateWeighted(frame, mean, 0.05)
-            cv2.subtract(frame, mean, out[k], dtype=cv2.CV_32F)
-        return out
-
-    yield Row("delay", "a difference", lambda f: abs(f - gv.delay(f)), batched=differences)
-    yield Row("frames_passed", "a rate", lambda f: (f - gv.delay(f)) / gv.frames_passed(), batched=rates)
-    yield Row(
-        "running_mean", "the difference from it", lambda f: f - gv.running_mean(f, 0.05), batched=foreground
-    )
-    for n in (3, 25):
-        highest = each_window(lambda past, out: past.max(0, out), n, dtype)
-        yield Row("history", f"the greatest of {n}", lambda f, n=n: gv.history(f, n).max(0), batched=highest)
-        yield Row(
-            "rolling_mean",
-            f"{n}",
-            lambda f, n=n: gv.rolling_mean(f, n),
-            batched=lambda fs, n=n: rolling_mean(fs, n),
-        )
-        for name, function in (
-            ("rolling_variance", lambda past, out: past.var(0, "float32", out)),
-            ("rolling_median", lambda past, out: np.median(past, 0, out)),
-        ):
-            ours = lambda f, n=n, name=name: getattr(gv, name)(f, n)  # noqa: E731
-            yield Row(name, f"{n}", ours, batched=each_window(function, n, "float32"))
+    yield Row("link", "of regions", linked, batched=assigned, **options)
 
 
 def own_step(dtype, side):
     def distances(mask, out=None):
         return cv2.distanceTransform(as_bytes(mask), cv2.DIST_L2, cv2.DIST_MASK_PRECISE, out)
 
-    ours = lambda f: gv.call(distances, f, dtype="float32")  # noqa: E731
     yield Row(
         "call",
         "a distance transform",
-        ours,
+        lambda f: gv.call(distances, f, dtype="float32"),
         distances,
-        lambda f, _: ndimage.distance_transform_edt(f),
         types=MASK,
     )
 
 
-GROUPS = (regions, points, earlier_frames, own_step)
+GROUPS = (regions, points, peaks, tracks, own_step)

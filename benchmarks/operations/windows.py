@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 import gpuvision as gv
 from benchmarks.operations.rows import GREY, MASK, Row, as_bytes, frames_of, scale
@@ -16,6 +16,17 @@ MIRROR = {"borderType": cv2.BORDER_REFLECT_101}
 
 def floats(frame):
     return frame.astype("float32", copy=False)
+
+
+def sorted_median(frame, out, size):
+    """OpenCV has no large median of deep pixels. NumPy sorts in vectors, and so beats SciPy's."""
+    out = np.empty_like(frame) if out is None else out
+    windows = sliding_window_view(np.pad(floats(frame), size // 2, "edge"), (size, size))
+    for line, around in zip(out, windows, strict=True):
+        values = around.reshape(len(line), -1)  # a copy, since the windows overlap
+        values.sort()
+        line[:] = values[:, size**2 // 2]
+    return out
 
 
 def filters(dtype, side):
@@ -51,17 +62,11 @@ def filters(dtype, side):
             lambda f, out, flipped=flipped: cv2.filter2D(f, cv2.CV_32F, flipped, out),
         )
     for size in (3, 5, 9):
-        yield Row(
-            "median",
-            f"{size}",
-            partial(gv.median, size=size, border="nearest"),
-            (lambda f, out, size=size: cv2.medianBlur(f, size, out))
-            if size <= 5 or dtype == "uint8"
-            else None,
-            (lambda f, out, size=size: ndimage.median_filter(f, size, None, out, "nearest"))
-            if size > 5 and dtype != "uint8"
-            else None,
-        )
+        ours = partial(gv.median, size=size, border="nearest")
+        if size <= 5 or dtype == "uint8":
+            yield Row("median", f"{size}", ours, lambda f, out, size=size: cv2.medianBlur(f, size, out))
+        else:
+            yield Row("median", f"{size}", ours, numpy=partial(sorted_median, size=size))
     for size in (5, 9):
         sigma = 20 * scale(dtype)
         yield Row(
@@ -124,7 +129,6 @@ def morphology(dtype, side):
         "",
         gv.fill_holes,
         lambda f, out: np.not_equal(flooded(f, 0, 4), 2, out),
-        lambda f, out: ndimage.binary_fill_holes(f),
         types=MASK,
     )
     yield Row(

@@ -40,7 +40,7 @@ def bright(frame, level=100):
 def ladder():
     def timed(self, climbed, rung, every=1):
         rung.fps, rung.replay = SPEEDS.get(rung.name, 900), REPORT
-        rung.speedup = rung.fps / SPEEDS["baseline"]
+        rung.speedup, rung.live_fps = rung.fps / SPEEDS["baseline"], rung.fps
 
     no_gain = "in 80 trials, no setting beat the default by more than the noise"
     with pytest.MonkeyPatch.context() as patch:
@@ -85,13 +85,13 @@ def test_explore_agrees_with_the_ladder_at_every_stage(ladder):
         picture = explorer.still()
         words = legible(picture) if rung.name in ("fuse", "crop") else " ".join(words_in(picture))
         idea = html.unescape(explorer.idea.value)
-        assert f"{table.cells(rung)[-1].capitalize()} here." in idea
+        assert f"{rung.outcome.capitalize()} here." in idea
         assert table.remark(rung)[3:] in idea and table.remark(rung) in printed
         assert not any(sign in idea for sign in ("doi:", "This file", "`"))
         assert not rung.reason or rung.outcome in words
         assert ("No CUDA costs" in words) == (rung.costs is None)
         if rung.costs:
-            assert f"{table.cells(rung)[6]} global-memory bytes" in words
+            assert f"{table.cells(ladder, rung)[table.COLUMNS.index('bytes')]} global-memory bytes" in words
         assert ("wait_for_frame" in explorer.step.rung.cuda_source) == (rung.name == "persist")
         assert lab.stages.built_on(ladder, rung, "CPU") is top
         if rung.name in ("tune", "crop", "every"):
@@ -102,10 +102,10 @@ def test_explore_agrees_with_the_ladder_at_every_stage(ladder):
 
 def test_the_verdict_gives_the_real_reason(ladder):
     rungs = {name: replace(rung, replay=DROPPING) for name, rung in ladder.rungs.items()}
-    said = "Does NOT keep up with 1,000,000 frames a second: its replay dropped 17,076 frames of 40,000"
+    said = "batch, which took 1.83× that for a moment. Its replay dropped 17,076 of 40,000 frames."
     assert said in replace(ladder, rungs=rungs).verdict
     slow = replace(ladder, goal=replace(ladder.goal, fps=3.66e6))
-    assert "frames a second: it has only 0.50× that." in slow.verdict
+    assert "The nearest is batch, which can take 0.50× that" in slow.verdict
 
 
 def test_compare_tells_ladders_apart(ladder):
@@ -128,19 +128,13 @@ def test_compare_tells_ladders_apart(ladder):
 
 
 def test_a_batch_that_drops_frames_fails():
-    trials = {size: batches.Trial(3e5, DROPPING if size < 8 else REPORT) for size in (1, 2, 4, 8, 1024)}
+    trials = {size: batches.Trial(3e5, 3e5, DROPPING if size < 8 else REPORT) for size in (1, 2, 4, 8, 128)}
     chart = batches.Batches(trials, 200_000, 1000)
     assert chart.readout.value.startswith("FAILS: a batch of 1 dropped 17,076 of 40,000 frames.")
     assert legible(chart).count("FAILS: it dropped") == 3
     assert "DROPPED 17,076" in legible(lab.latencies({LONG * 2: DROPPING, 64: REPORT}))
     chart.batch.value = 8
     assert "FAILS" not in chart.readout.value
-
-
-def test_a_batch_that_is_too_small_is_not_blamed_on_a_busy_machine():
-    queued = batches.Trial(1e6, replace(REPORT, p50_us=20_000))
-    assert not batches.Batches({1: queued}, 100_000, 1000).was_disturbed
-    assert batches.Batches({50: queued}, 100_000, 1000).was_disturbed
 
 
 def test_a_slow_camera_s_batch_is_not_said_to_fill():

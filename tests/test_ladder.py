@@ -126,6 +126,7 @@ def test_speed_ups_are_over_the_baseline_and_a_stage_that_changes_nothing_says_s
 
     monkeypatch.setattr(timing, "frames_per_second", frames_per_second)
     monkeypatch.setattr(climbing, "replay", lambda *_, **__: ladder["baseline"].replay)
+    monkeypatch.setattr(climbing, "live_rate", lambda program, frames, fps: fps)
     monkeypatch.setattr(workflow.overlap, "overlap", lambda plan: plan)
     found = gv.optimize(bright, FRAMES, backend="cpu", progress=False)
     assert [found[stage].speedup for stage in ("baseline", "fuse", "batch")] == [1, 2.5, 0.5]
@@ -139,11 +140,12 @@ def timed_as(monkeypatch, ladder, figures):
 
     def fake(self, climbed, rung, every=1):
         rung.fps, latency = figures(rung)
-        rung.speedup = rung.fps / climbed["baseline"].fps
+        rung.speedup, rung.live_fps = rung.fps / climbed["baseline"].fps, rung.fps
         late = 100 * (latency > (self.goal.deadline_us or np.inf))
         rung.replay = replace(
             ladder["baseline"].replay, frames=100, dropped=0, late=late, p50_us=latency, p99_us=latency
         )
+        rung.replay = replace(rung.replay, fell_behind=False)
 
     monkeypatch.setattr(climbing._Climb, "_time", fake)
 
@@ -151,10 +153,10 @@ def timed_as(monkeypatch, ladder, figures):
 @pytest.mark.parametrize(
     ("goal", "best", "verdict"),
     [
-        ({"fps": 1e5}, "batch", "Keeps up"),
-        ({"fps": 1e5, "deadline_us": 100}, "persist", "Meets the 100 µs"),
+        ({"fps": 1e5}, "batch", "persist keeps up"),
+        ({"fps": 1e5, "deadline_us": 100}, "persist", "meets the 100 µs"),
         ({"fps": 1e5, "deadline_us": 2}, "persist", "MISSES the 2 µs"),
-        ({"fps": 1e7}, "batch", "Does NOT keep up"),
+        ({"fps": 1e7}, "batch", "NO stage keeps up"),
     ],
 )
 def test_best_follows_the_goal(monkeypatch, ladder, goal, best, verdict):
@@ -164,7 +166,7 @@ def test_best_follows_the_goal(monkeypatch, ladder, goal, best, verdict):
     assert (found.winner.name, found["overlap"].kept, found.keeps_up) == (
         best,
         False,
-        verdict[:4] in "Keep Meet",
+        verdict[0].islower(),
     )
     assert verdict in found.verdict
     assert "vectorize" not in found.best.plan.stages
@@ -184,11 +186,11 @@ def test_a_replay_that_drops_frames_does_not_keep_up(ladder):
         for name, rung in ladder.rungs.items()
     }
     assert replace(ladder, rungs=rungs).keeps_up is False
-    assert "dropped 7 frames" in replace(ladder, rungs=rungs).verdict
+    assert "dropped 7 of" in replace(ladder, rungs=rungs).verdict
 
 
 def test_on_a_gpu_it_says_when_the_cpu_wins(ladder):
-    slow = {name: replace(rung, fps=rung.fps and 1.0) for name, rung in ladder.rungs.items()}
+    slow = {name: replace(rung, fps=rung.fps and 1.0, live_fps=1.0) for name, rung in ladder.rungs.items()}
     on_gpu = replace(ladder, rungs=slow, cpu=ladder, goal=Goal())
     assert on_gpu.verdict.startswith("The CPU wins") and on_gpu.best is ladder.best
     assert replace(ladder, cpu=replace(ladder, rungs=slow)).verdict.startswith("The GPU wins")

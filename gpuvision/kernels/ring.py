@@ -20,6 +20,11 @@ from gpuvision.graph.parameter_block import ParameterBlock
 LINE = 16  # words
 PUBLISHED, FINISHED, TAKEN, SLOTS, DEADLINE, IDLE, LATE, WORST = range(0, 8 * LINE, LINE)
 ROOM = SLOTS + 1
+# For a replay. Each word is on a line that its writer has already.
+BACKLOG = TAKEN + 1  # the fewest frames that were due and unfinished, since it was last set
+CAMERA_PAUSED, WORKER_PAUSED = TAKEN + 2, WORST + 1  # nanoseconds for which a spinning thread had no core
+IS_PLAYING = SLOTS + 2  # a replay's next frame is due soon, so a quiet camera has only lost its core
+SHORTEST_PAUSE_NS = 500_000  # longer than an interrupt, and shorter than another program's turn on a core
 STOP = 8 * LINE  # the stream is closing
 LEAVE = STOP + 1  # the host wants a resident kernel to exit, and may launch it again
 LEFT = 9 * LINE  # one of its blocks has exited

@@ -22,13 +22,23 @@ def parameter_copy_of(words: Pointer, frame: int) -> int:
     return (words[slot_word(words, frame, ring.DESCRIPTOR)] >> 1) % ring.PARAMETER_COPIES
 
 
+def next_tick(words: Pointer, paused: int, last: int) -> int:
+    """The time, for a loop that spins. A jump since the `last` look is added to the word `paused`."""
+    now = now_ns()
+    if now - last > ring.SHORTEST_PAUSE_NS:
+        words[paused] += now - last
+    return now
+
+
 def next_frame(words: Pointer) -> int:
     """Spin until there is a frame, and return its number. -1 means stop, or that the camera is idle."""
     frame, began = words[FINISHED], now_ns()
+    now = began
     while not acquire(words, STOP):
         if acquire(words, PUBLISHED) > frame:
             return frame
-        if now_ns() - began > words[ring.IDLE]:
+        now = next_tick(words, ring.WORKER_PAUSED, now)
+        if now - began > words[ring.IDLE]:
             break
     return -1
 
@@ -76,9 +86,11 @@ def wait_for_batch(words: Pointer, batch: int, pause_ns: int) -> int:
     """How many frames wait, once there is a whole batch or the camera has paused. 0 if closed or idle."""
     first = next_frame(words)
     waiting, changed = 0, now_ns()
-    while first >= 0 and waiting < batch and now_ns() - changed < pause_ns and not acquire(words, STOP):
-        if acquire(words, PUBLISHED) - first > waiting:
-            waiting, changed = acquire(words, PUBLISHED) - first, now_ns()
+    now = changed
+    while first >= 0 and waiting < batch and now - changed < pause_ns and not acquire(words, STOP):
+        now = next_tick(words, ring.WORKER_PAUSED, now)
+        if acquire(words, PUBLISHED) - first > waiting or acquire(words, ring.IS_PLAYING):
+            waiting, changed = acquire(words, PUBLISHED) - first, now
     return waiting
 
 
@@ -126,12 +138,15 @@ def play(
     """
     dropped = 0
     for frame in range(first, stop):
-        due = start_ns + int(frame * period_ns)
-        while now_ns() < due:
-            pass
+        due, now = start_ns + int(frame * period_ns), now_ns()
+        while now < due:
+            now = next_tick(words, ring.CAMERA_PAUSED, now)
         if frees_slots:
             words[TAKEN] = acquire(words, FINISHED)
-        if words[PUBLISHED] - acquire(words, TAKEN) >= words[ring.ROOM]:
+        waiting = words[PUBLISHED] - acquire(words, TAKEN)
+        overdue = (now - due) // (int(period_ns) + 1)  # frames that the camera has yet to copy
+        words[ring.BACKLOG] = min(words[ring.BACKLOG], waiting + overdue)
+        if waiting >= words[ring.ROOM]:
             dropped += 1
         else:
             source, slot = frame % clip_frames * frame_bytes, slot_of(words, words[PUBLISHED])

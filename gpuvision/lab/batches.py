@@ -1,7 +1,6 @@
 """`compare_batches`: throughput against latency, as the batch grows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
@@ -10,40 +9,18 @@ import ipywidgets as widgets
 from gpuvision.backends.runners import resolve
 from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, expect
 from gpuvision.lab.pictures import BLUE, GREY, RED, Picture, duration, new_figure, plain_ticks, styled
+from gpuvision.ladder.goal import Goal, Trial
+from gpuvision.ladder.verdict import drops
 from gpuvision.measure import timing
 from gpuvision.run.launcher import PAUSE_NS
 from gpuvision.run.parameters import positive, whole
 from gpuvision.run.pipeline import Pipeline
-from gpuvision.run.replay import replay
-from gpuvision.run.report import Report
+from gpuvision.run.replay import live_rate, replay
+from gpuvision.run.report import BUSY
 
 REPLAY_S, REPLAY_BATCHES = 0.2, 4  # a replay lasts for whichever is longer
 SAMPLE_FRAMES = 2000
-SPARE = 4  # times the camera's rate; a program that fast builds no queue of its own
-LAUNCH_US = 100  # a batch that fills sooner may outrun Python's launches, and queue on a quiet machine
-TIME_SLICE_US = 1000  # the least that an operating system lends a core for
 MARKERS = "osD^vP<>h*"
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One batch size, measured."""
-
-    fps: float  # with frames always waiting, as from a file
-    replay: Report  # with frames arriving at the camera's rate
-
-    def failure(self, camera_fps: float) -> str:
-        """Why it would not do, by the ladder's rules. Empty if it would."""
-        report = self.replay
-        if report.dropped:
-            return f"dropped {report.dropped:,} of {report.frames + report.dropped:,} frames"
-        if self.fps < camera_fps:
-            return "is slower than the camera"
-        return (
-            f"had {report.late / report.frames:.0%} of frames late"
-            if report.late > report.frames / 100
-            else ""
-        )
 
 
 def frames_a_launch(batch: int, fps: float) -> int:
@@ -60,7 +37,7 @@ def compare_batches(
     batches: Iterable[int] = (1, 4, 16, 64, 256, 1024),
     backend: str = "auto",
 ) -> "Batches":
-    """Measure each batch size twice: its throughput on a file, and its latency behind a camera at `fps`.
+    """Measure each batch size: its throughput on a file and live, and its latency behind a camera at `fps`.
 
     Example: `lab.compare_batches(sparks, frames, fps=20_000, deadline_us=1000).trials[64].replay`
     """
@@ -82,7 +59,7 @@ def compare_batches(
         report = replay(program, sample, fps=fps, seconds=seconds, deadline_us=deadline_us)
         in_flight = 2 * program.plan.batch * program.plan.lanes
         speed = timing.frames_per_second(program.run, timing.repeated([sample], in_flight), in_flight)
-        trials[program.plan.batch] = Trial(speed, report)
+        trials[program.plan.batch] = Trial(speed, live_rate(program, sample, speed), report)
     return Batches(trials, fps, deadline_us)
 
 
@@ -96,23 +73,26 @@ class Batches(ChartPanel):
         )
         super().__init__(self.batch)
 
-    @property
-    def was_disturbed(self) -> bool:
-        """Whether a batch with speed to spare took far longer than its filling and its work explain."""
-        return any(
-            trial.replay.p50_us > batch * 1e6 * (1 / self.fps + 2 / trial.fps) + TIME_SLICE_US
-            for batch, trial in self.trials.items()
-            if trial.fps > SPARE * self.fps and batch * 1e6 / self.fps > LAUNCH_US
-        )
+    def failure(self, batch: int) -> str:
+        """Why a size would not do, by the ladder's rules. Empty if it would."""
+        trial, filling_us = self.trials[batch], (frames_a_launch(batch, self.fps) - 1) * 1e6 / self.fps
+        if trial.replay.dropped:
+            return drops(trial.replay)
+        if self.deadline_us and filling_us > self.deadline_us:
+            return f"takes {duration(filling_us)} to fill"
+        failure = Goal(self.fps, self.deadline_us).failure(trial)
+        late = trial.replay.late / trial.replay.frames
+        return f"had {late:.0%} of frames late" if failure == "is late" else failure
 
     def _update(self) -> str:
         batch, trial = self.batch.value, self.trials[self.batch.value]
-        report, failure = trial.replay, trial.failure(self.fps)
+        report, failure = trial.replay, self.failure(batch)
         wait = f"Its first frame waits {duration((batch - 1) * 1e6 / self.fps)} for its last."
         if frames_a_launch(batch, self.fps) < batch:
             wait = f"It never fills: the stream stops waiting after {duration(PAUSE_NS / 1e3)} with no frame."
         sentences = [f"FAILS: a batch of {batch:,} {failure}."] if failure else []
-        sentences += [f"On a recording, a batch of {batch:,} does {trial.fps:,.0f} frames a second.", wait]
+        rates = f"{trial.fps:,.0f} frames a second on a recording, and {trial.live_fps:,.0f} in a stream"
+        sentences += [f"A batch of {batch:,} does {rates}.", wait]
         if self.deadline_us:
             sentences.append(f"Of the {report.frames:,} frames that it finished, {report.late:,} were late.")
         return " ".join(sentences)
@@ -122,11 +102,7 @@ class Batches(ChartPanel):
         figure = new_figure(310)
         axes = figure.add_subplot(xscale="log", ylabel="throughput (frames a second)")
         axes.set_xlabel(f"latency behind a camera at {self.fps:,.0f} frames a second (µs)")
-        busy = (
-            "\nThe machine was busy, so these latencies are too long. Try again."
-            if self.was_disturbed
-            else ""
-        )
+        busy = f"\n{BUSY}" if any(trial.replay.was_busy for trial in self.trials.values()) else ""
         add_heading(figure, f"Measured on {self.trials[self.batch.value].replay.hardware}{busy}")
         speeds = [trial.fps for trial in self.trials.values()]
         medians = [trial.replay.p50_us for trial in self.trials.values()]
@@ -134,7 +110,7 @@ class Batches(ChartPanel):
         axes.plot(medians, speeds, color=GREY, linewidth=0.7)
         key: list[tuple[Any, str]] = []
         for (batch, trial), marker in zip(self.trials.items(), cycle(MARKERS)):
-            failure, place = trial.failure(self.fps), (trial.replay.p50_us, trial.fps)
+            failure, place = self.failure(batch), (trial.replay.p50_us, trial.fps)
             colour, fill = (RED, "white") if failure else (BLUE, BLUE)
             (point,) = axes.plot(*place, marker, markersize=8, color=colour, markerfacecolor=fill)
             key.append((point, f"batch {batch:,}" + (f" FAILS: it {failure}" if failure else "")))

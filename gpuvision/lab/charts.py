@@ -18,7 +18,7 @@ from gpuvision.lab.pictures import (
     plain_ticks,
     styled,
 )
-from gpuvision.run.report import Report
+from gpuvision.run.report import BUSY, Report
 
 CELL, DIGIT, GAP = 30, 7, 20  # pixels on screen: a pixel of a small image, a digit in it, and between images
 BOLD = 8.5  # the width of a title's letter, and half its height
@@ -138,6 +138,8 @@ def latencies(reports: Mapping[str, Report]) -> Picture:
         _draw_histogram(axes, name, report, edges, COLOURS[place % len(COLOURS)])
     hardware = " and ".join(dict.fromkeys(report.hardware for report in reports.values()))
     plots[-1].set_xlabel(wrapped(f"latency (µs), measured on {hardware}", 800))
+    if any(report.was_busy for report in reports.values()):
+        add_heading(figure, BUSY)
     return Picture(figure, f"latency of {', '.join(reports)}")
 
 
@@ -153,8 +155,9 @@ def _draw_histogram(axes: Axes, name: str, report: Report, edges: np.ndarray, co
         axes.axvline(report.deadline_us, color=RED, linestyle="--")
         summary += f", {report.late:,} ({report.late / report.frames:.1%}) past the deadline (dashed)"
     drops = f"DROPPED {report.dropped:,}. Of the other" if report.dropped else "0 dropped. Of"
+    if report.fell_behind and not report.dropped:
+        drops = "FALLING BEHIND. Of"
+    colour = RED if report.dropped or report.fell_behind else INK
     summary = f"{drops} {report.frames:,} frames: {summary}"
-    axes.annotate(
-        summary, (0, 1), (0, 4), "axes fraction", "offset points", color=RED if report.dropped else INK
-    )
+    axes.annotate(summary, (0, 1), (0, 4), "axes fraction", "offset points", color=colour)
     axes.set_title(wrapped(name, 780, BOLD), pad=18)

@@ -14,13 +14,16 @@ from gpuvision.graph.knobs import Knobs
 from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, expect
 from gpuvision.lab.pictures import COLOURS, GREY, INK, Picture, new_figure, number, plain_ticks, styled
 from gpuvision.ladder import Ladder
+from gpuvision.ladder.goal import Goal, Trial
 from gpuvision.ladder.rungs import outcome_of
+from gpuvision.ladder.table import VERSION
 from gpuvision.language.tracing import Slot
 from gpuvision.measure.costs import kernel_hash
 from gpuvision.measure.recorded import FOLDER, RecordedRun, recorded_runs
 from gpuvision.run.parameters import Definition
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
+from gpuvision.run.report import BUSY
 from gpuvision.run.saved_plans import PlanSpec, frame_slot
 
 MEASURES = {  # each one's key in a stage or its replay, and its axis
@@ -64,13 +67,25 @@ class Series:
 
     @property
     def timed(self) -> list[Mapping[str, Any]]:
+        """Each stage with its replay's figures, its `trial`, and why it fails the goal if it does."""
+        stages = [stage for stage in self.ladder["stages"] if stage["fps"] and stage["replay"]]
         return [
-            stage | stage["replay"] for stage in self.ladder["stages"] if stage["fps"] and stage["replay"]
+            stage | stage["replay"] | {"trial": trial, "failure": self.goal.failure(trial)}
+            for stage, trial in zip(stages, map(Trial.from_saved, stages), strict=True)
         ]
 
     @property
-    def best(self) -> Mapping[str, Any] | None:
-        return next((stage for stage in reversed(self.timed) if stage["kept"]), None)
+    def goal(self) -> Goal:
+        return Goal(**self.ladder["goal"])
+
+    def chosen(self, measure: str) -> Mapping[str, Any] | None:
+        """The program for a stream if the measure is a latency, or else the best. It has to meet the goal."""
+        exact = [stage for stage in self.timed if stage["errors"] is None and not stage.get("unchanged")]
+        good = [stage for stage in exact if not stage["failure"]]
+        if measure.endswith("_us"):  # one that dropped frames has the latency of only the others
+            whole = [stage for stage in good if not stage["dropped"]]
+            return min(whole, key=lambda stage: self.goal.delay(stage["trial"]), default=None)
+        return next((stage for stage in reversed(good) if stage["kept"]), None)
 
     @property
     def conditions(self) -> str:
@@ -93,6 +108,8 @@ def _series_of(name: Any, subject: Any, runs: Sequence[RecordedRun]) -> Iterator
         yield from _both_back_ends(subject.to_dict(), "measured here", prefix=prefix)
         yield from _recorded(runs, program.pipeline, program.parameters, program.spec)
     elif isinstance(subject, Mapping) and subject.get("format") == "gpuvision ladder":
+        if subject["version"] > VERSION:
+            raise ValueError("That ladder was saved by a newer gpuvision. Upgrade, to read it.")
         yield from _both_back_ends(subject, "from a saved ladder", prefix=prefix)
     else:
         expect(subject, Pipeline, "compare takes ladders, their to_dict() and pipelines, or a dict of them")
@@ -166,23 +183,27 @@ class Comparison(ChartPanel):
         axes.margins(x=0.15)
         axes.grid(axis="x", which="both")
         plain_ticks(axes.xaxis)
-        add_heading(figure, "\n".join([*self._winner(), *self._untimed]))
+        add_heading(figure, "\n".join([*self._heading(), *self._untimed]))
         add_key(figure, key)
         return Picture(figure, "comparison of timings")
 
-    def _winner(self) -> list[str]:
-        """Of each ladder's best program. One that dropped frames has the latency of only the others."""
+    def _heading(self) -> list[str]:
         measure, unit = MEASURES[self.measure.value]
-        is_latency = measure.endswith("_us")
-        rivals = [(one.best, one) for one in self.series if one.best]
-        rivals = [(best, one) for best, one in rivals if not (is_latency and best["dropped"])]
-        if not rivals:
-            return []
-        best, one = (min if is_latency else max)(rivals, key=lambda rival: rival[0][measure])
-        amount = f"{number(best[measure])} {'µs' if is_latency else unit}"
-        lines = [f"Of the best programs, {best['name']} leads with {amount}: {one.label}."]
-        if len(self.series) == 1:
-            lines = [f"The best program for the goal is {best['name']}, with {amount}."]
+        is_latency, lines = measure.endswith("_us"), []
+        rivals = [(stage, one) for one in self.series if (stage := one.chosen(measure))]
+        if rivals:
+            best, one = (min if is_latency else max)(rivals, key=lambda rival: rival[0][measure])
+            amount = f"{number(best[measure])} {'µs' if is_latency else unit}"
+            kind = "live" if is_latency else "best"
+            lines = [f"Of the {kind} programs, {best['name']} leads with {amount}: {one.label}."]
+            if len(self.series) == 1:
+                lines = [f"The {kind} program for the goal is {best['name']}, with {amount}."]
+        for one in self.series:
+            whose = f" ({one.label})" if len(self.series) > 1 else ""
+            if not one.chosen(measure):
+                lines.append(f"No stage meets the goal{whose}.")
+            if any(stage["trial"].replay.was_busy for stage in one.timed):
+                lines.append(f"{BUSY}{whose}")
         if len({one.conditions for one in self.series}) > 1:
             lines.append("Their conditions differ, as the key says.")
         return lines
@@ -191,18 +212,18 @@ class Comparison(ChartPanel):
         series, measure = self.series[place], MEASURES[self.measure.value][0]
         colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
         shift = 0.85 * ((place + 0.5) / len(self.series) - 0.5)
+        chosen, use = series.chosen(measure), "live" if measure.endswith("_us") else "best"
         for stage in series.timed:
-            outcome = "best" if stage == series.best else outcome_of(stage)
+            outcome = use if stage == chosen else outcome_of(stage)
             point = stage[measure], names.index(stage["name"]) + shift
-            shape, size = {"best": ("*", 13), "lossy": ("x", 6)}.get(outcome, (marker, 6))
+            shape, size = {use: ("*", 13), "lossy": ("x", 6)}.get(outcome, (marker, 6))
             axes.plot(*point, shape, color=colour, mfc=colour if stage["kept"] else "white", markersize=size)
             label = number(stage[measure]) + "".join(f", {note}" for note in _notes(stage, outcome, series))
             text = axes.annotate(label, point, (9, 0), textcoords="offset points", va="center", size=8)
-            text.set(color=INK if outcome == "best" else GREY, bbox={"color": "white", "pad": 0})
+            text.set(color=INK if outcome == use else GREY, bbox={"color": "white", "pad": 0})
         label = f"{series.label}\n{series.conditions}{series.left_out}"
         key = [(Line2D([], [], color=colour, marker=marker, linestyle=""), label)]
-        goal = series.ladder["goal"]
-        if limit := {"fps": goal["fps"], "speedup": None}.get(measure, goal["deadline_us"]):
+        if limit := {"fps": series.goal.fps, "speedup": None}.get(measure, series.goal.deadline_us):
             # Each ladder's dashes fall in the others' gaps, so that equal goals all show.
             line = axes.axvline(limit, color=colour, linestyle=(4 * place, (3, 4 * len(self.series) - 2)))
             words = "its camera: {:,.0f} frames a second" if measure == "fps" else "its deadline: {:,g} µs"
@@ -215,5 +236,7 @@ def _notes(stage: Mapping[str, Any], outcome: str, series: Series) -> Iterator[s
         yield "lossy: skips frames" if stage["name"] == "every" else outcome
     if stage["dropped"]:
         yield f"dropped {stage['dropped']:,}"
+    elif stage["failure"]:
+        yield stage["failure"]
     if stage["name"] in series.stale:
         yield "stale: the kernel has changed"

@@ -163,8 +163,9 @@ def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "The emulator gives no times.", ha="center", color=GREY)
         return
-    hardware = shortened(ladder.hardware, 36)
-    axes.set_title(f"Measured on the {'GPU' if ladder.backend == 'cuda' else 'CPU'}: {hardware}", loc="right")
+    hardware = shortened(ladder.hardware, 30)
+    where = "a BUSY machine" if ladder.was_busy else "the GPU" if ladder.backend == "cuda" else "the CPU"
+    axes.set_title(f"Measured on {where}: {hardware}", loc="right", color=RED if ladder.was_busy else INK)
     for row, rung in enumerate(ladder):
         time = times.get(rung.name, 0)
         colour = BLUE if rung is chosen else PALE

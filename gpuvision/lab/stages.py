@@ -64,7 +64,7 @@ def outcome(rung: Rung) -> str:
     """The ladder's own words."""
     said = table.remark(rung).lstrip(": ") or "the same answer as the reference"
     if rung.outcome == "not kept" and rung.same:
-        said += ", but it did not win"
+        said += f", but it {rung.objection or 'did not win'}"
     return f"{rung.outcome.capitalize()} here. {said[0].upper()}{said[1:]}."
 
 

@@ -20,7 +20,8 @@ from gpuvision.backends.cuda.interface import Device
 from gpuvision.errors import BackendUnavailable
 from gpuvision.graph.plan import Plan
 from gpuvision.ladder import calls
-from gpuvision.ladder.rungs import Goal, Rung, runs_alike
+from gpuvision.ladder.goal import Goal
+from gpuvision.ladder.rungs import Rung, runs_alike
 from gpuvision.ladder.table import Ladder
 from gpuvision.measure import timing
 from gpuvision.measure.agreement import compare_with_function, first_difference, measure_errors
@@ -31,7 +32,7 @@ from gpuvision.run.auto import unless_gpu_fails
 from gpuvision.run.parameters import guarding_names, positive
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
-from gpuvision.run.replay import replay
+from gpuvision.run.replay import live_rate, replay
 from gpuvision.run.saved_plans import PlanSpec
 from gpuvision.workflow import tune
 from gpuvision.workflow.batch import worthwhile_frames
@@ -68,7 +69,7 @@ def optimize(
     `fps` is the camera's rate, and `deadline_us` how soon each frame's answer is needed. Stages are checked
     on the first `sample` frames, by default up to 2,000. `check` is your existing per-frame function: it
     is compared with the best program on every frame, and floats may differ by `tolerance` of their size.
-    `stage` is the last one to try.
+    `stage` is the last one to try. Run `ladder.best` on recordings, and stream `ladder.live`.
 
     Two lossy shortcuts are tried on request, and shown with their measured error. Neither becomes `best`:
     `crop=dict(left=20, top=20, right=80, bottom=80)`, and `every=2` for every second frame.
@@ -210,8 +211,9 @@ class _Climb:
         elif rung.difference is None:
             self.say(f"{name} on {ladder.backend}: timing")
             self._time(ladder, rung)
-            has_rival = any(other.kept for other in ladder)
-            rung.kept = not has_rival or (not rung.unchanged and self.goal.prefers(rung, ladder.top))
+            if any(other.kept for other in ladder) and not rung.unchanged:
+                rung.objection = self.goal.objection(rung.trial, ladder.top.trial)
+            rung.kept = not rung.unchanged and not rung.objection
         return program if rung.kept else kept
 
     def _search(self, ladder: Ladder, program: Program) -> tuple[Program, str | None]:
@@ -260,6 +262,7 @@ class _Climb:
         fps = (self.replay_fps or rung.fps / 2) / every
         seconds = max(REPLAY_S, min(REPLAY_FRAMES / fps, 2))
         rung.replay = replay(rung.program, frames, fps=fps, seconds=seconds)
+        rung.live_fps = every * live_rate(rung.program, frames, rung.fps / every)
 
     def _batch_size(self, program: Program) -> int:
         """As many frames as pay, but with a deadline no more than arrive in half of it."""

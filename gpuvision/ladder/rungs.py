@@ -1,4 +1,4 @@
-"""A ladder's findings: what each stage did, which program is best, and whether it keeps up."""
+"""A ladder's findings: what each stage did, which programs to use, and whether they keep up."""
 
 from __future__ import annotations
 
@@ -11,49 +11,18 @@ import numpy as np
 
 from gpuvision.backends import runners
 from gpuvision.graph.plan import Plan
+from gpuvision.ladder.goal import NOISE, Goal, Trial
 from gpuvision.measure.agreement import Difference, Error
 from gpuvision.measure.costs import Costs
 from gpuvision.measure.tuner import Tuning
 from gpuvision.run.program import Program
 from gpuvision.run.report import Report
 
-NOISE = 1.03  # a stage must win by this much, since two timings of one program differ by about that
-
 
 def runs_alike(plan: Plan, other: Plan) -> bool:
     """Whether two plans have the same generated code, launched in the same way."""
     launching = attrgetter("batch", "lanes", "block", "streams", "launch")
     return launching(plan) == launching(other) and runners.source_of(plan) == runners.source_of(other)
-
-
-@dataclass(frozen=True)
-class Goal:
-    fps: float | None = None
-    deadline_us: float | None = None
-
-    def keeps_up(self, rung: Rung) -> bool:
-        """It is fast enough on a recording, and a replay at the camera's rate dropped nothing."""
-        return self.fps is None or ((rung.fps or 0) >= self.fps and not (rung.replay and rung.replay.dropped))
-
-    def is_in_time(self, rung: Rung) -> bool:
-        """In the replay, nothing was dropped and 99% of the frames met the deadline."""
-        if self.deadline_us is None:
-            return True
-        return (
-            rung.replay is not None
-            and not rung.replay.dropped
-            and rung.replay.late <= rung.replay.frames / 100
-        )
-
-    def prefers(self, rung: Rung, other: Rung) -> bool:
-        """First the camera's rate, then the deadline, then speed. If neither is in time, the less late."""
-        assert rung.fps and other.fps and rung.replay and other.replay
-        ours, theirs = ((self.keeps_up(r), self.keeps_up(r) and self.is_in_time(r)) for r in (rung, other))
-        if ours != theirs:
-            return ours > theirs
-        if ours == (True, False):
-            return rung.replay.p99_us * NOISE < other.replay.p99_us
-        return rung.fps > other.fps * NOISE
 
 
 def outcome_of(stage: Mapping[str, Any]) -> str:
@@ -65,7 +34,7 @@ def outcome_of(stage: Mapping[str, Any]) -> str:
     return "no change" if stage.get("unchanged") else "kept" if stage["kept"] else "not kept"
 
 
-@dataclass
+@dataclass(eq=False)
 class Rung:
     """One stage. Its numbers are None where the stage does not apply, and its times None in the emulator."""
 
@@ -78,13 +47,20 @@ class Rung:
     errors: dict[str, Error] | None = None  # by field, for a lossy shortcut
     fps: float | None = None
     speedup: float | None = None  # over the baseline
+    live_fps: float | None = None  # the most that its stream takes
     replay: Report | None = None
     kept: bool = False
+    objection: str = ""  # why it was timed and not kept, such as "is slower"
     unchanged: bool = False  # the stage applied, but left the code and the knobs as they were
 
     @property
     def outcome(self) -> str:
         return outcome_of(vars(self))
+
+    @property
+    def trial(self) -> Trial:
+        assert self.fps and self.live_fps and self.replay
+        return Trial(self.fps, self.live_fps, self.replay)
 
     @property
     def same(self) -> bool | None:
@@ -150,7 +126,8 @@ class Findings:
 
     @property
     def winner(self) -> Rung:
-        return self.cpu.top if self.cpu and self.goal.prefers(self.cpu.top, self.top) else self.top
+        cpu_wins = self.cpu and not self.goal.objection(self.cpu.top.trial, self.top.trial)
+        return self.cpu.top if cpu_wins else self.top
 
     @property
     def best(self) -> Program:
@@ -162,4 +139,30 @@ class Findings:
         """Whether `best` meets `fps` and `deadline_us`. None if there is no goal, or no time was measured."""
         if self.goal == Goal() or self.winner.fps is None:
             return None
-        return self.goal.keeps_up(self.winner) and self.goal.is_in_time(self.winner)
+        return not self.goal.failure(self.winner.trial)
+
+    @property
+    def contenders(self) -> list[Rung]:
+        """Each exact program that was timed, on either back end."""
+        timed = [rung for rung in self if rung.fps and rung.errors is None and not rung.unchanged]
+        return timed + (self.cpu.contenders if self.cpu else [])
+
+    @property
+    def fastest(self) -> Rung:
+        """On a recording. That is the winner, unless a faster stage did worse behind the camera."""
+        return max(self.contenders, key=lambda rung: rung.trial.fps * (NOISE if rung is self.winner else 1))
+
+    @property
+    def soonest(self) -> Rung | None:
+        keeping_up = [rung for rung in self.contenders if not self.goal.lag(rung.trial)]
+        return min(keeping_up, key=lambda rung: self.goal.delay(rung.trial), default=None)
+
+    @property
+    def live(self) -> Program | None:
+        """For a stream: the program that answers soonest, of those that keep up with `fps`, or None."""
+        return self.soonest.program if self.soonest else None
+
+    @property
+    def was_busy(self) -> bool:
+        """Whether other programs disturbed any replay."""
+        return any(rung.trial.replay.was_busy for rung in self.contenders)

@@ -7,33 +7,34 @@ from typing import Any
 
 from gpuvision.graph.plan import node_title
 from gpuvision.ladder.rungs import Findings, Rung
+from gpuvision.ladder.verdict import duration, verdict
 from gpuvision.measure.agreement import Error
 from gpuvision.measure.costs import USUAL_ARCHITECTURE, Costs
 
-MEASURED = ("frames/s", "speed-up", "latency", "99%")
+MEASURED = ("frames/s", "speed-up", "live/s", "latency", "99%", "dropped")
 COUNTED = ("launches", "bytes", "registers")
 COLUMNS = ("stage", *MEASURED, *COUNTED, "answer", "outcome")
 WIDTH = 110
-SECOND_CHECK = 'That is a second check: "same" says only that a stage agrees with the pipeline in NumPy.'
-
-
-def duration(microseconds: float) -> str:
-    return f"{microseconds:,.1f} µs" if microseconds < 1000 else f"{microseconds / 1e3:,.1f} ms"
+VERSION = 1  # of `to_dict`
 
 
 def launches(costs: Costs) -> str:
     return f"1/{1 / costs.launches:,.0f}" if 0 < costs.launches <= 0.5 else f"{costs.launches:.3g}"
 
 
-def cells(rung: Rung) -> list[str]:
+def cells(ladder: Findings, rung: Rung) -> list[str]:
     measured, counted = [""] * len(MEASURED), [""] * len(COUNTED)
     if rung.fps and rung.replay:
         latencies = duration(rung.replay.p50_us), duration(rung.replay.p99_us)
-        measured = [f"{rung.fps:,.0f}", f"{rung.speedup:,.1f}×", *latencies]
+        rates = f"{rung.fps:,.0f}", f"{rung.speedup:,.1f}×", f"{rung.live_fps:,.0f}"
+        measured = [*rates, *latencies, f"{rung.replay.dropped:,}"]
     if costs := rung.costs:
         counted = [launches(costs), f"{costs.bytes:,}", str(costs.registers or "")]
     answer = {None: "", True: "same", False: "DIFFERS"}[rung.same]
-    return [rung.name, *measured, *counted, answer, rung.outcome]
+    outcome = f"{rung.outcome}: {rung.objection.removeprefix('is ')}" if rung.objection else rung.outcome
+    if rung.fps and (uses := ["best"] * (rung is ladder.winner) + ["live"] * (rung is ladder.soonest)):
+        outcome += f" ({', '.join(uses)})"
+    return [rung.name, *measured, *counted, answer, outcome]
 
 
 def title(ladder: Findings) -> str:
@@ -53,7 +54,8 @@ def notes(ladder: Findings) -> list[str]:
     if ladder.backend != "emulator":
         fps = ladder.replay_fps
         rate = f"{fps:,.0f} frames a second" if fps else "half each stage's own speed"
-        lines.append(f"Latency is the median and the 99th percentile in a replay at {rate}.")
+        lines.append("frames/s is on a recording, and live/s is the most that a stream takes.")
+        lines.append(f"The median latency, its 99th percentile and the drops are from a replay at {rate}.")
     lines.append(
         "Launches and global-memory bytes are for one frame. They are counted from the CUDA plan, not timed."
     )
@@ -79,7 +81,7 @@ def remark(rung: Rung) -> str:
 
 def _own_steps(ladder: Findings) -> list[str]:
     lines = []
-    for name in ladder.call_shares or dict.fromkeys(map(node_title, ladder["batch"].plan.graph.calls)):
+    for name in ladder.call_shares or dict.fromkeys(map(node_title, ladder["baseline"].plan.graph.calls)):
         share = f"takes {ladder.call_shares[name]:.0%} of the time" if ladder.call_shares else "is not timed"
         ruled_out = " and ".join(rung.name for rung in ladder if name in (rung.reason or "")) or "no stage"
         lines.append(f"{name} {share}, and rules out {ruled_out}.")
@@ -91,65 +93,30 @@ def _error(field: str, error: Error) -> str:
     return f"{field} in {error.changed:.1%} of frames{size}"
 
 
-def verdict(ladder: Findings) -> list[str]:
-    best, goal, lines = ladder.winner, ladder.goal, []
-    if ladder.cpu:
-        gpu, cpu = ladder.top, ladder.cpu.top
-        lines.append(
-            f"The {'CPU' if best is cpu else 'GPU'} wins: {gpu.name} on the GPU does {gpu.fps:,.0f} "
-            f"frames a second, and {cpu.name} on the CPU ({ladder.cpu.hardware}) {cpu.fps:,.0f}."
-        )
-    if best.fps and best.replay:
-        lines.append(f"Best: {best.name}, at {best.fps:,.0f} frames a second.")
-        report = best.replay
-        drops = f"its replay dropped {report.dropped:,} frames of {report.frames + report.dropped:,}"
-        if goal.fps:
-            status, times = "Keeps up" if goal.keeps_up(best) else "Does NOT keep up", best.fps / goal.fps
-            why = f"it has {'only ' if times < 1 else ''}{times:,.2f}× that"
-            if report.dropped:
-                why = f"{why}, and {drops}" if times < 1 else f"{drops}, though on a recording {why}"
-            lines.append(f"{status} with {goal.fps:,.0f} frames a second: {why}.")
-        if goal.deadline_us:
-            status = "Meets" if goal.is_in_time(best) else "MISSES"
-            why = f"{report.late:,} of {report.frames:,} were late"
-            why = (
-                f"{drops}. Of the rest, {report.late:,} were late" if report.dropped else f"{why}, 0 dropped"
-            )
-            lines.append(
-                f"{status} the {goal.deadline_us:,g} µs deadline for 99% of frames: {why}, and the worst "
-                f"took {duration(report.max_us)}."
-            )
-    elif goal.fps or goal.deadline_us:
-        lines.append('There is no verdict without times. Use backend="cpu" or "cuda".')
-    if ladder.check:
-        lines.append(f"Your function DIFFERS, first at {ladder.check}. {SECOND_CHECK}")
-    elif ladder.check_fields:
-        lines.append(f"Your function agrees on {', '.join(ladder.check_fields)}.")
-    return lines
-
-
 def _picked(item: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(item, name) for name in names}
 
 
 def _stage_data(rung: Rung) -> dict[str, Any]:
-    replayed = ("frames", "dropped", "late", "p50_us", "p99_us", "p999_us", "max_us")
+    counts = ("frames", "dropped", "late", "fell_behind", "was_busy")
+    latencies = ("p50_us", "p99_us", "p999_us", "max_us")
     errors = {
         field: {"changed": error.changed, "largest": error.largest if error.largest >= 0 else None}
         for field, error in (rung.errors or {}).items()
     }
     return {
-        **_picked(rung, "name", "reason", "same", "kept", "unchanged", "fps", "speedup"),
+        **_picked(rung, "name", "reason", "same", "kept", "objection", "unchanged"),
+        **_picked(rung, "fps", "speedup", "live_fps"),
         **_picked(rung.plan, "stages", "batch"),
         "block": rung.cuda_plan.block,
-        "replay": rung.replay and _picked(rung.replay, *replayed),
+        "replay": rung.replay and _picked(rung.replay, *counts, *latencies),
         "errors": rung.errors and errors,
         "costs": rung.costs and asdict(rung.costs),
     }
 
 
 class Ladder(Findings):
-    """Prints as a table. `ladder["fuse"]` is one stage's `Rung`, and `ladder.best` the program to use.
+    """Prints as a table. `ladder["fuse"]` is one stage's `Rung`. Run `ladder.best`, and stream `ladder.live`.
 
     Example: `{rung.name: rung.fps for rung in gv.optimize(sparks, frames)}`
     """
@@ -159,13 +126,14 @@ class Ladder(Findings):
         return " ".join(verdict(self))
 
     def __repr__(self) -> str:
-        rows = [list(COLUMNS), *map(cells, self)]
+        rows = [list(COLUMNS), *(cells(self, rung) for rung in self)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = []
         for row in rows:
             numbers = [cell.rjust(width) for cell, width in zip(row[1:-2], widths[1:-2], strict=True)]
             lines.append("  ".join([row[0].ljust(widths[0]), *numbers, row[-2].ljust(widths[-2]), row[-1]]))
-        measured, counted = sum(widths[1:5]) + 6, sum(widths[5:8]) + 4  # with the gaps between columns
+        spans = widths[1 : 1 + len(MEASURED)], widths[1 + len(MEASURED) : -2]
+        measured, counted = (sum(span) + 2 * (len(span) - 1) for span in spans)  # with the gaps
         groups = f"{'':{widths[0]}}  {'measured':-^{measured}}  {'CUDA, counted':-^{counted}}"
         prose = [textwrap.fill(text, WIDTH) if text else "" for text in (*notes(self), "", *verdict(self))]
         return "\n".join([title(self), "", groups, *lines, "", *prose]).rstrip()
@@ -181,18 +149,20 @@ class Ladder(Findings):
             return f'<tr style="{style}">{items}</tr>'
 
         def style(rung: Rung) -> str:
-            return "font-weight:bold" if rung is self.winner else "" if rung.kept else "opacity:0.65"
+            is_chosen = rung in (self.winner, self.soonest)
+            return "font-weight:bold" if is_chosen else "" if rung.kept else "opacity:0.65"
 
         def group(text: str, span: int) -> str:
             return f'<th colspan="{span}" style="text-align:center;border-bottom:1px solid">{text}</th>'
 
-        groups = f"<tr><th></th>{group('measured', 4)}{group('CUDA, counted', 3)}<th></th><th></th></tr>"
-        body = "".join(row(cells(rung), style=style(rung)) for rung in self)
+        spans = group("measured", len(MEASURED)) + group("CUDA, counted", len(COUNTED))
+        groups = f"<tr><th></th>{spans}<th></th><th></th></tr>"
+        body = "".join(row(cells(self, rung), style=style(rung)) for rung in self)
         return (
             f"<p>{html.escape(title(self))}</p>"
             # In a narrow window the type shrinks, so that the table does not scroll sideways.
             '<div style="container-type:inline-size">'
-            '<table style="font-size:min(1em,1.7cqw)">'
+            '<table style="font-size:min(1em,1.35cqw)">'
             f"<thead>{groups}{row(COLUMNS, 'th')}</thead><tbody>{body}</tbody></table></div>"
             f"<p><b>{'<br>'.join(map(html.escape, verdict(self)))}</b></p>"
             f"<p><small>{'<br>'.join(map(html.escape, notes(self)))}</small></p>"
@@ -203,7 +173,7 @@ class Ladder(Findings):
         program = self["baseline"].program
         return {
             "format": "gpuvision ladder",
-            "version": 1,
+            "version": VERSION,
             "pipeline": program.pipeline.name,
             "shape": program.spec.frames[0].shape,
             "dtype": program.spec.frames[0].dtype.name,
@@ -212,6 +182,7 @@ class Ladder(Findings):
             "stages": list(map(_stage_data, self)),
             **_picked(self, "call_shares", "call_checks"),
             "best": self.winner.name,
+            "live": self.soonest and self.soonest.name,
             "keeps_up": self.keeps_up,
             "verdict": self.verdict,
             "cpu": self.cpu and self.cpu.to_dict(),

@@ -14,8 +14,20 @@ from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Result, concatenate
 from gpuvision.backends.executable import Executable
-from gpuvision.kernels.ring import DEADLINE, FINISHED, IDLE, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
+from gpuvision.kernels.ring import (
+    BACKLOG,
+    DEADLINE,
+    FINISHED,
+    IDLE,
+    IS_PLAYING,
+    PARAMETER_COPIES,
+    PUBLISHED,
+    ROOM,
+    STOP,
+    TAKEN,
+)
 from gpuvision.run.kept import Latest, copy_kept
+from gpuvision.run.launcher import PAUSE_NS
 from gpuvision.run.parameters import positive, whole
 from gpuvision.run.pushes import checked_chunks, checked_times, consecutive
 from gpuvision.run.report import Report
@@ -219,10 +231,13 @@ class Stream:
         rows = self.poll()
         return Result({name: rows[name] for name in self._graph.results}, rows.frames, rows.backend)
 
-    def play(self, clips: tuple[np.ndarray, ...], fps: float, count: int, takes_rows: bool = True) -> None:
+    def play(
+        self, clips: tuple[np.ndarray, ...], fps: float, count: int, takes_rows: bool = True
+    ) -> list[int]:
         """Loop frames into the ring from compiled code, as a camera that waits for nobody.
 
         Without `takes_rows`, no row is ever read, so the camera need not stop for that.
+        Returns the least backlog in each stretch of the playing.
         """
         chunks = checked_chunks(clips if len(clips) > 1 else clips[0], self._inputs)
         rows = [chunk.reshape(len(chunk), -1).view(np.uint8) for chunk in chunks]
@@ -232,16 +247,21 @@ class Stream:
         step = min(step, self._words.item(ROOM) // 2 or 1) if takes_rows else step
         self.worker.takes_rows, first_id = takes_rows, self._next_id
         self.worker.alarm.put(None)
+        backlogs = []
         for first in range(0, count, step):
             if (wait_s := first / fps + (start - time.perf_counter_ns()) / 1e9) > SLICE_S:
                 time.sleep(wait_s - SLICE_S)
             stop = min(first + step, count)
             with self._push_lock:
+                self._words[BACKLOG], self._words[IS_PLAYING] = 2**62, 1e9 / fps < PAUSE_NS
                 numbers = first, stop, start, 1e9 / fps, first_id, self._version, int(not takes_rows)
                 self.dropped += self.worker.functions.play(*memory, len(rows), clip, *clip.shape, *numbers)
+                self._words[IS_PLAYING] = 0
                 self._has_id, self._next_id = True, first_id + stop
+            backlogs.append(self._words.item(BACKLOG))
             self.worker.take_rows()
             self.worker.raise_if_ended()
+        return backlogs
 
     def set(self, /, **parameters: Any) -> int:
         """Change parameters for every frame pushed from now on. Returns the least id that one can have.

@@ -20,8 +20,8 @@ from tests.conftest import ROOT
 
 # Lowest first. A module may import from its own layer and from those before it.
 LAYERS = [
-    *("errors", "graph", "language", "kernels", "lower", "workflow", "backends", "measure", "io"),
-    *("run", "ladder"),
+    *("errors", "graph", "language", "translator", "kernels", "passes", "lower", "workflow"),
+    *("backends", "measure", "io", "run", "ladder"),
     *("__init__", "apps", "jobs", "lab", "cli", "__main__"),
 ]
 SOURCES = sorted((ROOT / "gpuvision").rglob("*.py"))

@@ -11,7 +11,7 @@ from llvmlite import binding
 
 from gpuvision.backends.cpu.compiler import compile_source
 from gpuvision.backends.cpu.source import HEADER
-from gpuvision.kernels.instructions import NUMBER, pointer_to
+from gpuvision.translator.instructions import NUMBER, pointer_to
 
 CONTROL = """
 def walk(a, b, out):

@@ -48,10 +48,10 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     """As in Python, but an integer divided by zero gives 0."""
     if a.is_float:
         return _float_divmod(a, b)[0]
-    if b.op == "const" and b.detail > 0 and b.detail.bit_count() == 1:
-        return apply("shift", a, b.detail.bit_length() - 1)
+    if b.op == "const" and b.number > 0 and b.number.bit_count() == 1:
+        return a >> (b.number.bit_length() - 1)
     divisor = _never_zero(b)
-    quotient = apply("sub", apply("quotient", a, divisor), as_number(_rounds_up(a, divisor)))
+    quotient = apply("quotient", a, divisor) - as_number(_rounds_up(a, divisor))
     return apply("where", apply("eq", b, 0), 0, quotient)
 
 
@@ -59,7 +59,7 @@ def modulo(a: Expr, b: Expr) -> Expr:
     if a.is_float:
         return _float_divmod(a, b)[1]
     divisor = _never_zero(b)
-    rest = apply("add", apply("remainder", a, divisor), apply("where", _rounds_up(a, divisor), divisor, 0))
+    rest = apply("remainder", a, divisor) + apply("where", _rounds_up(a, divisor), divisor, 0)
     return apply("min", apply("max", rest, min(b.low + 1, 0)), max(b.high - 1, 0))  # only tightens the range
 
 
@@ -68,12 +68,12 @@ def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     zero, half, one, minus_zero = (const(number, a.dtype) for number in (0, 0.5, 1, -0.0))
     rest, ratio, is_negative = apply("fmod", a, b), apply("div", a, b), apply("lt", b, zero)
     is_whole = apply("eq", rest, zero)
-    wraps = apply("and", apply("not", is_whole), apply("xor", is_negative, apply("lt", rest, zero)))
-    rough = apply("sub", apply("div", apply("sub", a, rest), b), apply("where", wraps, one, zero))
+    wraps = apply("not", is_whole) & (is_negative ^ apply("lt", rest, zero))
+    rough = apply("div", a - rest, b) - apply("where", wraps, one, zero)
     below = apply("floor", rough)
-    quotient = apply("where", apply("gt", apply("sub", rough, below), half), apply("add", below, one), below)
-    quotient = apply("where", apply("eq", rough, zero), apply("mul", ratio, zero), quotient)
-    rest = apply("where", wraps, apply("add", rest, b), rest)
+    quotient = apply("where", apply("gt", rough - below, half), below + one, below)
+    quotient = apply("where", apply("eq", rough, zero), ratio * zero, quotient)
+    rest = apply("where", wraps, rest + b, rest)
     return (
         apply("where", apply("eq", b, zero), ratio, quotient),
         apply("where", is_whole, apply("where", is_negative, minus_zero, zero), rest),
@@ -86,8 +86,8 @@ def _never_zero(divisor: Expr) -> Expr:
 
 def _rounds_up(a: Expr, b: Expr) -> Expr:
     """Whether truncating a / b gives more than flooring it."""
-    signs_differ = apply("xor", apply("lt", a, 0), apply("lt", b, 0))
-    return apply("and", signs_differ, apply("ne", apply("remainder", a, b), 0))
+    signs_differ = apply("lt", a, 0) ^ apply("lt", b, 0)
+    return signs_differ & apply("ne", apply("remainder", a, b), 0)
 
 
 def pick(op: str, a: Expr, b: Expr) -> Expr:
@@ -97,7 +97,7 @@ def pick(op: str, a: Expr, b: Expr) -> Expr:
     if a.is_integer:
         return apply(op, a, b)
     is_better = apply("lt" if op == "min" else "gt", a, b)
-    return apply("where", apply("or", is_better, apply("ne", a, a)), a, b)
+    return apply("where", is_better | apply("ne", a, a), a, b)
 
 
 def bitwise(op: str, a: Expr, b: Expr) -> Expr:
@@ -113,5 +113,5 @@ def power(base: Expr, exponent: int) -> Expr:
     if exponent < 2:
         return base if exponent else const(1, base.dtype)
     root = power(base, exponent // 2)
-    square = apply("mul", root, root)
-    return apply("mul", square, base) if exponent % 2 else square
+    square = root * root
+    return square * base if exponent % 2 else square

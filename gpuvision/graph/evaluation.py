@@ -35,7 +35,7 @@ def run_node(node: Node, contents: Contents) -> None:
     bounds = [[int(end) for end in evaluate(at.args, {}, contents)] for at in node.indices]
     grids = np.ix_(*(np.arange(start, stop) for start, stop in bounds))
     shape = tuple(grid.size for grid in grids)
-    indices = {at.detail: grid for at, grid in zip(node.indices, grids, strict=True)}
+    indices = {at.loop: grid for at, grid in zip(node.indices, grids, strict=True)}
 
     def everywhere(exprs: Sequence[Expr]) -> list[np.ndarray]:
         return [np.broadcast_to(value, shape) for value in evaluate(exprs, indices, contents)]
@@ -77,11 +77,11 @@ def evaluate(roots: Sequence[Expr], indices: Indices, contents: Contents) -> lis
         arguments = [known[arg] for arg in operands(expr)]
         match expr.op:
             case "const":
-                known[expr] = np.array(expr.detail, primitives.working_type(expr.dtype))
+                known[expr] = np.array(expr.number, primitives.working_type(expr.dtype))
             case "index":
-                known[expr] = indices[expr.detail]
+                known[expr] = indices[expr.loop]
             case "load":
-                known[expr] = _load(expr.detail, contents, *arguments)
+                known[expr] = _load(expr.buffer, contents, *arguments)
             case "fold":
                 known[expr] = _fold(expr, indices, contents)
             case _:
@@ -103,7 +103,7 @@ def _load(buffer: Buffer, contents: Contents, exists: np.ndarray, *indices: np.n
 
 def _fold(expr: Expr, outer: Indices, contents: Contents) -> np.ndarray:
     """Runs the inner loop along a new first axis. Steps past an element's own end do not count."""
-    kind, (body, *loops) = expr.detail, expr.args
+    kind, (body, *loops) = expr.kind, expr.args
     outer = {loop: outer[loop] for loop in expr.loops}
     shape = np.broadcast_shapes(*(at.shape for at in outer.values()))
     bounds = [evaluate(at.args, outer, contents) for at in loops]
@@ -117,7 +117,7 @@ def _fold(expr: Expr, outer: Indices, contents: Contents) -> np.ndarray:
         indices, counts = dict(outer), np.True_
         for at, (start, stop), step in zip(loops, bounds, np.unravel_index(steps, lengths), strict=True):
             index = start + step.reshape(-1, *[1] * len(shape))
-            indices[at.detail] = np.minimum(index, at.high)
+            indices[at.loop] = np.minimum(index, at.high)
             counts = counts & (index < stop)
         found = evaluate([body, ex.fold_position(loops)], indices, contents)
         terms, positions = (np.broadcast_to(array, (len(steps), *shape)) for array in found)
@@ -160,7 +160,7 @@ def _call(node: Call, contents: Contents) -> list[np.ndarray]:
 def _reduce_by(node: ReduceBy, bins: int, is_binned: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
     found = []
     for kind, start, terms in zip(node.kinds, node.initial_values, values, strict=False):
-        found.append(np.full(bins, start.detail, terms.dtype))
+        found.append(np.full(bins, start.number, terms.dtype))
         gather = {"sum": np.add, "min": np.minimum, "max": np.maximum}[kind]
         gather.at(found[-1], values[-1][is_binned], terms[is_binned])
     return found
@@ -171,7 +171,7 @@ def _procedure(node: Procedure, rows: tuple[int, ...], contents: Contents) -> li
     outputs: dict[Buffer, dict[int, Any]] = {output: {} for output in node.outputs}
     outputs |= {old: contents.get(new, {}) for old, new in node.carried}
     numbers = [number.item() for number in evaluate(node.values, {}, contents)]
-    columns = [contents[column.detail].ravel().tolist() for column in node.columns]
+    columns = [contents[column.buffer].ravel().tolist() for column in node.columns]
     function = _function(node.text)
     for row in np.ndindex(rows):
         function(**node.arguments([*row, *numbers, *columns, *outputs.values()]))

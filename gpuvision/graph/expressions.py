@@ -19,21 +19,29 @@ import numpy as np
 from gpuvision.graph import primitives
 from gpuvision.graph.buffers import BOOL, Axis, Buffer, Rows, limits, narrowest
 
+READS = ("load", "vector", "gather")  # the last two are a CPU's loads of many lanes
+
+
+def _operator(op: str) -> Callable[[Expr, Expr | int], Expr]:
+    return lambda a, b: apply(op, a, b)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Expr:
     """`op` is a primitive, or one of:
 
-    const   `detail` is the number
-    index   a loop variable in [args[0], args[1]); `detail` is the loop's number
-    load    `detail` is the buffer; args are a guard, then one index an axis. A false guard reads 0
-    fold    an inner loop; `detail` is sum, min, max, argmin or argmax; args are the body, then the indices
-    name    a variable of the generated code; `detail` starts with its name
+    const   a `number`
+    index   a loop variable in [args[0], args[1]); `loop` tells it from other loops
+    load    an element of `buffer`; args are a guard, then one index an axis. A false guard reads 0
+    fold    an inner loop whose `kind` is sum, min, max, argmin or argmax; args are the body, then the indices
+    name    the variable of the generated code that has this `name`
+
+    `a + b` is `apply("add", a, b)`, and so for the operators below. `==` asks whether two are one formula.
     """
 
     op: str
     args: tuple[Expr, ...]
-    detail: Any
+    attribute: Any  # what the properties below give, each for its own `op`
     dtype: np.dtype
     low: int
     high: int
@@ -53,24 +61,67 @@ class Expr:
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
+    @property
+    def number(self) -> Any:
+        assert self.op == "const"
+        return self.attribute
+
+    @property
+    def loop(self) -> int:
+        assert self.op == "index"
+        return self.attribute
+
+    @property
+    def buffer(self) -> Buffer:
+        assert self.op in READS
+        return self.attribute[0] if self.op == "vector" else self.attribute
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        assert self.op == "vector"
+        return self.attribute[1]
+
+    @property
+    def kind(self) -> str:
+        assert self.op == "fold"
+        return self.attribute
+
+    @property
+    def name(self) -> str:
+        assert self.op == "name"
+        return self.attribute[0]
+
+    __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __rshift__ = _operator("shift")
+
+    def __rsub__(self, other: int) -> Expr:
+        return apply("sub", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
 
 _known: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
 _loop_numbers = itertools.count()
 
 
-def _make(op: str, args: Sequence[Expr], detail: Any, dtype: np.dtype, low: int = 0, high: int = 0) -> Expr:
-    key = (op, *map(id, args), repr(detail) if op == "const" else detail, dtype)  # repr tells 0.0 from -0.0
+def _make(
+    op: str, args: Sequence[Expr], attribute: Any, dtype: np.dtype, low: int = 0, high: int = 0
+) -> Expr:
+    # repr tells 0.0 from -0.0
+    key = (op, *map(id, args), repr(attribute) if op == "const" else attribute, dtype)
     if (known := _known.get(key)) is not None:
         return known
     loops = frozenset[int]().union(*(arg.loops for arg in args))
     if op == "index":
-        loops |= {detail}
+        loops |= {attribute}
     elif op == "fold":
-        loops -= {arg.detail for arg in args[1:]}
+        loops -= {arg.loop for arg in args[1:]}
     if dtype == BOOL and op != "const":
         low, high = 0, 1
-    reads_memory = op in ("load", "vector", "gather") or any(arg.reads_memory for arg in args)
-    return _known.setdefault(key, Expr(op, tuple(args), detail, dtype, low, high, loops, reads_memory))
+    reads_memory = op in READS or any(arg.reads_memory for arg in args)
+    return _known.setdefault(key, Expr(op, tuple(args), attribute, dtype, low, high, loops, reads_memory))
 
 
 def const(number: Any, dtype: np.dtype | None = None) -> Expr:
@@ -91,14 +142,20 @@ def index(start: Expr | int, stop: Expr | int, loop: int | None = None) -> Expr:
     return _make("index", (start, stop), loop, narrowest(start.low, high), start.low, high)
 
 
+def is_fixed(index: Expr) -> bool:
+    """Whether it takes every value from its `low` to its `high`. A loop that is empty does not."""
+    start, stop = index.args
+    return start.op == stop.op == "const" and start.number < stop.number
+
+
 def variable(name: str, like: Expr | Buffer, indices: Sequence[Expr] = ()) -> Expr:
     """A variable with the type and range of `like`, which changes as `indices` do."""
     return _make("name", indices, (name, like.low, like.high), like.dtype, like.low, like.high)
 
 
-def like(expr: Expr, op: str, args: Sequence[Expr], detail: Any) -> Expr:
+def like(expr: Expr, op: str, args: Sequence[Expr], attribute: Any) -> Expr:
     """An operation that only one back end knows, with the type and range of `expr`."""
-    return _make(op, args, detail, expr.dtype, expr.low, expr.high)
+    return _make(op, args, attribute, expr.dtype, expr.low, expr.high)
 
 
 def length(axis: Axis) -> Expr:
@@ -113,18 +170,18 @@ def own_indices(axes: Sequence[Axis]) -> tuple[Expr, ...]:
 def load(buffer: Buffer, indices: Sequence[Expr] = ()) -> Expr:
     """One element. The indices lie within the buffer's shape; rows past a table's end read as 0."""
     if buffer.values is not None and all(at.op == "const" for at in indices):
-        return const(buffer.values[tuple(at.detail for at in indices)], buffer.dtype)
+        return const(buffer.values[tuple(at.number for at in indices)], buffer.dtype)
     guard = TRUE
     for at, axis in zip(indices, buffer.axes, strict=True):
         if isinstance(axis, Rows):
-            guard = apply("and", guard, is_inside(at, axis))
+            guard = guard & is_inside(at, axis)
     low, high = (buffer.low, buffer.high) if guard is TRUE else (min(buffer.low, 0), max(buffer.high, 0))
     return _make("load", (guard, *indices), buffer, buffer.dtype, low, high)
 
 
 def is_inside(at: Expr, axis: Axis) -> Expr:
     below_end = TRUE if at.op == "index" and at.args[1] is length(axis) else apply("lt", at, length(axis))
-    return apply("and", apply("ge", at, 0), below_end)
+    return apply("ge", at, 0) & below_end
 
 
 def mirror(at: Expr, size: int) -> Expr:
@@ -144,7 +201,7 @@ def clamped(value: Expr, low: int, high: int) -> Expr:
 def flat_offset(indices: Sequence[Expr], shape: Sequence[int]) -> Expr:
     offset = const(0)
     for at, size in zip(indices, shape, strict=True):
-        offset = apply("add", apply("mul", offset, size), at)
+        offset = offset * size + at
     return offset
 
 
@@ -176,13 +233,13 @@ def greatest_total(term: Expr, indices: Sequence[Expr]) -> int:
 
     def never_repeats(at: Expr) -> bool:
         return [at] == list(indices) or (
-            at.op == "load" and at.detail.is_distinct and never_repeats(at.args[1])
+            at.op == "load" and at.buffer.is_distinct and never_repeats(at.args[1])
         )
 
     for expr in walk([term], lambda expr: expr.args if expr.is_integer and expr.op != "fold" else ()):
         bound, parts = count * size(expr), [totals.get(arg, 0) for arg in expr.args]
-        if expr.op == "load" and expr.detail.total is not None and len(expr.args) == 2:
-            bound = min(bound, expr.detail.total) if never_repeats(expr.args[1]) else bound
+        if expr.op == "load" and expr.buffer.total is not None and len(expr.args) == 2:
+            bound = min(bound, expr.buffer.total) if never_repeats(expr.args[1]) else bound
         elif expr.is_integer and expr.op in ("add", "sub", "neg", "abs", "min", "max", "where", "shift"):
             bound = min(bound, sum(parts))
         elif expr.is_integer and expr.op == "mul":
@@ -201,7 +258,7 @@ def cast(value: Expr, dtype: np.dtype, op: str = "cast") -> Expr:
     if value.dtype == dtype:
         return value
     if value.op == "const":
-        return const(primitives.compute(op, [value.detail], dtype), dtype)
+        return const(primitives.compute(op, [value.number], dtype), dtype)
     low, high = limits(dtype) if value.is_float or dtype.kind == "f" else (value.low, value.high)
     return _make(op, (value,), None, dtype, low, high)
 
@@ -222,7 +279,7 @@ def apply(op: str, *operands: Expr | int) -> Expr:
         if low == high:
             return const(low)
     if all(arg.op == "const" for arg in args):
-        numbers = [primitives.working_type(arg.dtype).type(arg.detail) for arg in args]
+        numbers = [primitives.working_type(arg.dtype).type(arg.number) for arg in args]
         return const(primitives.compute(op, numbers, dtype), None if dtype.kind in "iu" else dtype)
     return _make(op, args, None, dtype, low, high)
 
@@ -233,7 +290,7 @@ def _simplify(op: str, args: list[Expr]) -> Expr | None:
     if op == "where":
         return args[1] if a is TRUE or args[1] is b else b if a is FALSE else None
     if a.is_float:
-        return a if op in ("mul", "div") and b.op == "const" and b.detail == 1 else None
+        return a if op in ("mul", "div") and b.op == "const" and b.number == 1 else None
     if op in primitives.COMPARISONS:
         outcome = primitives.decided(op, (a.low, a.high), (b.low, b.high))
         return None if outcome is None else const(outcome, BOOL)
@@ -241,38 +298,38 @@ def _simplify(op: str, args: list[Expr]) -> Expr | None:
         return apply(op, b, a)
     if a.dtype == BOOL and len(args) == 2 and b.op == "const":
         if op == "xor":
-            return apply("not", a) if b.detail else a
-        return a if b.detail == (op == "and") else b
+            return apply("not", a) if b.number else a
+        return a if b.number == (op == "and") else b
     if op in ("min", "max") and (a.high <= b.low or b.high <= a.low):
         return a if (a.high <= b.low) == (op == "min") else b
     if op == "abs" and a.low >= 0:
         return a
     if op in ("mirror", "remainder") and a.low >= 0 and a.high < b.low:
         return a
-    return _simplify_with_constant(op, a, b.detail) if len(args) == 2 and b.op == "const" else None
+    return _simplify_with_constant(op, a, b.number) if len(args) == 2 and b.op == "const" else None
 
 
 def _simplify_with_constant(op: str, a: Expr, number: int) -> Expr | None:
     if (op, number) in (("add", 0), ("mul", 1), ("quotient", 1), ("shift", 0)):
         return a
     if op == "shift" and number > (bits := max(-a.low, a.high).bit_length()):
-        return apply("shift", a, bits)  # C leaves a longer shift undefined
+        return a >> bits  # C leaves a longer shift undefined
     if op == "sub":
-        return apply("add", a, -number)
+        return a + -number
     if op == "add" and a.op == "add" and a.args[1].op == "const":
-        return apply("add", a.args[0], a.args[1].detail + number)
+        return a.args[0] + (a.args[1].number + number)
     if (op, number) == ("shift", 1) and (pair := _as_pair(a)):
-        return apply("add", pair[0], pair[1] >> 1)
+        return pair[0] + (pair[1] >> 1)
     if (op, number) == ("remainder", 2) and a.low >= 0 and (pair := _as_pair(a)):
         return const(pair[1] % 2)
     if op == "quotient" and a.low >= 0 and number > 0 and number.bit_count() == 1:
-        return apply("shift", a, number.bit_length() - 1)
+        return a >> (number.bit_length() - 1)
     return None
 
 
 def _as_pair(a: Expr) -> tuple[Expr, int] | None:
     """(half, k), if `a` is `half * 2 + k`."""
-    a, k = (a.args[0], a.args[1].detail) if a.op == "add" and a.args[1].op == "const" else (a, 0)
+    a, k = (a.args[0], a.args[1].number) if a.op == "add" and a.args[1].op == "const" else (a, 0)
     return (a.args[0], k) if a.op == "mul" and a.args[1] is const(2) else None
 
 
@@ -310,11 +367,11 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
 def _with_arguments(expr: Expr, args: Sequence[Expr]) -> Expr:
     match expr.op:
         case "index":
-            return index(args[0], args[1], expr.detail)
+            return index(args[0], args[1], expr.loop)
         case "load":
-            return load(expr.detail, args[1:])
+            return load(expr.buffer, args[1:])
         case "fold":
-            return fold(expr.detail, args[0], args[1:])
+            return fold(expr.kind, args[0], args[1:])
         case "cast" | "bitcast":
             return cast(args[0], expr.dtype, expr.op)
     return apply(expr.op, *args)
@@ -337,15 +394,15 @@ def replaced(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[
 
 def substitute(roots: Sequence[Expr], indices: Sequence[Expr], values: Sequence[Expr]) -> tuple[Expr, ...]:
     """Put a value in the place of each loop index."""
-    replacements: Mapping[int, Expr] = {at.detail: value for at, value in zip(indices, values, strict=True)}
+    replacements: Mapping[int, Expr] = {at.loop: value for at, value in zip(indices, values, strict=True)}
 
     def affected(expr: Expr) -> Sequence[Expr]:
         return () if expr.loops.isdisjoint(replacements) else expr.args
 
     new: dict[Expr, Expr] = {}
     for expr in walk(roots, affected):
-        if expr.op == "index" and expr.detail in replacements:
-            new[expr] = replacements[expr.detail]
+        if expr.op == "index" and expr.loop in replacements:
+            new[expr] = replacements[expr.loop]
         else:
             new[expr] = rebuild(expr, [new[arg] for arg in expr.args]) if affected(expr) else expr
     return tuple(new[root] for root in roots)
@@ -360,5 +417,5 @@ def distance(at: Expr, loop_index: Expr) -> int | None:
     if at is loop_index:
         return 0
     if at.op == "add" and at.args[0] is loop_index and at.args[1].op == "const":
-        return at.args[1].detail
+        return at.args[1].number
     return None

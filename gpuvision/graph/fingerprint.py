@@ -44,8 +44,8 @@ def graph_hash(graph: Graph) -> str:
             del own["name"]
         if isinstance(item, Expr):
             del own["loops"]  # they follow from its indices
-            if item.op == "index" and item.detail >= 0:  # a negative number is an axis, which does count
-                own["detail"] = loops.setdefault(item.detail, len(loops))
+            if item.op == "index" and item.loop >= 0:  # a negative number is an axis, which does count
+                own["attribute"] = loops.setdefault(item.loop, len(loops))
         return type(item).__name__, described(list(own.values()))
 
     return hashlib.sha256(repr([fields_of(item) for item in met]).encode()).hexdigest()[:20]

@@ -84,7 +84,7 @@ def _taking(graph: Graph, handed: dict[str, Buffer], names: Names) -> Graph:
     for place, (name, buffer) in enumerate(handed.items()):
         parameters[name] = _like(buffer, names.new(f"every_{buffer.name}"), (LAST_START + buffer.size,))
         indices, start = ex.own_indices(buffer.axes), ex.load(starts, [ex.const(0), ex.const(place)])
-        at = ex.apply("add", start, ex.flat_offset(indices, buffer.shape))
+        at = start + ex.flat_offset(indices, buffer.shape)
         nodes.append(Map(indices, (ex.load(parameters[name], [at]),), (buffer,)))
     return _returning_its_own(Graph((starts,), parameters, (), graph.results), [*nodes, *graph.nodes])
 

@@ -38,7 +38,7 @@ class Node:
 
     @cached_property
     def inputs(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(load.detail for load in self.loads))
+        return tuple(dict.fromkeys(load.buffer for load in self.loads))
 
     @property
     def has_fixed_size(self) -> bool:
@@ -239,21 +239,21 @@ class Regions(Node):
 def as_threshold(mask: Expr, indices: Sequence[Expr]) -> Threshold | None:
     invert = ex.FALSE
     while mask.op == "not" or (mask.op == "xor" and not mask.args[1].loops):
-        invert = ex.apply("xor", invert, ex.TRUE if mask.op == "not" else mask.args[1])
+        invert = invert ^ (ex.TRUE if mask.op == "not" else mask.args[1])
         mask = mask.args[0]
     pixel, level = mask.args if mask.op == "gt" else (mask, ex.const(0))
     if not reads_whole(pixel, indices) or level.loops:
         return None
     if pixel.is_integer and not pixel.low <= level.low <= level.high <= pixel.high:
         return None
-    return Threshold(pixel.detail, level if pixel.dtype == BOOL else ex.cast(level, pixel.dtype), invert)
+    return Threshold(pixel.buffer, level if pixel.dtype == BOOL else ex.cast(level, pixel.dtype), invert)
 
 
 def reads_whole(expr: Expr, indices: Sequence[Expr]) -> bool:
     """Whether `expr` is buffer[indices], with the indices covering that buffer exactly."""
     if expr.op != "load" or expr.args[1:] != tuple(indices):
         return False
-    bounds = [(ex.const(0), ex.length(axis)) for axis in expr.detail.axes]
+    bounds = [(ex.const(0), ex.length(axis)) for axis in expr.buffer.axes]
     return bounds == [at.args for at in indices]
 
 
@@ -262,12 +262,12 @@ def is_picture(node: Node) -> bool:
 
 
 def is_window_sum(expr: Expr, x: Expr) -> bool:
-    return is_window_fold(expr, x) and expr.detail == "sum"
+    return is_window_fold(expr, x) and expr.kind == "sum"
 
 
 def is_window_fold(expr: Expr, x: Expr) -> bool:
     """Whether it is a sum, min or max of fixed length, over a window that moves one pixel as `x` does."""
-    if expr.op != "fold" or expr.detail.startswith("arg") or x.detail not in expr.loops:
+    if expr.op != "fold" or expr.kind.startswith("arg") or x.loop not in expr.loops:
         return False
     is_fixed = all(end.op == "const" for at in expr.args[1:] for end in at.args)
     return is_fixed and not any(
@@ -291,12 +291,10 @@ def is_better(kind: str, term: Expr, best: Expr) -> Expr:
 def gathered(kind: str, total: Expr, term: Expr) -> Expr:
     """A sum, min or max after one more term. A float min or max starts as NaN, and skips NaN."""
     if kind == "sum":
-        return ex.apply("add", total, term)
+        return total + term
     if term.is_integer:
         return ex.apply(kind, total, term)
-    return ex.apply(
-        "where", ex.apply("or", is_better(kind, term, total), ex.apply("ne", total, total)), term, total
-    )
+    return ex.apply("where", is_better(kind, term, total) | ex.apply("ne", total, total), term, total)
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,8 +102,8 @@ def integer_range(op: str, *ranges: Range) -> Range:
             largest = max(-c, d) - 1
             return max(min(a, 0), -largest), min(max(b, 0), largest)
         case "mirror":
-            turns = [point for point in (a, b, 0, c - 1, 1 - c) if a <= point <= b]
-            return min(_mirror(point, c) for point in turns), max(_mirror(point, c) for point in turns)
+            corners = [point for point in (a, b, 0, c - 1, 1 - c) if a <= point <= b]
+            return min(_mirror(point, c) for point in corners), max(_mirror(point, c) for point in corners)
         case "and" if a >= 0 or c >= 0:
             return 0, min(high for low, high in ranges if low >= 0)
         case _:

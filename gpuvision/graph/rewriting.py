@@ -42,8 +42,8 @@ def inline(graph: Graph, producer: Node) -> Graph:
     formulas = dict(zip(producer.outputs, producer.values, strict=True))
 
     def rule(expr: Expr) -> Expr:
-        if expr.op == "load" and expr.detail in formulas:
-            return ex.substitute([formulas[expr.detail]], producer.indices, expr.args[1:])[0]
+        if expr.op == "load" and expr.buffer in formulas:
+            return ex.substitute([formulas[expr.buffer]], producer.indices, expr.args[1:])[0]
         return expr
 
     others = [node for node in graph.nodes if node is not producer]
@@ -58,8 +58,8 @@ def rewrite(graph: Graph, rule: Callable[[Expr], Expr]) -> Graph:
     keep_their_type.update(graph.results.values())
 
     def with_narrowed_loads(expr: Expr) -> Expr:
-        if expr.op == "load" and expr.detail in narrowed:
-            expr = ex.load(narrowed[expr.detail], expr.args[1:])
+        if expr.op == "load" and expr.buffer in narrowed:
+            expr = ex.load(narrowed[expr.buffer], expr.args[1:])
         return rule(expr)
 
     nodes = []

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from gpuvision.backends.cpu.compiler import BYTES, compile_module
-from gpuvision.kernels.instructions import NUMBER, pointer_to
-from gpuvision.kernels.intrinsics import Pointer, bitcast
-from gpuvision.kernels.vectors import pick, vector
+from gpuvision.translator.instructions import NUMBER, pointer_to
+from gpuvision.translator.intrinsics import Pointer, bitcast
+from gpuvision.translator.vectors import pick, vector
 
 # Each of 16 pixels gets a word of the two bytes that it lies in: AAAAAAAA AAAABBBB, and AAAABBBB BBBBBBBB.
 TWO_BYTES_EACH = [3 * pair + byte for pair in range(8) for byte in (1, 0, 2, 1)]

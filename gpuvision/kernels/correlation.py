@@ -8,8 +8,8 @@ A block of outputs stays in registers, and each image row that is loaded serves 
 from llvmlite import binding
 from numpy import int16, int32
 
-from gpuvision.kernels.intrinsics import Pointer, bitcast, on_stack
-from gpuvision.kernels.vectors import add_pairs, interleave, repeated, vector
+from gpuvision.translator.intrinsics import Pointer, bitcast, on_stack
+from gpuvision.translator.vectors import add_pairs, interleave, repeated, vector
 
 ROWS = 4
 LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8  # int32 sums in one register

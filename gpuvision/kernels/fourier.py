@@ -12,9 +12,9 @@ from math import pi
 
 from numpy import float64, int64
 
-from gpuvision.kernels.intrinsics import Pointer, cos, on_stack, rint
 from gpuvision.kernels.transposes import transpose_square
-from gpuvision.kernels.vectors import vector
+from gpuvision.translator.intrinsics import Pointer, cos, on_stack, rint
+from gpuvision.translator.vectors import vector
 
 LANES = 8
 ROW = 2 * LANES  # numbers in a row of a band
@@ -37,14 +37,14 @@ def correlate_by_transform(
     columns: int,
 ) -> None:
     """As `correlate`. `tile`, `turned` and `spectrum` are scratch, each of 2 * side * side numbers."""
-    turns, band = on_stack(side, float64), side * ROW
+    twiddles, band = on_stack(side, float64), side * ROW
     for k in range(side // 2):
-        turns[2 * k], turns[2 * k + 1] = cos(2 * pi * k / side), cos(2 * pi * k / side + pi / 2)
+        twiddles[2 * k], twiddles[2 * k + 1] = cos(2 * pi * k / side), cos(2 * pi * k / side + pi / 2)
     _fill(tile, 0, side, taps, 0, width, height, width)
     _fill(tile, LANES, side, taps, 0, width, 0, 0)
-    _down_and_turn(tile, spectrum, side, turns)
+    _down_and_turn(tile, spectrum, side, twiddles)
     for first in range(0, side * side * 2, band):
-        _forward(spectrum, first, side, turns)
+        _forward(spectrum, first, side, twiddles)
 
     down, along = side - height + 1, side - width + 1  # the sums in a tile that do not wrap round it
     across = (columns + along - 1) // along
@@ -63,16 +63,16 @@ def correlate_by_transform(
                 rows,
                 columns + width - 1 - x,
             )
-        _down_and_turn(tile, turned, side, turns)
+        _down_and_turn(tile, turned, side, twiddles)
         for first in range(0, side * side * 2, band):
-            _forward(turned, first, side, turns)
+            _forward(turned, first, side, twiddles)
             for at in range(first, first + band, ROW):
                 a, b, c, d = _parts(turned, at) + _parts(spectrum, at)
                 turned[at], turned[at + LANES] = a * c + b * d, b * c - a * d
-            _inverse(turned, first, side, turns)
+            _inverse(turned, first, side, twiddles)
             _turn(turned, first, tile, side)
         for first in range(0, side * side * 2, band):
-            _inverse(tile, first, side, turns)
+            _inverse(tile, first, side, twiddles)
         for part in range(2):
             y, x = top + (pair + part) // across * down, (pair + part) % across * along
             _keep(
@@ -120,9 +120,9 @@ def _keep(
                     sums[first + y * stride + x + lane] = int64(rint(tile[at + lane] / (side * side)))
 
 
-def _down_and_turn(tile: Pointer, turned: Pointer, side: int, turns: Pointer) -> None:
+def _down_and_turn(tile: Pointer, turned: Pointer, side: int, twiddles: Pointer) -> None:
     for first in range(0, side * side * 2, side * ROW):
-        _forward(tile, first, side, turns)
+        _forward(tile, first, side, twiddles)
         _turn(tile, first, turned, side)
 
 
@@ -134,28 +134,28 @@ def _turn(tile: Pointer, first: int, turned: Pointer, side: int) -> None:
             transpose_square(tile, first + y * ROW + part, ROW, turned, place, ROW, LANES)
 
 
-def _butterfly(first: int, pair: int, half: int, level: int, turns: Pointer) -> tuple[int, float, float]:
+def _butterfly(first: int, pair: int, half: int, level: int, twiddles: Pointer) -> tuple[int, float, float]:
     """Where the first of a pair of rows lies, and the turn that goes with them."""
     k = pair & half - 1
-    return first + (2 * pair - k) * ROW, turns[2 * k << level], turns[(2 * k << level) + 1]
+    return first + (2 * pair - k) * ROW, twiddles[2 * k << level], twiddles[(2 * k << level) + 1]
 
 
-def _forward(tile: Pointer, first: int, side: int, turns: Pointer) -> None:
+def _forward(tile: Pointer, first: int, side: int, twiddles: Pointer) -> None:
     for level in range(side.bit_length() - 1):
         half = side >> level + 1
         for pair in range(side // 2):
-            at, cosine, sine = _butterfly(first, pair, half, level, turns)
+            at, cosine, sine = _butterfly(first, pair, half, level, twiddles)
             a, b, c, d = _parts(tile, at) + _parts(tile, at + half * ROW)
             tile[at], tile[at + LANES] = a + c, b + d
             tile[at + half * ROW] = (a - c) * cosine - (b - d) * sine
             tile[at + half * ROW + LANES] = (a - c) * sine + (b - d) * cosine
 
 
-def _inverse(tile: Pointer, first: int, side: int, turns: Pointer) -> None:
+def _inverse(tile: Pointer, first: int, side: int, twiddles: Pointer) -> None:
     for doublings in range(side.bit_length() - 1):
         half, level = 1 << doublings, side.bit_length() - 2 - doublings
         for pair in range(side // 2):
-            at, cosine, sine = _butterfly(first, pair, half, level, turns)
+            at, cosine, sine = _butterfly(first, pair, half, level, twiddles)
             a, b, c, d = _parts(tile, at) + _parts(tile, at + half * ROW)
             real, imaginary = c * cosine + d * sine, d * cosine - c * sine
             tile[at], tile[at + LANES] = a + real, b + imaginary

@@ -11,8 +11,8 @@ from typing import Any
 
 from numpy import uint32, uint64
 
-from gpuvision.kernels.intrinsics import Pointer, after, count_bits, lowest_bit, prefetch
-from gpuvision.kernels.vectors import bits_of, vector
+from gpuvision.translator.intrinsics import Pointer, after, count_bits, lowest_bit, prefetch
+from gpuvision.translator.vectors import bits_of, vector
 
 WORD = 64  # pixels in one word of a bit mask
 PAIRS = 16  # of edges, in a vector

@@ -6,8 +6,8 @@
 from numpy import uint64
 
 from gpuvision.kernels import ring
-from gpuvision.kernels.intrinsics import Pointer, acquire, copy_bytes, highest_bit, now_ns, release
 from gpuvision.kernels.ring import FINISHED, PUBLISHED, SLOTS, STOP, TAKEN
+from gpuvision.translator.intrinsics import Pointer, acquire, copy_bytes, highest_bit, now_ns, release
 
 
 def slot_of(words: Pointer, frame: int) -> int:

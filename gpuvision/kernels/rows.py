@@ -1,6 +1,6 @@
 """Room for a frame's rows of a returned table. `rows.cuh` is its twin."""
 
-from gpuvision.kernels.intrinsics import Pointer
+from gpuvision.translator.intrinsics import Pointer
 
 
 def claim_rows(count: int, used: Pointer, first_row: Pointer) -> None:

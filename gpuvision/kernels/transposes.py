@@ -1,7 +1,7 @@
 """Turning rows into columns, a square at a time in registers, since reading down a column is slow."""
 
-from gpuvision.kernels.intrinsics import Pointer, on_stack
-from gpuvision.kernels.vectors import interleave, vector
+from gpuvision.translator.intrinsics import Pointer, on_stack
+from gpuvision.translator.vectors import interleave, vector
 
 SIDE = 16
 

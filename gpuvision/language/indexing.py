@@ -65,10 +65,10 @@ def _gather(value: values.Value, indices: list[values.Value], border: Any) -> va
     inside = []
     for at, axis in zip(exprs, value.shape, strict=True):
         if isinstance(axis, Rows):
-            row_exists = ex.apply("and", row_exists, ex.is_inside(at, axis))
+            row_exists = row_exists & ex.is_inside(at, axis)
             inside.append(_clamp(at, axis))
         elif not isinstance(border, str):
-            pixel_exists = ex.apply("and", pixel_exists, ex.is_inside(at, axis))
+            pixel_exists = pixel_exists & ex.is_inside(at, axis)
             inside.append(_clamp(at, axis))
         else:
             inside.append(ex.mirror(at, axis) if border == "mirror" else _clamp(at, axis))
@@ -97,7 +97,7 @@ def _crop(value: values.Value, key: tuple[Any, ...]) -> values.Value:
     for part, axis in pairs:
         if isinstance(part, slice):
             start, _, step = part.indices(capacity(axis))
-            indices.append(values.Value(ex.apply("add", ex.apply("mul", next(own), step), start), shape))
+            indices.append(values.Value(next(own) * step + start, shape))
         else:
             indices.append(_local_index(part, axis))
             if indices[-1].shape:
@@ -123,7 +123,7 @@ def reshaped(value: values.Value, lengths: Sequence[Any]) -> values.Value:
         unit = step if step in strides else 1  # leaving out the axes that cannot matter saves divisions
         for at, stride in zip(ex.own_indices(shape), strides, strict=True):
             if stride >= unit and stride % (step * length):
-                offset = ex.apply("add", offset, ex.apply("mul", at, stride // unit))
+                offset = offset + at * (stride // unit)
         indices.append(ex.apply("remainder", ex.apply("quotient", offset, step // unit), length))
     return replace(value, expr=value.read(indices), shape=shape)
 

@@ -171,8 +171,9 @@ def variance(value: values.Value) -> values.Value:
     value = replace(value, position=None)
     if value.expr.is_float or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60:
         # One pass. About one of the elements, float64 cancels too few digits for a float32 result to show.
-        apart = value.astype(FLOAT64) - values.Value(value.read([ex.const(0)] * value.ndim)).astype(FLOAT64)
-        spread = (apart**2).mean() - apart.mean() ** 2
+        first = values.Value(value.read([ex.const(0)] * value.ndim))
+        deviations = value.astype(FLOAT64) - first.astype(FLOAT64)
+        spread = (deviations**2).mean() - deviations.mean() ** 2
         return values.where(spread < 0, 0, spread).astype(FLOAT32)
     # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
     total = value.sum()
@@ -194,7 +195,7 @@ def _along(kind: str, value: values.Value, axis: int) -> values.Value:
         # One thread for each line would leave a GPU nearly idle. Whole numbers along rows go to warps.
         indices = [ex.index(0, int(length)) for length in value.shape]
         element = arithmetic.as_number((value.astype(FLOAT64) if is_float_sum else value).read(indices))
-        partial = sums.next_level(kind, element, indices, axis)[0].detail
+        partial = sums.next_level(kind, element, indices, axis)[0].buffer
         shape = tuple(partial.shape[axis] if place == axis else a for place, a in enumerate(value.shape))
         found = _along(kind, replace(values.Value.of(partial, shape), position=value.position), axis)
         return found.astype(value.dtype) if is_float_sum else found

@@ -138,7 +138,7 @@ def after(op: str, operands: Sequence[Operand]) -> Position | None:
     if op == "mul" and not operands[0].position:
         operands = operands[::-1]
     first, other = operands[0], operands[-1]
-    number = other.expr.detail if other.expr.op == "const" and not other.position else None
+    number = other.expr.number if other.expr.op == "const" and not other.position else None
     if op in ("add", "sub"):
         return _sum(first, other, 1 if op == "add" else -1)
     if op == "neg":
@@ -176,7 +176,7 @@ def _weighted(op: str, position: Position, by: Expr) -> Position:
 
 def _sum(a: Operand, b: Operand, sign: int) -> Position | None:
     def term(operand: Operand, factor: int) -> Position:
-        number = operand.expr.detail * factor if operand.expr.op == "const" else 0
+        number = operand.expr.number * factor if operand.expr.op == "const" else 0
         return _scaled(operand.position, factor) if operand.position else Position(0, highest=min(number, 0))
 
     first, second = term(a, 1), term(b, sign)
@@ -197,4 +197,4 @@ def _rounded(position: Position) -> Position:
 
 
 def _is_nan(operand: Operand) -> bool:
-    return operand.expr.op == "const" and math.isnan(operand.expr.detail)
+    return operand.expr.op == "const" and math.isnan(operand.expr.number)

@@ -48,7 +48,7 @@ def procedure(
     """
     numbers = {name: value.expr for name, value in reads.items() if not value.shape}
     columns = {name: value.stored(name).expr for name, value in reads.items() if value.shape}
-    assert all(column.detail.rows for column in columns.values())
+    assert all(column.buffer.rows for column in columns.values())
     indices = (ex.index(0, ex.length(rows)),) if rows else ()
     row = function.__code__.co_varnames[: len(indices)]
     old, new = ([replace(b, name=f"{group}.{b.name}") for b in carried] for group in ("old", "new"))

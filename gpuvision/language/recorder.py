@@ -68,7 +68,7 @@ def recorder() -> Recorder:
 def record(node: Node, is_reusable: bool = False) -> Node:
     """Add a node. One that `is_reusable` gives way to an earlier node that computes the same."""
     current = recorder()
-    if any(not value.loops <= {at.detail for at in node.indices} for value in node.values):
+    if any(not value.loops <= {at.loop for at in node.indices} for value in node.values):
         raise PipelineError(
             "This operation works on a whole value, so it cannot depend on the index of a gv.map or gv.sum. "
             "Compute it before the gv.map, and read its elements inside."
@@ -112,7 +112,7 @@ def store(expr: Expr, axes: tuple[Axis, ...], name: str) -> Buffer:
     """The buffer that holds an expression over its own indices. A Map is recorded if there is none yet."""
     indices, stored = ex.own_indices(axes), recorder().stored
     if reads_whole(expr, indices):
-        return expr.detail
+        return expr.buffer
     if (expr, axes) not in stored:
         stored[expr, axes] = new_buffer(name, expr, axes)
         record(Map(indices, (expr,), (stored[expr, axes],)))

@@ -61,12 +61,12 @@ def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tup
     if (
         axis < len(indices) - 1
     ):  # a row's pixels already lie side by side, so a lane takes rows that follow on
-        first, apart = ex.apply("mul", lane, PIECE), ex.const(1)
+        first, stride = lane * PIECE, ex.const(1)
     else:
-        first, apart = lane, ex.apply("max", count, 1)
-    left = ex.apply("add", ex.apply("sub", length, first), ex.apply("sub", apart, 1))
-    step = ex.index(0, ex.clamped(ex.apply("quotient", left, apart), 0, PIECE))
-    own.insert(axis, ex.clamped(ex.apply("add", ex.apply("mul", step, apart), first), 0, indices[axis].high))
+        first, stride = lane, ex.apply("max", count, 1)
+    left = length - first + (stride - 1)
+    step = ex.index(0, ex.clamped(ex.apply("quotient", left, stride), 0, PIECE))
+    own.insert(axis, ex.clamped(step * stride + first, 0, indices[axis].high))
     (term,) = ex.substitute([term], indices, own)
     partial = store(ex.fold(kind, term, [step]), tuple(axes), f"partial_{kind}")
     indices = [ex.index(0, ex.length(axis)) for axis in axes]
@@ -74,9 +74,9 @@ def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tup
 
 
 def _lanes(length: Expr) -> Axis:
-    count = ex.apply("quotient", ex.apply("add", length, PIECE - 1), PIECE)
+    count = ex.apply("quotient", length + (PIECE - 1), PIECE)
     if count.op == "const":
-        return count.detail
+        return count.number
     return Rows(record(Map((), (count,), (count_buffer("lanes", count.high),)), is_reusable=True).outputs[0])
 
 
@@ -119,7 +119,7 @@ def from_rank(rank: Value) -> Value:
 
 
 def _bits(size: Value) -> Value:
-    return values.Value(ex.apply("and", ex.cast(size.expr, INT64, "bitcast"), 2**63 - 1), size.shape)
+    return values.Value(ex.cast(size.expr, INT64, "bitcast") & (2**63 - 1), size.shape)
 
 
 def _from_bits(bits: Value) -> Value:

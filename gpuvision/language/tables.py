@@ -30,7 +30,7 @@ class Labels(Value):
     look_up: Callable[[Sequence[Expr]], Expr] = field(kw_only=True)
 
     def read(self, indices: Sequence[Expr]) -> Expr:
-        fixed = {at.detail for at in ex.walk(indices) if at.op == "index" and at.args[1].op == "const"}
+        fixed = {at.loop for at in ex.walk(indices) if at.op == "index" and at.args[1].op == "const"}
         return super().read(indices) if any(at.loops & fixed for at in indices) else self.look_up(indices)
 
 

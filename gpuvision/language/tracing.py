@@ -126,7 +126,7 @@ def _name_after_variables(current: recorder.Recorder) -> None:
                 written.remove(buffer)
         elif isinstance(held, Value):
             is_stored = reads_whole(held.expr, ex.own_indices(held.shape))
-            found = held.expr.detail if is_stored else current.stored.get((held.expr, held.shape))
+            found = held.expr.buffer if is_stored else current.stored.get((held.expr, held.shape))
             if found in written:
                 found.name = name
                 written.remove(found)

@@ -6,9 +6,8 @@ import numpy as np
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32, Buffer
-from gpuvision.graph.expressions import Expr
+from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import Map, Node, Reduce, Regions
-from gpuvision.graph.windows import is_fixed
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.launches import Routine, StripLoop
 
@@ -44,25 +43,25 @@ class Bands:
             return
         (band,), folds = ex.own_indices([self.count]), _values(node)
         rows, columns = folds[0].args[1:]
-        within = ex.index(*self._rows(rows, band), rows.detail)
+        within = ex.index(*self._rows(rows, band), rows.loop)
         parts = [
-            ex.fold(f.detail, ex.substitute(f.args[:1], f.args[1:], [within, columns])[0], [within, columns])
+            ex.fold(f.kind, ex.substitute(f.args[:1], f.args[1:], [within, columns])[0], [within, columns])
             for f in folds
         ]
         found = [self.builder.like("of_band", part, self.count) for part in parts]
-        yield self._loop(Map((band,), (*parts,), (*found,)), (self.band, ex.apply("add", self.band, 1)))
+        yield self._loop(Map((band,), (*parts,), (*found,)), (self.band, self.band + 1))
         yield Map((), tuple(map(self._joined, folds, found)), node.outputs)
 
     def _joined(self, fold: Expr, found: Buffer) -> Expr:
         band = ex.index(0, self.count)
-        if not fold.detail.startswith("arg"):
-            return ex.fold(fold.detail, ex.load(found, [band]), [band])
+        if not fold.kind.startswith("arg"):
+            return ex.fold(fold.kind, ex.load(found, [band]), [band])
         # A band of only NaN found nothing, and stands as its first element, which is passed over.
         top, width = self._rows(fold.args[1], band)[0], fold.args[2].high + 1
-        place = ex.apply("max", ex.load(found, [band]), ex.apply("mul", top, width))
+        place = ex.apply("max", ex.load(found, [band]), top * width)
         place = ex.apply("min", place, fold.high)
         at = [ex.apply(op, place, width) for op in ("quotient", "remainder")]
-        winner = ex.fold(fold.detail, ex.substitute(fold.args[:1], fold.args[1:], at)[0], [band])
+        winner = ex.fold(fold.kind, ex.substitute(fold.args[:1], fold.args[1:], at)[0], [band])
         return ex.apply("where", ex.apply("lt", winner, 0), -1, ex.load(found, [ex.apply("max", winner, 0)]))
 
     def label(self, node: Regions) -> bool:
@@ -90,11 +89,8 @@ class Bands:
         yield Routine.of("join_bands", *sizes, self.count, counts, *runs, writes=runs, returns=run_count)
 
     def _rows(self, index: Expr, band: Expr) -> tuple[Expr, Expr]:
-        first, length = index.args[0], ex.apply("sub", index.args[1], index.args[0])
-        top, bottom = (
-            ex.apply("add", first, ex.apply("quotient", ex.apply("mul", length, k), self.count))
-            for k in (band, ex.apply("add", band, 1))
-        )
+        first, length = index.args[0], index.args[1] - index.args[0]
+        top, bottom = (first + ex.apply("quotient", length * k, self.count) for k in (band, band + 1))
         return top, bottom
 
     def _loop(self, node: Node, rows: tuple[Expr, Expr]) -> StripLoop:

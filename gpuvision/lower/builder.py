@@ -12,7 +12,7 @@ from gpuvision.graph.names import RESERVED, Names
 from gpuvision.graph.nodes import Map, Node
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import sizes
-from gpuvision.lower.launches import SLOT, Arena, ReturnedTable, Routine, StopIf, Window
+from gpuvision.lower.launches import SLOT, Arena, ReturnedTable, Routine, StopIf, View
 
 MOST_ROWS = 2**31  # of a returned table, in a whole batch
 MOST_GROWTH = 64  # a large table starts with room for one part in this many of its worst case
@@ -22,7 +22,7 @@ WORDS = np.dtype("uint32")
 class Builder:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.names = plan, Names([*RESERVED, *(buffer.name for buffer in plan.graph.buffers)])
-        self.windows: dict[Buffer, Window] = {}
+        self.views: dict[Buffer, View] = {}
         self.tables: list[ReturnedTable] = []
         self.rings: list[Buffer] = []
         self.call_arenas: list[Arena] = []
@@ -55,11 +55,11 @@ class Builder:
         if not sizes.is_long(count.high) or count in before_calls:
             return ex.const(count.high)
         self.rooms[count] = -(-count.high // MOST_GROWTH)
-        return ex.apply("mul", ex.load(self.growth), self.rooms[count])
+        return ex.load(self.growth) * self.rooms[count]
 
-    def window(self, name: str, whole: Buffer, axes: tuple[Axis, ...], start: Expr) -> Buffer:
+    def view(self, name: str, whole: Buffer, axes: tuple[Axis, ...], start: Expr) -> Buffer:
         buffer = replace(whole, name=self.names.new(name), axes=axes)
-        self.windows[buffer] = Window(whole, start)
+        self.views[buffer] = View(whole, start)
         return buffer
 
     def with_room_for_rows(self, node: Node) -> Iterator[Node]:
@@ -75,19 +75,17 @@ class Builder:
         self.tables.append(ReturnedTable(table.count, node.outputs, room, used, rows, first_row))
         count = ex.load(table.count)
         if plan.launch == "persistent":
-            yield Map((), (ex.apply("mul", SLOT, ex.load(room)),), (claimed,))
+            yield Map((), (SLOT * ex.load(room),), (claimed,))
             end = count
         else:
             yield Routine.of("claim_rows", count, used, claimed, writes=(claimed, used))
-            end = ex.apply("add", ex.load(claimed), count)
+            end = ex.load(claimed) + count
         first, overflows, indices = ex.load(claimed), ex.apply("gt", end, ex.load(room)), node.indices
         if plan.target == "cpu" or plan.launch == "persistent":
             yield Map((), (count,), (rows,))
             yield StopIf((), (overflows,), ())
         else:  # other blocks cannot be stopped, so the frame writes no rows and the host sees why
             yield Map((), (count, first), (rows, first_row))
-            indices = (ex.index(0, ex.apply("where", overflows, 0, count), indices[0].detail), *indices[1:])
-        outputs = [
-            self.window(f"{c.name}_rows", c, c.axes, ex.apply("mul", first, c.row_size)) for c in node.outputs
-        ]
+            indices = (ex.index(0, ex.apply("where", overflows, 0, count), indices[0].loop), *indices[1:])
+        outputs = [self.view(f"{c.name}_rows", c, c.axes, first * c.row_size) for c in node.outputs]
         yield Map(indices, node.values, tuple(outputs))

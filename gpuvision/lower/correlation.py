@@ -66,18 +66,18 @@ def in_bytes(node: Node, names: Names, has_transform: bool) -> list[Node]:
 
     def halves(read: Expr) -> dict[int, Expr]:
         """By their weights."""
-        own = ex.own_indices(axes := read.detail.axes)
+        own = ex.own_indices(axes := read.buffer.axes)
         if max(-read.low, read.high) < 256:
             return {1: read}
-        low, high = (ex.apply(op, ex.load(read.detail, own), n) for op, n in (("and", 255), ("shift", 8)))
+        low, high = (ex.apply(op, ex.load(read.buffer, own), n) for op, n in (("and", 255), ("shift", 8)))
         low_bytes, high_bytes = stored("low_bytes", own, low, axes), stored("high_bytes", own, high, axes)
         return {1: ex.load(low_bytes, read.args[1:]), 256: ex.load(high_bytes, read.args[1:])}
 
     total = ex.const(0)
     for (a, one), (b, other) in product(*(halves(read).items() for read in _factors(fold))):
-        part = ex.fold("sum", ex.apply("mul", one, other), fold.args[1:])
+        part = ex.fold("sum", one * other, fold.args[1:])
         sums = stored("products", node.indices, part, node.outputs[0].axes)
-        total = ex.apply("add", total, ex.apply("mul", ex.load(sums, node.indices), a * b))
+        total = total + ex.load(sums, node.indices) * (a * b)
     total = ex.clamped(total, fold.low, fold.high)
     return [*nodes, replace(node, values=(total,))] if len(nodes) > 1 else [node]
 
@@ -111,8 +111,8 @@ def as_any_correlation(node: Node) -> Correlation | None:
     taps, pixels = sorted(factors, key=lambda factor: factor.args[-2:] != tuple(window))
     if (
         taps.args[-2:] != tuple(window)
-        or [at.args for at in window] != [at.args for at in ex.own_indices(taps.detail.shape[-2:])]
-        or min(taps.detail.shape[-2:]) < BLOCK_ROWS
+        or [at.args for at in window] != [at.args for at in ex.own_indices(taps.buffer.shape[-2:])]
+        or min(taps.buffer.shape[-2:]) < BLOCK_ROWS
         or any(factor.args[1:-2] not in ((), node.indices[:-2]) for factor in factors)
     ):
         return None
@@ -123,7 +123,7 @@ def as_any_correlation(node: Node) -> Correlation | None:
     return (
         None
         if top is None or left is None
-        else Correlation(pixels.detail, top * pixels.detail.shape[-1] + left, taps.detail)
+        else Correlation(pixels.buffer, top * pixels.buffer.shape[-1] + left, taps.buffer)
     )
 
 

@@ -23,13 +23,13 @@ from gpuvision.lower.correlation import (
     fills_blocks,
     side_of_transform,
 )
-from gpuvision.lower.launches import Part, Routine, ScanBothWays, Step, StripLoop, Window
+from gpuvision.lower.launches import LaunchWork, Routine, ScanBothWays, Step, StripLoop, View
 from gpuvision.lower.strips import Strips, strips
 
 TRANSPOSED = 16  # rows and columns that `transpose` needs at least
 
 
-def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[Part]:
+def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[LaunchWork]:
     plan, groups = builder.plan, list[Strips]()
     nodes, lowered = _with_scans_joined(builder, nodes, lowered)
     for group in strips(nodes):
@@ -46,7 +46,7 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
     for group in groups:
         if len(group.nodes) > 1 or (is_large and can_share):
             loop = _strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes)))
-            is_shared = is_large and can_share and not group.has_drafts_outside(plan.on_chip)
+            is_shared = is_large and can_share and not group.has_race_in_halo(plan.on_chip)
             steps.append(replace(loop, is_shared=is_shared))
         elif isinstance(node := lowered[group.nodes[0]], Regions):
             steps += _regions(builder, node, bands)
@@ -57,7 +57,7 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
         else:
             steps += builder.with_room_for_rows(node)
     shared = groupby(steps, lambda step: step if isinstance(step, StripLoop) and step.is_shared else None)
-    return [Part([*some], plan.lanes if loop else 1) for loop, some in shared]
+    return [LaunchWork([*some], plan.lanes if loop else 1) for loop, some in shared]
 
 
 def _with_scans_joined(
@@ -84,10 +84,10 @@ def _strip_loop(builder: Builder, group: Strips) -> StripLoop:
         step = -(-group.height // builder.plan.lanes)
     rows = {}
     for node, halo in reversed(group.halos.items()):
-        first, end = ex.apply("sub", top, halo.above), ex.apply("add", top, step + halo.below)
+        first, end = top - halo.above, top + (step + halo.below)
         for output in (output for output in node.outputs if output in builder.plan.on_chip):
             strip = builder.scratch(f"{output.name}_strip", output.dtype, step + sum(halo), output.row_size)
-            builder.windows[output] = Window(strip, ex.apply("mul", first, -output.row_size))
+            builder.views[output] = View(strip, first * -output.row_size)
         y = node.indices[0]
         within = ex.apply("max", y.args[0], first), ex.apply("min", y.args[1], end)
         rows[_or_routine(builder, node, within)] = within
@@ -98,7 +98,7 @@ def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node
     if not builder.plan.vectorized or not isinstance(node, Map) or len(node.indices) < 2:
         return node
     (top, bottom), (out, *_) = rows or node.indices[0].args, node.outputs
-    if (corner := _corner_of_transpose(node)) is not None and out not in builder.windows:
+    if (corner := _corner_of_transpose(node)) is not None and out not in builder.views:
         is_large = node.size > BLOCK_ELEMENTS and min(out.shape) >= CACHE_LINE
         source, block = node.inputs[0], CACHE_LINE if is_large and out.dtype.itemsize == 1 else TRANSPOSED
         sizes = out, top, ex.apply("max", bottom, block), out.shape[1], block
@@ -127,7 +127,7 @@ def _corner_of_transpose(node: Node) -> int | None:
     if not (is_copy and is_picture(node) and node.size == output.size and min(output.shape) >= TRANSPOSED):
         return None
     top, left = map(ex.distance, read.args[1:], reversed(node.indices))
-    return None if top is None or left is None or read.detail.rows else top * read.detail.shape[1] + left
+    return None if top is None or left is None or read.buffer.rows else top * read.buffer.shape[1] + left
 
 
 def _correlate_each(builder: Builder, found: Correlation, sums: Buffer) -> Routine:

@@ -17,7 +17,7 @@ class Crop(NamedTuple):
 
 def crop_to_upload(graph: Graph, frame: Buffer) -> Crop:
     """A box round every pixel that may be read, by the ranges of the loads' indices."""
-    places = [load.args[1:] for node in graph.frame_nodes for load in node.loads if load.detail is frame]
+    places = [load.args[1:] for node in graph.frame_nodes for load in node.loads if load.buffer is frame]
     rows, columns = (
         slice(
             max(min((place[axis].low for place in places), default=0), 0),

@@ -8,14 +8,14 @@ from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Scan, Se
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import grid, sizes
 from gpuvision.lower.builder import WORDS, Builder
-from gpuvision.lower.launches import Part, Routine, Step
+from gpuvision.lower.launches import LaunchWork, Routine, Step
 from gpuvision.lower.tiled import TiledSteps
 from gpuvision.lower.tiles import Tiles
 
 MOST_BLOCKS = 65_535  # CUDA's limit for one frame; past it each thread takes several elements
 
 
-def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> Iterator[Part]:
+def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> Iterator[LaunchWork]:
     plan, tiles = builder.plan, tiles_of(nodes, builder.plan)
     if tiles or (len(nodes) == 1 and builder.is_large and sizes.needs_the_grid(nodes[0])):
         yield from _across_the_grid(builder, lowered[nodes[-1]], tiles, lowered)
@@ -34,7 +34,7 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
                 [_cleared(node), node] if isinstance(node, ReduceBy) else builder.with_room_for_rows(node)
             )
     is_alone = len(steps) == 1 and not isinstance(nodes[0], Reduce | Select)
-    yield Part(steps, _blocks_for(nodes[0], plan) if is_alone else 1)
+    yield LaunchWork(steps, _blocks_for(nodes[0], plan) if is_alone else 1)
 
 
 def tiles_of(nodes: Sequence[Node], plan: Plan) -> Tiles | None:
@@ -48,7 +48,7 @@ def tiles_of(nodes: Sequence[Node], plan: Plan) -> Tiles | None:
 
 def _across_the_grid(
     builder: Builder, node: Node, tiles: Tiles | None, lowered: Mapping[Node, Node]
-) -> Iterator[Part]:
+) -> Iterator[LaunchWork]:
     tiled = TiledSteps(builder, tiles) if tiles else None
     phases: list[tuple[Node, int | None]]
     match node:
@@ -61,18 +61,20 @@ def _across_the_grid(
         case Scan():
             phases = [*grid.scan(builder, node)]
         case ReduceBy():
-            yield Part([clear := _cleared(node)], _blocks_for(clear, builder.plan))
+            yield LaunchWork([clear := _cleared(node)], _blocks_for(clear, builder.plan))
             phases = [(node, None)]
         case _:
             *claims, node = builder.with_room_for_rows(node)
             if claims:
-                yield Part([*claims], 1)
+                yield LaunchWork([*claims], 1)
             if isinstance(node, Map) and node.outputs[0].counts_rows:
                 builder.room_of(node.outputs[0])
             phases = [(node, None)]
     if tiled:
-        yield Part([*tiled.steps(lowered, phases.pop(0)[0])], tiled.blocks, (*tiled.shape, tiled.across))
-    yield from (Part([phase], blocks or _blocks_for(phase, builder.plan)) for phase, blocks in phases)
+        yield LaunchWork(
+            [*tiled.steps(lowered, phases.pop(0)[0])], tiled.blocks, (*tiled.shape, tiled.across)
+        )
+    yield from (LaunchWork([phase], blocks or _blocks_for(phase, builder.plan)) for phase, blocks in phases)
 
 
 def _blocks_for(node: Node, plan: Plan) -> int:

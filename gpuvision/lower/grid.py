@@ -42,7 +42,7 @@ def reduce(builder: Builder, node: Reduce, blocks: int) -> Phases:
 def select(builder: Builder, node: Select, is_tiled: bool) -> Phases:
     (count, position), blocks = node.outputs, blocks_for(node.size)
     lengths = [at.args[1] for at in node.indices]
-    shape = lengths if is_tiled else [ex.const(1), ex.apply("mul", lengths[0], node.size // lengths[0].high)]
+    shape = lengths if is_tiled else [ex.const(1), lengths[0] * (node.size // lengths[0].high)]
     pack, totals = _pack(builder, node, *shape), builder.scratch("selected_by_block", INT32, blocks)
     mask, room = (*pack.outputs, *shape), builder.room_of(count)
     yield pack, None
@@ -95,11 +95,11 @@ def scan(builder: Builder, node: Scan) -> Phases:
 
     end = along.args[1]
     piece, step = (
-        ex.index(0, ex.apply("quotient", ex.apply("add", end, length - 1), length)),
+        ex.index(0, ex.apply("quotient", end + (length - 1), length)),
         ex.index(0, length),
     )
-    at = ex.apply("add", ex.apply("mul", piece, length), step)
-    last = ex.apply("max", ex.apply("sub", end, 1), 0)
+    at = piece * length + step
+    last = ex.apply("max", end - 1, 0)
     (term,) = ex.substitute(node.values, [along], [ex.apply("min", at, last)])
     within, totals = sums("in_piece", around(piece, step)), sums("by_piece", around(piece))
     yield (
@@ -111,8 +111,6 @@ def scan(builder: Builder, node: Scan) -> Phases:
     yield Scan(around(piece), (ex.load(within, around(piece, ex.const(length - 1))),), (totals,), axis), None
 
     own, place = ex.apply("quotient", along, length), ex.apply("remainder", along, length)
-    before = ex.load(totals, around(ex.apply("max", ex.apply("sub", own, 1), 0)))
-    total = ex.apply(
-        "add", ex.load(within, around(own, place)), ex.apply("where", ex.apply("gt", own, 0), before, 0)
-    )
+    before = ex.load(totals, around(ex.apply("max", own - 1, 0)))
+    total = ex.load(within, around(own, place)) + ex.apply("where", ex.apply("gt", own, 0), before, 0)
     yield Map(node.indices, (total,), (output,)), None

@@ -24,19 +24,19 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     builder.rings += rings.values()
 
     def read_ring(expr: Expr) -> Expr:
-        is_history = expr.op == "load" and expr.detail in rings
-        return _read(rings[expr.detail], delays[expr.detail], *expr.args[1:]) if is_history else expr
+        is_history = expr.op == "load" and expr.buffer in rings
+        return _read(rings[expr.buffer], delays[expr.buffer], *expr.args[1:]) if is_history else expr
 
     def slot(ring: Buffer, name: str, frame: Expr = FRAME_NUMBER) -> Buffer:
-        start = ex.apply("mul", ex.apply("remainder", frame, ring.shape[0]), ring.row_size)
-        return builder.window(name, ring, ring.axes[1:], start)
+        start = ex.apply("remainder", frame, ring.shape[0]) * ring.row_size
+        return builder.view(name, ring, ring.axes[1:], start)
 
     def carrying(node: Procedure) -> Procedure:
         slots = {}
         for old, new in node.carried:
             ring = replace(new, name=builder.names.new(f"{new.name}_ring"), axes=(2 + spare, *new.shape))
             builder.rings.append(ring)
-            slots[old] = slot(ring, old.name, ex.apply("add", FRAME_NUMBER, ring.shape[0] - 1))
+            slots[old] = slot(ring, old.name, FRAME_NUMBER + (ring.shape[0] - 1))
             slots[new] = slot(ring, new.name)
         return replace(node, outputs=tuple(slots.get(output, output) for output in node.outputs))
 
@@ -53,8 +53,8 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
 
 def _read(ring: Buffer, delay: Delay, age: Expr, *indices: Expr) -> Expr:
     slots, oldest = ring.shape[0], ex.apply("min", FRAME_NUMBER, delay.depth)
-    slot = ex.apply("sub", ex.apply("remainder", FRAME_NUMBER, slots), ex.apply("min", age, oldest))
-    slot = ex.apply("where", ex.apply("lt", slot, 0), ex.apply("add", slot, slots), slot)
+    slot = ex.apply("remainder", FRAME_NUMBER, slots) - ex.apply("min", age, oldest)
+    slot = ex.apply("where", ex.apply("lt", slot, 0), slot + slots, slot)
     found = ex.load(ring, [slot, *indices])
     if not delay.starts_empty:
         return found

@@ -49,7 +49,7 @@ class Routine(Node):
     @cached_property
     def inputs(self) -> tuple[Buffer, ...]:
         arrays = [each for each in self.arguments if isinstance(each, Buffer) and each not in self.outputs]
-        return tuple(dict.fromkeys([*(load.detail for load in self.loads), *arrays]))
+        return tuple(dict.fromkeys([*(load.buffer for load in self.loads), *arrays]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class StripLoop:
 Step = Node | StripLoop
 
 
-class Part(NamedTuple):
+class LaunchWork(NamedTuple):
     """What is particular to one launch of a kernel."""
 
     steps: list[Step]
@@ -123,7 +123,7 @@ class Arena:
         return next(iter(self.layout.offsets)).nbytes if self.holds else self.layout.stride
 
 
-class Window(NamedTuple):
+class View(NamedTuple):
     """A buffer that lies in another, `start` elements in. That changes from frame to frame, or by strip."""
 
     whole: Buffer
@@ -189,7 +189,7 @@ class Lowered:
     launches: tuple[Launch, ...]
     arenas: Mapping[Buffer | str, Arena]
     places: Mapping[Buffer, Arena]
-    windows: Mapping[Buffer, Window]
+    views: Mapping[Buffer, View]
     tables: tuple[ReturnedTable, ...]
     first_frame: Buffer  # in the header
     growth: Buffer  # in the header
@@ -212,8 +212,8 @@ class Lowered:
     def pointers_in(self, launch: Launch) -> list[Buffer]:
         """The buffers whose place is fixed for a whole frame."""
         named = {buffer for node in launch.nodes for buffer in node.inputs + node.outputs}
-        wholes = {window.whole for window in self.windows.values()} - named
-        return [buffer for buffer in launch.buffers if buffer not in self.windows and buffer not in wholes]
+        wholes = {view.whole for view in self.views.values()} - named
+        return [buffer for buffer in launch.buffers if buffer not in self.views and buffer not in wholes]
 
     def names_in(self, launch: Launch) -> list[str]:
         routines = [node.function for node in launch.nodes if isinstance(node, Routine)]

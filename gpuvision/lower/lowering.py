@@ -10,7 +10,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.lower import calls, cpu, cuda, schedule
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.history import without_delays
-from gpuvision.lower.launches import Launch, Lowered, Part, Routine, StopIf, nodes_of
+from gpuvision.lower.launches import Launch, LaunchWork, Lowered, Routine, StopIf, nodes_of
 from gpuvision.lower.memory import with_memory
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
@@ -52,11 +52,11 @@ def _skipping_overflows(builder: Builder, launches: Sequence[Launch]) -> list[La
     return list(map(guarded, launches, schedule.ancestors([launch.needs for launch in launches])))
 
 
-def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[Part]:
+def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[LaunchWork]:
     if builder.plan.target == "cpu":
         return cpu.launches(builder, nodes, lowered)
     if isinstance(nodes[0], Call):
-        return [Part([*calls.steps(builder, nodes[0])], 1)]
+        return [LaunchWork([*calls.steps(builder, nodes[0])], 1)]
     return [*cuda.launches(builder, nodes, lowered)]
 
 

@@ -36,10 +36,10 @@ def that_fit_on_chip(nodes: Sequence[Node], buffers: Iterable[Buffer]) -> list[B
 
 
 def with_memory(builder: Builder, launches: Sequence[Launch]) -> Lowered:
-    plan, windows, arenas = builder.plan, builder.windows, _given_by_host(builder)
+    plan, views, arenas = builder.plan, builder.views, _given_by_host(builder)
     touched = {step: _touched(step, builder) for launch in launches for step in launch.steps}
     launches = [replace(each, buffers=_union(touched[step] for step in each.steps)) for each in launches]
-    has_place = {buffer for arena in arenas for buffer in arena.layout.offsets}.union(windows)
+    has_place = {buffer for arena in arenas for buffer in arena.layout.offsets}.union(views)
     uses = Counter(buffer for launch in launches for buffer in launch.buffers if buffer not in has_place)
 
     def shared(launch: Launch) -> tuple[Buffer, ...]:
@@ -89,7 +89,7 @@ def with_memory(builder: Builder, launches: Sequence[Launch]) -> Lowered:
         tuple(launches),
         by_key,
         places,
-        windows,
+        views,
         tuple(builder.tables),
         builder.first_frame,
         builder.growth,
@@ -115,7 +115,7 @@ def _given_by_host(builder: Builder) -> list[Arena]:
     results = {buffer: buffer for buffer in graph.results.values() if not buffer.rows}
     results |= {table.rows: table.count for table in tables}
     if plan.target == "cpu":
-        index = SLOT if is_resident else ex.apply("add", FIRST_RESULT, SLOT)
+        index = SLOT if is_resident else FIRST_RESULT + SLOT
         arenas += [array(buffer, holds, index) for buffer, holds in results.items()]
     else:
         arenas.append(
@@ -126,8 +126,8 @@ def _given_by_host(builder: Builder) -> list[Arena]:
 
 def _touched(step: Step, builder: Builder) -> tuple[Buffer, ...]:
     buffers = [buffer for node in nodes_of(step) for buffer in node.inputs + node.outputs]
-    for whole, start, image in [builder.windows[buffer] for buffer in buffers if buffer in builder.windows]:
-        buffers += [whole, *([image] if image else []), *(load.detail for load in ex.loads([start]))]
+    for whole, start, image in [builder.views[buffer] for buffer in buffers if buffer in builder.views]:
+        buffers += [whole, *([image] if image else []), *(load.buffer for load in ex.loads([start]))]
     if builder.plan.launch != "persistent" and not set(builder.rings).isdisjoint(buffers):
         buffers.append(builder.first_frame)
     if any(buffer.rows and buffer.rows.count in builder.rooms for buffer in buffers):

@@ -47,9 +47,9 @@ def loops_for_warps(node: Node) -> list[Expr]:
 
     def suits_a_warp(fold: Expr) -> bool:
         term, *loops = fold.args
-        is_along_rows = any(loops[-1].detail in at.loops for load in ex.loads([term]) for at in load.args[2:])
+        is_along_rows = any(loops[-1].loop in at.loops for load in ex.loads([term]) for at in load.args[2:])
         is_long = len(loops) == 1 and loops[0].high - loops[0].low >= LONG_LOOP
-        return is_long and is_along_rows and term.is_integer and not fold.detail.startswith("arg")
+        return is_long and is_along_rows and term.is_integer and not fold.kind.startswith("arg")
 
     return folds if all(map(suits_a_warp, folds)) else []
 
@@ -57,8 +57,8 @@ def loops_for_warps(node: Node) -> list[Expr]:
 def _elements(node: Node) -> int:
     """The most that it writes or, counting its inner loops, reads of one buffer."""
     indices = (expr for expr in ex.walk(node.values) if expr.op == "index" and expr.args[1].op == "const")
-    lengths = {at.detail: at.high + 1 - at.low for at in indices}
+    lengths = {at.loop: at.high + 1 - at.low for at in indices}
     reads = [
-        min(math.prod(lengths.get(loop, 1) for loop in load.loops), load.detail.size) for load in node.loads
+        min(math.prod(lengths.get(loop, 1) for loop in load.loops), load.buffer.size) for load in node.loads
     ]
     return max([node.size, *reads])

@@ -11,13 +11,13 @@ from gpuvision.graph.buffers import CACHE_LINE, Buffer, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Map, Node, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
-from gpuvision.graph.windows import Slide, X, Y, long_slide
+from gpuvision.passes.windows import Slide, X, Y, long_slide
 
 ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
 HEIGHTS_DIFFER_BY = 16  # padding; images that differ by more are at other scales
 
 
-class Halo(NamedTuple):
+class ExtraRows(NamedTuple):
     above: int = 0
     below: int = 0
 
@@ -31,9 +31,9 @@ class Strips:
         return max(node.outputs[0].shape[-2] for node in self.nodes)
 
     @cached_property
-    def halos(self) -> dict[Node, Halo]:
+    def halos(self) -> dict[Node, ExtraRows]:
         """How many rows beyond the strip each node must also compute, for those that read it."""
-        halos: dict[Node, Halo] = {}
+        halos: dict[Node, ExtraRows] = {}
         for node in reversed(self.nodes):
             needs = [
                 (halo.above + reach.above, halo.below + reach.below)
@@ -41,13 +41,13 @@ class Strips:
                 for reach in _reaches(reader, [node])
                 if reach is not None
             ]
-            halos[node] = Halo(*map(max, zip((0, 0), *needs, strict=True)))
+            halos[node] = ExtraRows(*map(max, zip((0, 0), *needs, strict=True)))
         return halos
 
     def rows(self, pixels: int) -> int:
         """The height of a strip of about this many pixels."""
         width = max(node.outputs[0].shape[-1] for node in self.nodes)
-        slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.detail == Y]
+        slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.loop == Y]
         least = max(ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1)
         if any(X in load.args[1].loops for load in self._image_reads):
             least = max(least, CACHE_LINE)  # it reads down columns, and should use all of each line
@@ -55,13 +55,13 @@ class Strips:
         # A sliding window starts afresh in each strip, and works in blocks as tall as itself.
         return round_up(rows, max((slide.length for slide in slides), default=4))
 
-    def has_drafts_outside(self, own: frozenset[Buffer]) -> bool:
+    def has_race_in_halo(self, own: frozenset[Buffer]) -> bool:
         """Whether a thread could read a row that its neighbour has half done. Only `own` is out of its reach.
 
         Both write the rows of a halo, which is harmless unless they do so in two goes, as a sliding min does.
         """
         return any(
-            any(halo) and slide_of(node) and node.values[0].detail != "sum" and node.outputs[0] not in own
+            any(halo) and slide_of(node) and node.values[0].kind != "sum" and node.outputs[0] not in own
             for node, halo in self.halos.items()
         )
 
@@ -101,14 +101,14 @@ def slide_of(node: Node) -> Slide | None:
     return long_slide(node.values[0]) if is_one_window and node.has_fixed_size else None
 
 
-def _reaches(reader: Node, writers: Sequence[Node]) -> list[Halo | None]:
+def _reaches(reader: Node, writers: Sequence[Node]) -> list[ExtraRows | None]:
     """How far from its own row each of a node's reads goes. None is a read that may go anywhere."""
     written = {output for node in writers for output in node.outputs}
-    loads = [load for load in reader.loads if load.detail in written]
-    return [_reach(load.args[-2], reader.indices[0], load.detail.shape[-2]) for load in loads]
+    loads = [load for load in reader.loads if load.buffer in written]
+    return [_reach(load.args[-2], reader.indices[0], load.buffer.shape[-2]) for load in loads]
 
 
-def _reach(row: Expr, y: Expr, height: int) -> Halo | None:
+def _reach(row: Expr, y: Expr, height: int) -> ExtraRows | None:
     borders = {"mirror": ex.const(height), "min": ex.const(height - 1), "max": ex.const(0)}
     while row.op in borders and row.args[1] is borders[row.op]:
         row = row.args[0]
@@ -121,4 +121,4 @@ def _reach(row: Expr, y: Expr, height: int) -> Halo | None:
     # A read past the top comes back down into the image, and one past the bottom comes back up.
     above = y.high - (2 * (height - 1) - row.high) if row.high >= height else 0
     below = -row.low - y.low if row.low < 0 else 0
-    return Halo(max(-steps.low, above, 0), max(steps.high, below, 0))
+    return ExtraRows(max(-steps.low, above, 0), max(steps.high, below, 0))

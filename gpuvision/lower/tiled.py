@@ -9,7 +9,7 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node, ReduceBy
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.correlation import Correlation, as_correlation, fills_blocks
-from gpuvision.lower.launches import LANE, Routine, Window
+from gpuvision.lower.launches import LANE, Routine, View
 from gpuvision.lower.tiles import LARGEST_TEMPLATE, Halo, Reach, Tiles
 
 
@@ -29,7 +29,7 @@ class TiledSteps:
         tiles = self.tiles
         written = {output for node in tiles.nodes for output in node.outputs}
         for found in filter(None, map(self._sliding_bytes, tiles.nodes)):
-            storage = self.builder.windows[self.tile_of[found.image]].whole
+            storage = self.builder.views[self.tile_of[found.image]].whole
             yield _filled(storage, ex.const(0))  # it is read in whole words, which reach past the halo
         yield from (self._load(buffer) for buffer in self.tile_of if buffer not in written)
         for node in tiles.nodes:
@@ -43,23 +43,21 @@ class TiledSteps:
 
     def _tile(self, buffer: Buffer, halo: Halo) -> Buffer:
         builder, (pitch, size) = self.builder, self.tiles.storage(buffer, self.shape)
-        top, left = (
-            ex.apply("add", corner, along.least) for corner, along in zip(self.corner, halo, strict=True)
-        )
+        top, left = (corner + along.least for corner, along in zip(self.corner, halo, strict=True))
         tile = replace(
             buffer, name=builder.names.new(f"{buffer.name}_tile"), axes=(buffer.shape[0], pitch), values=None
         )
         storage = builder.shared(f"{buffer.name}_shared", buffer, size)
-        start = ex.apply("neg", ex.flat_offset([top, left], tile.shape))
-        builder.windows[tile] = Window(storage, start, None if buffer in self.tiles.private else buffer)
+        start = -ex.flat_offset([top, left], tile.shape)
+        builder.views[tile] = View(storage, start, None if buffer in self.tiles.private else buffer)
         return tile
 
     def _box(self, halo: Halo, within: Sequence[Expr]) -> list[Expr]:
         """Top, bottom, left and right of the block's own pixels and a halo, where `within` can reach."""
         ends = []
         for corner, length, (least, most), at in zip(self.corner, self.shape, halo, within, strict=True):
-            ends.append(ex.apply("max", ex.apply("add", corner, least), at.low))
-            ends.append(ex.apply("min", ex.apply("add", corner, length + most), at.high + 1))
+            ends.append(ex.apply("max", corner + least, at.low))
+            ends.append(ex.apply("min", corner + (length + most), at.high + 1))
         return ends
 
     def _load(self, image: Buffer) -> Routine:
@@ -73,14 +71,14 @@ class TiledSteps:
 
     def _in_tile(self, original: Node, node: Node) -> Iterator[Node]:
         def from_tile(expr: Expr) -> Expr:
-            is_on_chip = expr.op == "load" and expr.detail in self.tile_of
-            return ex.load(self.tile_of[expr.detail], expr.args[1:]) if is_on_chip else expr
+            is_on_chip = expr.op == "load" and expr.buffer in self.tile_of
+            return ex.load(self.tile_of[expr.buffer], expr.args[1:]) if is_on_chip else expr
 
         top, bottom, left, right = box = self._box(self.tiles.halo_of(original) or (), node.indices)
         y, x = node.indices
         node = replace(
             node.transformed(from_tile),
-            indices=(ex.index(top, bottom, y.detail), ex.index(left, right, x.detail)),
+            indices=(ex.index(top, bottom, y.loop), ex.index(left, right, x.loop)),
             outputs=tuple(self.tile_of.get(output, output) for output in node.outputs),
         )
         if found := self._sliding_bytes(original):
@@ -122,11 +120,11 @@ class TiledSteps:
         bins = node.outputs[0].size
         copies = tuple(self.builder.shared(f"{b.name}_copies", b, bins * count) for b in node.outputs)
         yield from map(_filled, copies, node.initial_values)
-        place = ex.apply("add", ex.apply("mul", node.values[-1], count), ex.apply("remainder", LANE, count))
+        place = node.values[-1] * count + ex.apply("remainder", LANE, count)
         yield replace(node, values=(*node.values[:-1], place), outputs=copies)
         each_bin, k = ex.index(0, bins), ex.index(0, count)
-        staggered = ex.apply("remainder", ex.apply("add", k, each_bin), count)
-        place = ex.apply("add", ex.apply("mul", each_bin, count), staggered)
+        staggered = ex.apply("remainder", k + each_bin, count)
+        place = each_bin * count + staggered
         totals = [ex.fold(kind, ex.load(b, [place]), [k]) for kind, b in zip(node.kinds, copies, strict=True)]
         yield replace(node, indices=(each_bin,), values=(*totals, each_bin))
 

@@ -41,8 +41,8 @@ def reach(at: Expr, index: Expr) -> Reach | None:
         return Reach()
     if at.op not in ("add", "sub", "mirror", "min", "max"):
         return None
-    moving, other = at.args[::-1] if at.op == "add" and index.detail in at.args[1].loops else at.args
-    if index.detail in other.loops or (found := reach(moving, index)) is None:
+    moving, other = at.args[::-1] if at.op == "add" and index.loop in at.args[1].loops else at.args
+    if index.loop in other.loops or (found := reach(moving, index)) is None:
         return None
     least, most = found
     match at.op:
@@ -79,7 +79,7 @@ class Tiles:
         return tiles if is_local and tiles.on_chip and tiles.shape else None
 
     def loads_of(self, buffer: Buffer) -> list[tuple[Node, Expr]]:
-        return [(node, load) for node in self.nodes for load in node.loads if load.detail is buffer]
+        return [(node, load) for node in self.nodes for load in node.loads if load.buffer is buffer]
 
     @cached_property
     def _halos(self) -> dict[Node, Halo | None]:

@@ -50,7 +50,7 @@ def count_costs(plan: Plan) -> Costs:
         for node in launch.nodes:
             for buffer, elements in _elements_touched(node).items():
                 touched[buffer] = max(touched.get(buffer, 0), elements)
-        tiles = [buffer for buffer, window in lowered.windows.items() if window.whole in launch.shared]
+        tiles = [buffer for buffer, window in lowered.views.items() if window.whole in launch.shared]
         moved += sum(
             count * b.dtype.itemsize for b, count in touched.items() if b not in (*launch.shared, *tiles)
         )
@@ -78,7 +78,7 @@ def _elements_touched(node: Node) -> dict[Buffer, int]:
     if isinstance(node, Routine | Call):
         return {buffer: buffer.size for buffer in node.inputs + node.outputs if not buffer.rows}
     for buffer in (buffer for buffer in node.inputs if not buffer.rows):
-        reads = [load.args[1:] for load in node.loads if load.detail is buffer]
+        reads = [load.args[1:] for load in node.loads if load.buffer is buffer]
         box = 1
         for along in zip(*reads, strict=True):
             varies = any(at.loops for at in along)

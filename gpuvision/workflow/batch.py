@@ -84,7 +84,7 @@ def worthwhile_frames(plan: Plan) -> int:
 
 def _operations(node: Node) -> int:
     exprs = list(ex.walk(node.indices + node.values))
-    lengths = {expr.detail: _usual_length(expr) for expr in exprs if expr.op == "index"}
+    lengths = {expr.loop: _usual_length(expr) for expr in exprs if expr.op == "index"}
     return sum(math.prod(lengths[loop] for loop in expr.loops) for expr in exprs)
 
 

@@ -16,13 +16,13 @@ from itertools import groupby
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select
-from gpuvision.graph.passes import reductions_together, without_last_copies
 from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline
 from gpuvision.lower import sizes
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
 from gpuvision.lower.strips import Strips, strips
+from gpuvision.passes.merging import reductions_together, without_last_copies
 
 NEEDS = ()
 
@@ -119,7 +119,7 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
     (reader,) = readers
     if not isinstance(reader, Map) or len(node.indices) != len(reader.indices) or _has_inner_loop(node):
         return False
-    reads = [load for load in reader.loads if load.detail in node.outputs]
+    reads = [load for load in reader.loads if load.buffer in node.outputs]
     if not node.has_fixed_size:
         if plan.target == "cpu" and _has_inner_loop(reader):  # alone, it takes many rows at once
             return False

@@ -19,10 +19,10 @@ NEEDS = ("fuse",)
 
 def persist(plan: Plan) -> Plan:
     nodes = plan.graph.frame_nodes
-    apart = [node_title(c) for c in plan.graph.calls if not c.is_compiled_into(plan.target)]
-    if apart:
+    uncompiled = [node_title(c) for c in plan.graph.calls if not c.is_compiled_into(plan.target)]
+    if uncompiled:
         advice = ". It can call a Numba function of one frame" if plan.target == "cpu" else ""
-        raise NotApplicable(f"a resident kernel cannot stop for {', '.join(apart)}{advice}")
+        raise NotApplicable(f"a resident kernel cannot stop for {', '.join(uncompiled)}{advice}")
     if plan.target == "cuda":
         if is_large(plan.graph):
             raise NotApplicable("these images are too large for one resident block")

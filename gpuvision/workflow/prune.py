@@ -29,10 +29,10 @@ def _without_unread_pixels(graph: Graph) -> Graph:
     """From the results backwards, shrink each Map to the box that the nodes after it read."""
     later: list[Node] = []
     for node in reversed(graph.nodes):
-        reads = [load.args[1:] for reader in later for load in reader.loads if load.detail in node.outputs]
+        reads = [load.args[1:] for reader in later for load in reader.loads if load.buffer in node.outputs]
         if isinstance(node, Map) and is_image_map(node) and reads:
             box = tuple(
-                ex.index(min(at.low for at in read), max(at.high for at in read) + 1, index.detail)
+                ex.index(min(at.low for at in read), max(at.high for at in read) + 1, index.loop)
                 for index, read in zip(node.indices, zip(*reads, strict=True), strict=True)
             )
             node = replace(node, indices=box, values=ex.substitute(node.values, node.indices, box))

@@ -41,7 +41,7 @@ def specialize(plan: Plan) -> Plan:
 
     def freeze(expr: Expr) -> Expr:
         return (
-            ex.load(known[expr.detail], expr.args[1:]) if expr.op == "load" and expr.detail in known else expr
+            ex.load(known[expr.buffer], expr.args[1:]) if expr.op == "load" and expr.buffer in known else expr
         )
 
     return replace(plan.with_graph(without_unused(rewrite(graph, freeze))), frozen=frozen)

@@ -15,7 +15,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from gpuvision.graph import apart, windows
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
@@ -29,11 +28,12 @@ from gpuvision.graph.nodes import (
     gathered,
     initial,
 )
-from gpuvision.graph.painting import painted_by_runs
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
 from gpuvision.language.values import Value, where
 from gpuvision.lower.correlation import in_bytes
+from gpuvision.passes import splitting, windows
+from gpuvision.passes.painting import painted_by_runs
 
 NEEDS = ("prune",)
 
@@ -55,7 +55,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        for split in (windows.with_borders_written, apart.long_sums, apart.bins, apart.terms):
+        for split in (windows.with_borders_written, splitting.long_sums, splitting.bins, splitting.terms):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
@@ -67,7 +67,7 @@ def _parameters_once(graph: Graph) -> Graph:
     given, names = graph.parameter_layout.offsets, Names(buffer.name for buffer in graph.buffers)
     is_fixed: dict[Expr, bool] = {}
     for expr in ex.walk(value for node in graph.frame_nodes for value in node.values):
-        is_given = expr.op != "load" or expr.detail in given
+        is_given = expr.op != "load" or expr.buffer in given
         is_fixed[expr] = is_given and expr.op != "index" and all(is_fixed[arg] for arg in expr.args)
 
     def is_worth_moving(expr: Expr) -> bool:
@@ -90,25 +90,25 @@ def _parameters_once(graph: Graph) -> Graph:
 
 
 def _unroll(expr: Expr) -> Expr:
-    if expr.op != "fold" or expr.detail.startswith("arg") or not expr.loops:
+    if expr.op != "fold" or expr.kind.startswith("arg") or not expr.loops:
         return expr
     body, *indices = expr.args
-    if not all(map(windows.is_fixed, indices)) or windows.long_slide(expr):
+    if not all(map(ex.is_fixed, indices)) or windows.long_slide(expr):
         return expr
-    steps = [range(at.args[0].detail, at.args[1].detail) for at in indices]
+    steps = [range(at.args[0].number, at.args[1].number) for at in indices]
     if math.prod(map(len, steps)) * len(list(ex.walk([body]))) > LONGEST_UNROLLED:
         return expr
-    total = initial(expr.detail, body)
+    total = initial(expr.kind, body)
     for step in product(*steps):
         (term,) = ex.substitute([body], indices, list(map(ex.const, step)))
-        if not (expr.detail == "sum" and _is_zero_tap(term)):
-            total = gathered(expr.detail, total, term)
+        if not (expr.kind == "sum" and _is_zero_tap(term)):
+            total = gathered(expr.kind, total, term)
     return total
 
 
 def _runs_along_rows(expr: Expr) -> bool:
     """Whether it is a loop that a CPU does better to take in vectors itself, as in `image.max(axis=1)`."""
-    if expr.op != "fold" or expr.args[-1].high < LONG_ROW or (expr.is_float and expr.detail == "sum"):
+    if expr.op != "fold" or expr.args[-1].high < LONG_ROW or (expr.is_float and expr.kind == "sum"):
         return False
     reads = [load for load in ex.loads([expr]) if load.args[-1] is expr.args[-1]]
     return any(windows.X in at.loops for load in reads for at in load.args[1:-1])
@@ -116,7 +116,7 @@ def _runs_along_rows(expr: Expr) -> bool:
 
 def _is_zero_tap(term: Expr) -> bool:
     """Zero times a whole number adds nothing to a float sum. Zero times a float may be NaN, and must stay."""
-    is_zero = term.op == "mul" and any(factor.op == "const" and factor.detail == 0 for factor in term.args)
+    is_zero = term.op == "mul" and any(factor.op == "const" and factor.number == 0 for factor in term.args)
     return is_zero and any(factor.op == "cast" and factor.args[0].is_integer for factor in term.args)
 
 
@@ -134,7 +134,7 @@ def _narrow_comparison(expr: Expr) -> Expr:
 
     # The greatest whole number that is not above the level, or for >= and < not at it either.
     if level.is_float:
-        rounded = ex.apply("floor", level if op in ("gt", "le") else ex.apply("neg", level))
+        rounded = ex.apply("floor", level if op in ("gt", "le") else -level)
         bound = Value(rounded) if op in ("gt", "le") else -Value(rounded) - 1
     else:
         bound = Value(level) if op in ("gt", "le") else Value(level) - 1
@@ -142,7 +142,7 @@ def _narrow_comparison(expr: Expr) -> Expr:
     whole = ex.apply("max", ex.apply("min", bound.astype("int32").expr, pixel.high), pixel.low)
     narrow = where(reaches_pixels, Value(whole), pixel.high)
     invert = bound < pixel.low if op in ("gt", "ge") else reaches_pixels
-    return ex.apply("xor", ex.apply("gt", pixel, narrow.expr), invert.expr)
+    return ex.apply("gt", pixel, narrow.expr) ^ invert.expr
 
 
 def _threshold_in_place(node: Node, graph: Graph) -> Node:

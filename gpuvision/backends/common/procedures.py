@@ -52,7 +52,7 @@ class Number(NamedTuple):
 def write_procedure(writer: Writer, node: Procedure, words: Mapping[str, str]) -> None:
     """The work of one row. The back end has opened its own loop over the rows."""
     numbers = node.indices + node.values
-    codes, arrays = writer.codes(*numbers), [*(column.detail for column in node.columns), *node.outputs]
+    codes, arrays = writer.codes(*numbers), [*(column.buffer for column in node.columns), *node.outputs]
     given = node.arguments([*numbers, *arrays])
     printer = _Printer(writer, words, {n: given[n] for n in given if n not in node.names[: len(numbers)]}, [])
     top = len(writer.lines)

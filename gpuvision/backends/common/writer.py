@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvision import kernels
+from gpuvision import kernels, translator
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
@@ -53,8 +53,9 @@ def infix(left: Code, symbol: str, right: Code, binding: int) -> Code:
 
 
 def functions_in(pattern: str) -> frozenset[str]:
-    """The functions that some files of `kernels/` define."""
-    texts = (path.read_text("utf-8") for path in Path(kernels.__file__).parent.glob(pattern))
+    """The functions that the files of `kernels/` and `translator/` define."""
+    paths = [*Path(kernels.__file__).parent.glob(pattern), *Path(translator.__file__).parent.glob(pattern)]
+    texts = (path.read_text("utf-8") for path in paths)
     return frozenset(
         name for text in texts for name in re.findall(r"(?m)^(?:def|__device__).*?(\w+)\(", text)
     )
@@ -138,7 +139,7 @@ class Writer(ABC):
         with ExitStack() as nest:
             for index, name in zip(indices, names or index_names(indices), strict=True):
                 header = self.loop_header(name, *(end.within(SUM) for end in self.codes(*index.args)))
-                nest.enter_context(self.block(header, {index.detail: name}))
+                nest.enter_context(self.block(header, {index.loop: name}))
             yield
 
     def store(self, buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> None:
@@ -150,7 +151,7 @@ class Writer(ABC):
         """Add the current element to its bin in each of a node's outputs, with no other thread competing."""
         is_binned, *_, bin_code = self.write(node.is_binned, *node.values)
         inside = ex.index(0, 1)  # keeps the reads below from being hoisted out of the `if`
-        with self.block(self.if_header(is_binned), {inside.detail: ""}):
+        with self.block(self.if_header(is_binned), {inside.loop: ""}):
             for output, kind, term in zip(node.outputs, node.kinds, node.values, strict=False):
                 before = ex.variable(self.element(output, Code(bin_code)).text, output, [inside])
                 self.line(
@@ -183,9 +184,9 @@ class Writer(ABC):
     def _add(self, expr: Expr, is_shared: bool) -> None:
         depth = self._depth(expr)
         if expr.op == "index":
-            code = Code(self.scopes[depth].loops[expr.detail])
+            code = Code(self.scopes[depth].loops[expr.loop])
         elif expr.op == "name":
-            code = Code(expr.detail[0])
+            code = Code(expr.name)
         else:
             code = self.spell(expr, [self._code_for(operand, depth) for operand in _operands(expr)])
         self.scopes[depth].known[expr] = code
@@ -228,35 +229,33 @@ class Writer(ABC):
             self.codes(*(fold.args[0] for fold in folds))  # together, so that what they share is found
             for fold, (total, found) in zip(folds, variables, strict=True):
                 self._step_fold(fold, total, found)
-        return [(total.detail[0], found.detail[0]) for total, found in variables]
+        return [(total.name, found.name) for total, found in variables]
 
     def _start_fold(self, fold: Expr) -> tuple[Expr, Expr]:
-        kind, (body, *indices) = fold.detail, fold.args
+        kind, (body, *indices) = fold.kind, fold.args
         is_search = kind.startswith("arg")
-        indices += [self.lane] if self.lane and self.lane.detail in fold.loops else []
+        indices += [self.lane] if self.lane and self.lane.loop in fold.loops else []
         total = ex.variable(
             self.new_name("best" if is_search else _wish(fold)), body if is_search else fold, indices
         )
-        self.line(self.declaration(total.detail[0], total, *self.write(initial(kind, body))))
+        self.line(self.declaration(total.name, total, *self.write(initial(kind, body))))
         if not is_search:
             return total, total
         found = ex.variable(self.new_name("at"), fold, indices)
-        self.line(self.declaration(found.detail[0], fold, "-1"))
+        self.line(self.declaration(found.name, fold, "-1"))
         return total, found
 
     def _step_fold(self, fold: Expr, total: Expr, found: Expr) -> None:
-        kind, (body, *indices) = fold.detail, fold.args
+        kind, (body, *indices) = fold.kind, fold.args
         if found is total:
-            self.line(self.assignment(total.detail[0], *self.write(gathered(kind, total, body))))
+            self.line(self.assignment(total.name, *self.write(gathered(kind, total, body))))
             return
         is_number = ex.apply("eq", body, body) if body.is_float else ex.TRUE
-        wins = ex.apply(
-            "or", is_better(kind, body, total), ex.apply("and", ex.apply("lt", found, 0), is_number)
-        )
+        wins = is_better(kind, body, total) | (ex.apply("lt", found, 0) & is_number)
         condition, term, position = self.write(wins, body, ex.fold_position(indices))
         with self.block(self.if_header(condition)):
-            self.line(self.assignment(total.detail[0], term))
-            self.line(self.assignment(found.detail[0], position))
+            self.line(self.assignment(total.name, term))
+            self.line(self.assignment(found.name, position))
 
 
 def index_names(indices: Sequence[Expr]) -> list[str]:
@@ -273,18 +272,18 @@ def _wish(expr: Expr) -> str:
     if expr.op in ("vector", "gather"):
         return "pixels"
     if expr.op == "load":  # an element of `blobs_area` is an `area`
-        stem, _, part = title(expr.detail.name).partition("_")
+        stem, _, part = title(expr.buffer.name).partition("_")
         return "pixel" if len(expr.args) > 2 else part or f"{stem}_value"
     if expr.op in ("min", "max", "mirror") and expr.args[1].op == "const":
         return "mirrored" if expr.op == "mirror" else "clamped"
     if expr.op == "fold":
-        return {"sum": "total", "min": "least", "max": "greatest"}.get(expr.detail, "at")
+        return {"sum": "total", "min": "least", "max": "greatest"}.get(expr.kind, "at")
     if expr.dtype.kind == "b":
-        return "has_row" if any(load.detail.counts_rows for load in ex.loads([expr])) else "is_met"
+        return "has_row" if any(load.buffer.counts_rows for load in ex.loads([expr])) else "is_met"
     return "value" if expr.reads_memory else "offset"
 
 
 def _operands(expr: Expr) -> Sequence[Expr]:
     if expr.op == "load":
-        return expr.args[0], ex.flat_offset(expr.args[1:], expr.detail.shape)
+        return expr.args[0], ex.flat_offset(expr.args[1:], expr.buffer.shape)
     return () if expr.op in ("fold", "index", "name") else expr.args[:1] if expr.op == "vector" else expr.args

@@ -18,10 +18,11 @@ from llvmlite import binding as llvm
 
 from gpuvision.backends.common import cache as disk
 from gpuvision.backends.common.progress import interruptible
-from gpuvision.backends.cpu.translator import definition_of, definitions_in, translate
 from gpuvision.graph.buffers import FLOAT64
-from gpuvision.kernels import intrinsics, ring_protocol
-from gpuvision.kernels.instructions import NUMBER, Type, pointer_to
+from gpuvision.kernels import ring_protocol
+from gpuvision.translator import intrinsics
+from gpuvision.translator.functions import definition_of, definitions_in, translate
+from gpuvision.translator.instructions import NUMBER, Type, pointer_to
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

@@ -56,7 +56,7 @@ class PythonWriter(Writer):
         if op == "const":
             return _literal(expr)
         if op == "load":
-            element = self.element(expr.detail, operands[1])
+            element = self.element(expr.buffer, operands[1])
             zero = _literal(ex.const(0, expr.dtype))
             return element if expr.args[0] is ex.TRUE else call("where", operands[0], element, zero)
         if op in ("cast", "bitcast"):
@@ -75,9 +75,9 @@ class PythonWriter(Writer):
 
 def _literal(expr: Expr) -> Code:
     if expr.is_float:
-        is_short = math.isfinite(expr.detail) and float(expr.dtype.type(f"{expr.detail:.7g}")) == expr.detail
-        return Code(f"{expr.dtype.name}({float(f'{expr.detail:.7g}') if is_short else expr.detail!r})")
-    return Code(repr(expr.detail), PRODUCT if expr.detail < 0 else 0)
+        is_short = math.isfinite(expr.number) and float(expr.dtype.type(f"{expr.number:.7g}")) == expr.number
+        return Code(f"{expr.dtype.name}({float(f'{expr.number:.7g}') if is_short else expr.number!r})")
+    return Code(repr(expr.number), PRODUCT if expr.number < 0 else 0)
 
 
 def _cast(expr: Expr, code: Code) -> Code:

@@ -21,15 +21,15 @@ def find_lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
     """The reads that are worth a loop of their own, if any."""
 
     def jumps(at: Expr) -> bool:
-        moving = [arg for arg in at.args if x.detail in arg.loops]
+        moving = [arg for arg in at.args if x.loop in arg.loops]
         if at.op == "add" and len(moving) == 1:
             return jumps(moving[0])  # a shift of the whole row still reads pixels side by side
-        return x.detail in at.loops and at.reads_memory
+        return x.loop in at.loops and at.reads_memory
 
     def is_lookup(load: Expr) -> bool:
         return any(map(jumps, load.args))
 
-    work = [expr for expr in ex.walk(values) if x.detail in expr.loops]
+    work = [expr for expr in ex.walk(values) if x.loop in expr.loops]
     found = [expr for expr in work if expr.op == "load" and is_lookup(expr)]
     is_plain = all(load.args[0] is ex.TRUE and not any(map(is_lookup, ex.loads(load.args))) for load in found)
     is_worth_it = len(found) <= min(MOST_LOOKUPS, len(work) // OPERATIONS_A_LOOKUP)
@@ -47,12 +47,12 @@ def write_with_lookups(
     x, width = at[-1], at[-1].high + 1 - at[-1].low
     stretch = ex.index(0, count := -(-width // STRETCH))
     i = ex.index(0, length := min(round_up(-(-width // count), 16), width))
-    start = ex.apply("add", ex.apply("min", ex.apply("mul", stretch, length), width - length), x.low)
+    start = ex.apply("min", stretch * length, width - length) + x.low
     lookups = {load: _corner_and_step(load) for load in find_lookups(values, x)}
     corners = [corner for corner, _ in lookups.values()]
 
     # What the first loop works out and the last needs too is kept, and not worked out again.
-    early = {expr for expr in ex.walk(corners) if x.detail in expr.loops and expr.reads_memory}
+    early = {expr for expr in ex.walk(corners) if x.loop in expr.loops and expr.reads_memory}
     needed = ex.walk(values, lambda expr: () if expr in early or expr in lookups else expr.args)
     kept = {
         e: _on_stack(writer, "kept", e, 1)
@@ -63,13 +63,13 @@ def write_with_lookups(
     for corner, image, step, pair in _side_by_side(lookups):
         found = _on_stack(writer, "found", image, len(pair))
         waiting |= {load: ex.load(found, [i, ex.const(k)]) for k, load in enumerate(pair)}
-        copies.append((found, image, ex.apply("add", waiting[corner], step), len(pair)))
+        copies.append((found, image, waiting[corner] + step, len(pair)))
 
     def along(*exprs: Expr) -> tuple[Expr, ...]:
-        return ex.substitute(exprs, [x], [ex.apply("add", start, i)])
+        return ex.substitute(exprs, [x], [start + i])
 
     for expr in ex.walk(values, lambda expr: () if expr in waiting else expr.args):
-        if expr not in waiting and x.detail in expr.loops:
+        if expr not in waiting and x.loop in expr.loops:
             waiting[expr] = ex.rebuild(expr, [waiting.get(arg, arg) for arg in expr.args])
     row, *rest = along(
         ex.flat_offset([*at[:-1], start], outputs[0].shape), *(waiting.get(v, v) for v in values)
@@ -85,7 +85,7 @@ def write_with_lookups(
 
 def _side_by_side(lookups: dict[Expr, tuple[Expr, int]]) -> Iterator[tuple[Expr, Buffer, int, list[Expr]]]:
     """Reads with their corner, image and step. Two that are neighbours come together, as one move."""
-    left = {(corner, load.detail, step): load for load, (corner, step) in lookups.items()}
+    left = {(corner, load.buffer, step): load for load, (corner, step) in lookups.items()}
     for corner, image, step in sorted(left, key=lambda place: place[2]):
         if (corner, image, step) in left:
             yield (
@@ -107,5 +107,5 @@ def _corner_and_step(load: Expr) -> tuple[Expr, int]:
     parts = [
         at.args if at.op == "add" and at.args[1].op == "const" else (at, ex.const(0)) for at in load.args[1:]
     ]
-    corner, step = (ex.flat_offset(part, load.detail.shape) for part in zip(*parts, strict=True))
-    return corner, step.detail
+    corner, step = (ex.flat_offset(part, load.buffer.shape) for part in zip(*parts, strict=True))
+    return corner, step.number

@@ -10,9 +10,8 @@ from gpuvision.backends.cpu.lookups import find_lookups, write_with_lookups
 from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.expressions import Expr
+from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import Node, gathered, initial
-from gpuvision.graph.windows import is_fixed
 
 WIDE = 511  # columns; fewer lie so near that walking down them costs no more
 Rows = tuple[Expr, Expr]  # [top, bottom)
@@ -23,7 +22,7 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
         return writer.store(node.outputs, ex.const(0), node.values)
     (*outer, x), values, shape = node.indices, node.values, node.outputs[0].shape
     if strip and not outer:
-        x = ex.index(*strip, x.detail)
+        x = ex.index(*strip, x.loop)
     may_look_up = writer.uses_vectors and outer and is_fixed(x)
     if may_look_up and find_lookups(values, x) and not writer.lanes_for(x, values):
         return write_with_lookups(
@@ -47,11 +46,11 @@ def _are_down_wide_columns(x: Expr, values: Sequence[Expr]) -> bool:
     if not is_fixed(x) or x.high - x.low < WIDE or any(v.op != "fold" or not v.is_float for v in values):
         return False
     (tap, *others), loads = values[0].args[1:], [load for load in ex.loads(values) if load.loops]
-    are_alike = not others and all(value.args[1:] == (tap,) for value in values) and x.detail not in tap.loops
+    are_alike = not others and all(value.args[1:] == (tap,) for value in values) and x.loop not in tap.loops
     return (
         are_alike
         and not any(e.op == "fold" for e in ex.walk(v.args[0] for v in values))
-        and all(len(load.args) == 3 and load.args[2] is x and tap.detail in load.loops for load in loads)
+        and all(len(load.args) == 3 and load.args[2] is x and tap.loop in load.loops for load in loads)
     )
 
 
@@ -60,15 +59,13 @@ def _write_row_by_row(
 ) -> Expr:
     """Memory is quickest read in order, so the totals wait in the output. Returns the columns left over."""
     end = x.high + 1 - (x.high + 1 - x.low) % MOST_LANES  # whole vectors, since none may be added twice
-    whole = ex.index(x.low, end, x.detail)
-    totals = [
-        ex.load(replace(output, axes=(output.size,)), [ex.apply("add", row, whole)]) for output in outputs
-    ]
+    whole = ex.index(x.low, end, x.loop)
+    totals = [ex.load(replace(output, axes=(output.size,)), [row + whole]) for output in outputs]
     terms = ex.substitute([fold.args[0] for fold in folds], [x], [whole])
-    writer.row(outputs, row, whole, [initial(fold.detail, fold) for fold in folds])
+    writer.row(outputs, row, whole, [initial(fold.kind, fold) for fold in folds])
     with writer.loops(folds[0].args[1:], [writer.new_name("k")]):
-        writer.row(outputs, row, whole, [*map(gathered, (fold.detail for fold in folds), totals, terms)])
-    return ex.index(end, x.high + 1, x.detail)
+        writer.row(outputs, row, whole, [*map(gathered, (fold.kind for fold in folds), totals, terms)])
+    return ex.index(end, x.high + 1, x.loop)
 
 
 def over(
@@ -76,5 +73,5 @@ def over(
 ) -> AbstractContextManager:
     """Loops over the node's first indices, within the strip."""
     if strip and indices:
-        indices = [ex.index(*strip, indices[0].detail), *indices[1:]]
+        indices = [ex.index(*strip, indices[0].loop), *indices[1:]]
     return writer.loops(indices, index_names(node.indices)[: len(indices)])

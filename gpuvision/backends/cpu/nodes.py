@@ -50,7 +50,7 @@ def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:
 
 def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:
     """Rows that follow on often share a bin, as a large region's runs do. They are then added at once."""
-    (row,), (*terms, bins) = node.indices, (writer.name(value.detail) for value in node.values)
+    (row,), (*terms, bins) = node.indices, (writer.name(value.buffer) for value in node.values)
     (count,), (first, same) = writer.write(row.args[1]), map(writer.new_name, ("first", "same"))
     (bin_count,) = writer.write(node.bins)
     with writer.block(f"for {first} in range(0, {count}, {ALIKE_ROWS}):"):
@@ -63,7 +63,7 @@ def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:
                 writer.line(f"{place} += {found}" if kind == "sum" else f"{place} = {kind}({place}, {found})")
             writer.line("continue")
         with writer.block(
-            f"for row in range({first}, min({first} + {ALIKE_ROWS}, {count})):", {row.detail: "row"}
+            f"for row in range({first}, min({first} + {ALIKE_ROWS}, {count})):", {row.loop: "row"}
         ):
             writer.gather(node)
 
@@ -78,19 +78,17 @@ def _write_select(writer: VectorWriter, node: Node) -> None:
         (x, values), outer = found, outer[:-1]
     writer.line("selected = 0")
     with writer.loops(outer, list("zy"[2 - len(outer) :])):
-        row, bits = ex.apply("mul", ex.fold_position(outer), x.high + 1), writer.new_name("bits")
+        row, bits = ex.fold_position(outer) * (x.high + 1), writer.new_name("bits")
         if lanes := min(writer.lanes_for(x, values), MOST_LANES):
             for stretch, _, (mask,) in writer.vectors(x, values, lanes):
-                (first,) = writer.write(
-                    ex.apply("add", ex.apply("add", row, stretch.start), stretch.repeated)
-                )
+                (first,) = writer.write(row + stretch.start + stretch.repeated)
                 writer.line(f"{bits} = bits_of({writer.as_vector(mask, mask.dtype)}) >> {stretch.repeated}")
                 with writer.block(f"while {bits}:"):
                     select(f"{first} + lowest_bit({bits})")
                     writer.line(f"{bits} &= {bits} - 1")
         else:
             with writer.loops([x], ["x" if outer else "row"]):
-                is_true, place = writer.write(*values, ex.apply("add", row, x))
+                is_true, place = writer.write(*values, row + x)
                 with writer.block(writer.if_header(is_true)):
                     select(place)
     writer.line(f"{writer.name(count)}[0] = selected")

@@ -11,9 +11,8 @@ from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter, type_for
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32
-from gpuvision.graph.expressions import Expr
+from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import initial
-from gpuvision.graph.windows import is_fixed
 
 SHORTEST = 16  # elements in a row
 RUN_LANES = 32  # for a loop whose length is known only as it runs, which is mostly a run's
@@ -23,7 +22,7 @@ FEWEST_TERMS = 64  # that a lane has room for, since emptying it takes a dozen i
 class ReducingWriter(VectorWriter):
     def folds(self, folds: Sequence[Expr], loops: AbstractContextManager) -> list[tuple[str, str]]:
         indices, bodies = list(folds[0].args[1:]), tuple(fold.args[0] for fold in folds)
-        is_ordered = any(fold.detail == "sum" and fold.is_float for fold in folds)
+        is_ordered = any(fold.kind == "sum" and fold.is_float for fold in folds)
         if self.lane or is_ordered or any(at.reads_memory for at in indices[:-1]):
             return super().folds(folds, loops)
         if not is_fixed(indices[-1]) and (len(indices) > 1 or not self._is_along_a_row(folds)):
@@ -32,14 +31,14 @@ class ReducingWriter(VectorWriter):
             indices[-2:], bodies = [row[0]], row[1]
         *outer, x = indices
         lanes = min(
-            self.lanes_for(ex.index(x.low, x.high + 1, x.detail), bodies),
+            self.lanes_for(ex.index(x.low, x.high + 1, x.loop), bodies),
             MOST_LANES if is_fixed(x) else RUN_LANES,
         )
         if x.high + 1 - x.low < SHORTEST or not lanes:
             return super().folds(folds, loops)
 
         parts = [
-            _kind_of(fold)(self, fold.detail, body, indices, lanes)
+            _kind_of(fold)(self, fold.kind, body, indices, lanes)
             for fold, body in zip(folds, bodies, strict=True)
         ]
         with self.loops(outer, [self.new_name("k") for _ in outer]):
@@ -56,10 +55,10 @@ class ReducingWriter(VectorWriter):
     def _is_along_a_row(self, folds: Sequence[Expr]) -> bool:
         """Whether lanes past the loop's end read pixels that are there, and can simply be left out."""
         x = folds[0].args[-1]
-        loads = [load for load in ex.loads([fold.args[0] for fold in folds]) if x.detail in load.loops]
-        are_plain = all(fold.is_integer and not fold.detail.startswith("arg") for fold in folds)
+        loads = [load for load in ex.loads([fold.args[0] for fold in folds]) if x.loop in load.loops]
+        are_plain = all(fold.is_integer and not fold.kind.startswith("arg") for fold in folds)
         return are_plain and all(
-            len(load.args) == 3 and not load.detail.rows and load.args[2] is x for load in loads
+            len(load.args) == 3 and not load.buffer.rows and load.args[2] is x for load in loads
         )
 
 
@@ -138,7 +137,7 @@ class _ShortSum(_Reduction):
 
 class _Extreme(_Reduction):
     def start(self) -> None:
-        self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).detail
+        self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).number
         self.writer.line(f"{self.so_far} = repeated({self.dtype.name}({self.first}), {self.lanes})")
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
@@ -168,7 +167,7 @@ class _Search(_Reduction):
             first = ex.flat_offset(
                 [index.args[0] for index in self.indices], [index.high + 1 for index in self.indices]
             )
-            best, at = initial(self.kind, self.body).detail, f"int64({self.writer.write(first)[0]})"
+            best, at = initial(self.kind, self.body).number, f"int64({self.writer.write(first)[0]})"
         self.writer.lines.extend([f"{self.best} = {self.dtype.name}({best})", f"{self.at} = {at}"])
 
     def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
@@ -190,7 +189,7 @@ class _Search(_Reduction):
 
 
 def _kind_of(fold: Expr) -> type[_Reduction]:
-    if fold.detail == "sum":
+    if fold.kind == "sum":
         return _Sum if is_fixed(fold.args[-1]) else _ShortSum
     # A float's min or max is a search too: of 0.0 and -0.0, which are equal, it must give the first.
-    return _Search if fold.detail.startswith("arg") or fold.is_float else _Extreme
+    return _Search if fold.kind.startswith("arg") or fold.is_float else _Extreme

@@ -21,10 +21,10 @@ from gpuvision.errors import CallError
 from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
-from gpuvision.kernels.instructions import NUMBER, Type
 from gpuvision.lower import schedule
 from gpuvision.lower.launches import Launch
 from gpuvision.lower.lowering import lower
+from gpuvision.translator.instructions import NUMBER, Type
 
 
 class CpuRunner:

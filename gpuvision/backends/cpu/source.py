@@ -1,4 +1,4 @@
-"""Launches as Python that `translator.py` can compile.
+"""Launches as Python that `translator/` can compile.
 
 Each launch is a function that loops over frames and runs its steps in turn. Each step is a function
 of its own, so that it is compiled by itself, and only once.
@@ -16,7 +16,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Node
-from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, Window
+from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, View
 from gpuvision.lower.lowering import action
 
 CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
@@ -27,12 +27,12 @@ from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16, ui
 
 from gpuvision.kernels.correlation import *
 from gpuvision.kernels.fourier import *
-from gpuvision.kernels.intrinsics import *
+from gpuvision.translator.intrinsics import *
 from gpuvision.kernels.regions import *
 from gpuvision.kernels.ring_protocol import *
 from gpuvision.kernels.rows import *
 from gpuvision.kernels.transposes import *
-from gpuvision.kernels.vectors import *
+from gpuvision.translator.vectors import *
 """
 
 
@@ -67,7 +67,7 @@ class _Launch:
         arguments = [*(arena.name for arena in launch.arguments), *numbers_of(self.lowered, launch)]
         with writer.block(f"def {launch.name}({', '.join(arguments)}):"), self._each_frame():
             for buffer in self.lowered.pointers_in(launch):
-                self._point(buffer, Window(buffer, ex.const(0)))
+                self._point(buffer, View(buffer, ex.const(0)))
             if self.lowered.first_frame in launch.buffers:
                 writer.line(f"frame_number = {self.lowered.first_frame.name}[0] + slot")
             for step in launch.steps:
@@ -103,10 +103,10 @@ class _Launch:
         with self.writer.block(f"for top in range({first}, {end}, {loop.step}):"):
             yield
 
-    def _point(self, buffer: Buffer, window: Window) -> None:
-        arena = self.lowered.places[window.whole]
-        offset = ex.apply("mul", window.start, buffer.dtype.itemsize)
-        offset = ex.apply("add", offset, arena.layout.offsets[window.whole])
+    def _point(self, buffer: Buffer, view: View) -> None:
+        arena = self.lowered.places[view.whole]
+        offset = view.start * buffer.dtype.itemsize
+        offset = offset + arena.layout.offsets[view.whole]
         (code,) = self.writer.write(offset)
         if arena.index is not None:
             index = self.writer.codes(arena.index)[0].within(0)
@@ -124,8 +124,8 @@ class _Launch:
                 writer.line("return 1" if self.lowered.is_resident else "return slot")
             return
         with writer.step():
-            for output in (output for output in node.outputs if output in self.lowered.windows):
-                self._point(output, self.lowered.windows[output])
+            for output in (output for output in node.outputs if output in self.lowered.views):
+                self._point(output, self.lowered.views[output])
             if isinstance(node, CompiledCall):
                 write_node(writer, node)
             else:

@@ -15,8 +15,7 @@ from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer, narrowest
-from gpuvision.graph.expressions import Expr
-from gpuvision.graph.windows import is_fixed
+from gpuvision.graph.expressions import Expr, is_fixed
 
 UINT32 = np.dtype("uint32")
 FEWEST_LANES, MOST_LANES = 8, 64
@@ -43,13 +42,11 @@ def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     middle, lane = reads.without_margins(x, values), ex.index(0, FEWEST_LANES)
     *_, sample = sorted(reads.stretches(x, values, FEWEST_LANES), key=lambda each: _lies_in(each, middle))
     work = [
-        expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.detail in expr.loops
+        expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.loop in expr.loops
     ]
-    folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.detail in expr.loops]
+    folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.loop in expr.loops]
     # Lanes cannot part ways, as they would in a search, or in a loop whose ends depend on the pixel.
-    differ = any(
-        x.detail in at.loops or fold.detail.startswith("arg") for fold in folds for at in fold.args[1:]
-    )
+    differ = any(x.loop in at.loops or fold.kind.startswith("arg") for fold in folds for at in fold.args[1:])
     if differ or len(work) > MOST_OPERATIONS or any(map(reads.is_scattered, work)):
         return 0
     room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
@@ -89,13 +86,13 @@ class VectorWriter(PythonWriter):
         """outputs[k][first + x] = values[k]. An element may be worked out twice."""
         if not (lanes := self.lanes_for(x, values)):
             with self.loops([x], [name]):
-                return self.store(outputs, ex.apply("add", first, x), values)
-        work = [expr for expr in ex.walk(values) if x.detail in expr.loops and expr.reads_memory]
+                return self.store(outputs, first + x, values)
+        work = [expr for expr in ex.walk(values) if x.loop in expr.loops and expr.reads_memory]
         if len(work) < FEW_OPERATIONS and all(expr.op != "fold" for expr in work):
             # It waits only on memory, which takes cache lines best one by one, in order.
             lanes = min(lanes, CACHE_LINE // max(output.dtype.itemsize for output in outputs))
         for stretch, _, vectors in self.vectors(x, values, lanes, may_repeat=True):
-            at, *codes = self.codes(ex.apply("add", first, stretch.start), *vectors)
+            at, *codes = self.codes(first + stretch.start, *vectors)
             for output, vector, code in zip(outputs, vectors, codes, strict=True):
                 self.line(f"{self.name(output)}[{at}] = {self.as_vector(vector, lane_type(vector), code)}")
 
@@ -112,13 +109,13 @@ class VectorWriter(PythonWriter):
     def _in_lanes(self, lanes: int) -> Iterator[Expr]:
         self.lane = lane = ex.index(0, lanes)
         self._prefetched.clear()
-        self.scopes.append(Scope({lane.detail: f"lane_numbers({lanes})"}))
+        self.scopes.append(Scope({lane.loop: f"lane_numbers({lanes})"}))
         yield lane
         lines, self.lane = self.scopes.pop().lines, None
         self.lines.extend(lines)
 
     def is_vector(self, expr: Expr) -> bool:
-        return self.lane is not None and self.lane.detail in expr.loops
+        return self.lane is not None and self.lane.loop in expr.loops
 
     def as_vector(self, expr: Expr, dtype: np.dtype, code: Code | None = None) -> Code:
         assert self.lane is not None
@@ -151,9 +148,9 @@ class VectorWriter(PythonWriter):
 
     def _read(self, expr: Expr, operands: list[Code]) -> Code:
         if expr.op == "gather":
-            code = call("gather", Code(self.name(expr.detail)), *operands)
+            code = call("gather", Code(self.name(expr.buffer)), *operands)
         else:
-            buffer, steps = expr.detail
+            buffer, steps = expr.buffer, expr.steps
             self._prefetched[buffer.name] += 1
             if buffer.name in self.far and self._prefetched[buffer.name] <= 2:  # a halving moves on two rows
                 ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
@@ -184,7 +181,7 @@ def _working_type(expr: Expr) -> np.dtype:
     if expr.op == "quotient":
         high = max(high, 256)  # vector units cannot multiply bytes, which is how they divide by a constant
     if expr.op == "shift":
-        high = max(high, 2 ** min(last.detail, 62))
+        high = max(high, 2 ** min(last.number, 62))
     # A mirror goes below 0 on the way. A remainder traps if its quotient does not fit, as -128 / -1 does not.
     if expr.op in ("mirror", "remainder"):
         low, high = (min(low, -high) if expr.op == "mirror" else low), max(high, min(-low, 2**63 - 1))

@@ -74,15 +74,15 @@ class CudaWriter(Writer):
             (top, bottom), (left, right) = ([c.within(SUM) for c in self.codes(*at.args)] for at in indices)
             rows = f"for (int y = {top} + threadIdx.x / 32; y < {bottom}; y += blockDim.x / 32) {{"
             columns = f"for (int x = {left} + lane; x < {right}; x += 32) {{"
-            with self.block(rows, {indices[0].detail: "y"}), self.block(columns, {indices[1].detail: "x"}):
+            with self.block(rows, {indices[0].loop: "y"}), self.block(columns, {indices[1].loop: "x"}):
                 yield
             return
         first = "first_element()" if all(at.args[1].op == "const" for at in indices) else "first_row()"
         first, stride = ("threadIdx.x", "blockDim.x") if self.is_in_tile else (first, "element_stride()")
         header = header or f"for (int n = {first}; n < {self.size(indices)}; n += {stride}) {{"
-        lengths = [ex.apply("sub", at.args[1], at.args[0]) for at in indices]
+        lengths = [at.args[1] - at.args[0] for at in indices]
         names, sizes = index_names(indices), self.codes(*lengths)
-        with self.block(header, {at.detail: name for at, name in zip(indices, names, strict=True)}):
+        with self.block(header, {at.loop: name for at, name in zip(indices, names, strict=True)}):
             rest, declarations = Code("n"), []
             for at, name, size in reversed(list(zip(indices, names, sizes, strict=True))):
                 place = rest if at is indices[0] else infix(rest, "%", size, PRODUCT)
@@ -104,9 +104,9 @@ class CudaWriter(Writer):
         index, k = folds[0].args[1], self.new_name("k")
         start, stop = (code.within(SUM) for code in self.codes(*index.args))
         header = f"for (int {k} = {start} + threadIdx.x % 32; {k} < {stop}; {k} += 32) {{"
-        variables = super().folds(folds, self.block(header, {index.detail: k}))
+        variables = super().folds(folds, self.block(header, {index.loop: k}))
         for fold, (total, _) in zip(folds, variables, strict=True):
-            self.line(f"{total} = warp_reduce({total}, {fold.detail.capitalize()}());")
+            self.line(f"{total} = warp_reduce({total}, {fold.kind.capitalize()}());")
         return variables
 
     @contextmanager
@@ -119,7 +119,7 @@ class CudaWriter(Writer):
     def size(self, indices: Sequence[Expr]) -> str:
         total = ex.const(1)
         for at in indices:
-            total = ex.apply("mul", total, ex.apply("sub", at.args[1], at.args[0]))
+            total = total * (at.args[1] - at.args[0])
         return self.codes(total)[0].within(SUM)
 
     def spell(self, expr: Expr, operands: list[Code]) -> Code:
@@ -127,7 +127,7 @@ class CudaWriter(Writer):
             case "const":
                 return _literal(expr)
             case "load":
-                element = self.element(expr.detail, operands[1])
+                element = self.element(expr.buffer, operands[1])
                 return element if expr.args[0] is ex.TRUE else _choice(operands[0], element, Code("0"))
             case "bitcast":
                 return call(BITCASTS[expr.dtype.name], *operands)
@@ -181,7 +181,7 @@ def _choice(condition: Code, a: Code, b: Code) -> Code:
 
 
 def _literal(expr: Expr) -> Code:
-    number = expr.detail
+    number = expr.number
     if isinstance(number, bool):
         text = str(number).lower()
     elif expr.is_integer:

@@ -86,9 +86,9 @@ def _write_scan(writer: CudaWriter, node: Scan) -> None:
                 )
         return
     with writer.by_warps(lines):
-        with writer.function(f"auto term = [&](int along) -> {kind} {{", {along.detail: "along"}):
+        with writer.function(f"auto term = [&](int along) -> {kind} {{", {along.loop: "along"}):
             writer.line(f"return {writer.write(*node.values)[0]};")
-        with writer.function(f"auto store = [&](int along, {kind} running) {{", {along.detail: "along"}):
+        with writer.function(f"auto store = [&](int along, {kind} running) {{", {along.loop: "along"}):
             writer.line(f"{writer.name(node.outputs[0])}[{writer.write(offset)[0]}] = running;")
         writer.line(f"warp_scan<{kind}>({writer.size([along])}, term, store);")
 
@@ -113,7 +113,7 @@ def _write_pack_bits(writer: CudaWriter, node: PackBits) -> None:
         )
         return
     y, x = node.indices
-    with writer.function("auto is_true = [&](int y, int x) -> bool {", {y.detail: "y", x.detail: "x"}):
+    with writer.function("auto is_true = [&](int y, int x) -> bool {", {y.loop: "y", x.loop: "x"}):
         writer.line(f"return {writer.write(*node.values)[0]};")
     writer.line(
         f"pack_tile(is_true, {', '.join(writer.arguments([node.width, *y.args, *x.args, *node.outputs]))});"

@@ -46,13 +46,13 @@ class CudaServer:
         self.ring.per_slot[:, DONE] = 0  # frames that other blocks did ahead went with the old memory
 
     def serve(self) -> bool:
-        residents.serve(self._launch, self._see_out, self._ask_to_leave)
+        residents.serve(self._launch, self._wait_for_exit, self._ask_to_leave)
         return not self.arenas.rows.lacking(self.arenas.fields)
 
     def _ask_to_leave(self) -> None:
         self.ring.words[LEAVE] = 1
 
-    def _see_out(self) -> None:
+    def _wait_for_exit(self) -> None:
         words = self.ring.words
         try:
             while not (self.stream.done() or words[LEFT] or words[LEAVE] or words[STOP]):

@@ -81,9 +81,7 @@ class _Kernel:
             if arena.name == "tables":
                 writer.line(f"u8* tables = all_tables + slot * {arena.stride}LL * *{lowered.growth.name};")
             elif arena.index is not None and not arena.holds:
-                writer.line(
-                    f"u8* {arena.name} = all_{arena.name} + {arena.index.detail[0]} * {arena.stride}LL;"
-                )
+                writer.line(f"u8* {arena.name} = all_{arena.name} + {arena.index.name} * {arena.stride}LL;")
         for buffer in lowered.pointers_in(launch):
             name = writer.name(buffer)
             if self._spills(buffer):
@@ -98,8 +96,8 @@ class _Kernel:
 
     def _call(self, node: Node, function_names: Names) -> None:
         writer = self.writer
-        for output in (output for output in node.outputs if output in self.lowered.windows):
-            self._point_to_window(output, *self.lowered.windows[output])
+        for output in (output for output in node.outputs if output in self.lowered.views):
+            self._point_to_view(output, *self.lowered.views[output])
         if isinstance(node, StopIf):
             leave = "return ring.leave()" if self.lowered.is_resident else "continue"
             writer.line(
@@ -115,7 +113,7 @@ class _Kernel:
         if self.launch.blocks == 1 or uses_shared_memory:
             writer.line("__syncthreads();")
 
-    def _point_to_window(self, buffer: Buffer, whole: Buffer, start: Expr, image: Buffer | None) -> None:
+    def _point_to_view(self, buffer: Buffer, whole: Buffer, start: Expr, image: Buffer | None) -> None:
         writer = self.writer
         (offset,) = writer.codes(start)
         if whole not in self.launch.shared:
@@ -132,7 +130,7 @@ class _Kernel:
         buffers = node.inputs + node.outputs
         writer = CudaWriter(buffer.name for buffer in buffers)
         types = {writer.name(buffer): self._type(buffer, buffer not in node.outputs) for buffer in buffers}
-        types |= {e.detail[0]: working_type(e) for e in ex.walk(node.indices + node.values) if e.op == "name"}
+        types |= {e.name: working_type(e) for e in ex.walk(node.indices + node.values) if e.op == "name"}
         if self.launch.tile:
             writer.is_in_tile, types["lane"] = True, "int"
         write_node(writer, node)
@@ -151,7 +149,7 @@ class _Kernel:
         return buffer in self.launch.shared and elements_on_chip(buffer) < buffer.size
 
     def _type(self, buffer: Buffer, is_read_only: bool = False) -> str:
-        if buffer in self.lowered.windows and self.lowered.windows[buffer].whole in self.launch.shared:
+        if buffer in self.lowered.views and self.lowered.views[buffer].whole in self.launch.shared:
             return f"Tile<{stored_type(buffer.dtype)}>"
         if self._spills(buffer):
             return f"Column<{stored_type(buffer.dtype)}, {elements_on_chip(buffer)}>"

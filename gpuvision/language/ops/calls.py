@@ -110,7 +110,7 @@ def _argument(value: Value, name: str) -> Buffer:
     axes = _axes(value.shape)
     indices = ex.own_indices(axes)
     histories = {output for node in recorder().nodes if isinstance(node, Delay) for output in node.outputs}
-    if reads_whole(value.expr, indices) and value.expr.detail in histories:  # those are kept out of order
+    if reads_whole(value.expr, indices) and value.expr.buffer in histories:  # those are kept out of order
         return record(Map(indices, (value.expr,), (new_buffer(name, value.expr, axes),))).outputs[0]
     return store(value.expr, axes, name)
 

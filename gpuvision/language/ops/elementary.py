@@ -87,12 +87,12 @@ def atan2(y: Any, x: Any) -> Value:
 
 def _sine(angle: Value, quarter_turns: int) -> Value:
     x = angle.astype(FLOAT64)
-    turns = basics.round(x * (2 / math.pi))
-    rest = x - turns * HALF_PI[0] - turns * HALF_PI[1]
+    quadrants = basics.round(x * (2 / math.pi))
+    rest = x - quadrants * HALF_PI[0] - quadrants * HALF_PI[1]
     rest, count = rest.astype(angle.dtype), 9 if angle.dtype == FLOAT64 else 6
     sine = rest * _polynomial(rest**2, [(-1) ** k / math.factorial(2 * k + 1) for k in range(count)])
     cosine = _polynomial(rest**2, [(-1) ** k / math.factorial(2 * k) for k in range(count)])
-    quadrant = basics.int32(turns) + quarter_turns
+    quadrant = basics.int32(quadrants) + quarter_turns
     result = where(quadrant & 1, cosine, sine)
     return where(abs(x) <= 1e6, where(quadrant & 2, -result, result), math.nan)
 

@@ -172,7 +172,7 @@ def _inverted(rows: list[list[Value]]) -> list[list[Value]]:
         for i in range(3)
     ]
     determinant = as_value(sum(m[2][i] * cofactors[i][2] for i in range(3)))
-    if determinant.expr.op == "const" and not abs(determinant.expr.detail) > 0:
+    if determinant.expr.op == "const" and not abs(determinant.expr.number) > 0:
         raise PipelineError(
             "This matrix has no inverse: it flattens the image to a line. Check its elements."
         )

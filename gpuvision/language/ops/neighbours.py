@@ -72,7 +72,7 @@ def checked_reach(given: Any) -> Value:
     if isinstance(given, Real) and not 0 < float(given) < math.inf:
         raise PipelineError(f"reach is a finite number of pixels above 0, such as 5, not {given}.")
     reach, current = as_value(given).astype(FLOAT64), recorder()
-    read = {load.detail for load in ex.loads([reach.expr])}
+    read = {load.buffer for load in ex.loads([reach.expr])}
     changing = {*current.frames, current.frames_passed, *(b for node in current.nodes for b in node.outputs)}
     if not read or read & changing:
         return reach

@@ -97,7 +97,7 @@ def percentile(image: Any, q: Any) -> Value:
     image, share = as_value(image).settled(), as_value(q).astype(FLOAT64) / 100
     if share.ndim == 1:
         return basics.stack([percentile(image, each) for each in q])
-    if not image.shape or share.shape or (share.expr.op == "const" and not 0 <= share.expr.detail <= 1):
+    if not image.shape or share.shape or (share.expr.op == "const" and not 0 <= share.expr.number <= 1):
         raise PipelineError(
             f"gv.percentile takes an array, and q from 0 to 100 or a list of them, not {q!r:.40}."
         )

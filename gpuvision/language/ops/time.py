@@ -31,7 +31,7 @@ def delay(value: Any, k: int = 1) -> Any:
     if isinstance(value, Table):
         columns = _columns_ago(list(value.columns.values()), k)
         rows = _rows_ago(value.rows, k)
-        made, buffers = dict(zip(value.columns, columns, strict=True)), [c.expr.detail for c in columns]
+        made, buffers = dict(zip(value.columns, columns, strict=True)), [c.expr.buffer for c in columns]
         return Table(rows, made, buffers, changed(value.on_demand, lambda column: delay(column, k)))
     value = as_value(value).settled()
     return _columns_ago([value], k)[0] if _has_rows(value) else _ago(value, k)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import linear
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.expressions import Expr
+from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node, gathered
 
@@ -41,12 +41,12 @@ class Slide(NamedTuple):
 def slides(formula: Expr, taps: Sequence[Expr]) -> dict[int, Slide]:
     """By axis. Nothing, unless each of the taps slides along an axis of its own."""
     parts = list(ex.walk([formula]))
-    own = [part for part in parts if part.op == "index" and part.detail in (Y, X) and is_fixed(part)]
-    loops = {index.detail for index in (*own, *taps)}
+    own = [part for part in parts if part.op == "index" and part.loop in (Y, X) and is_fixed(part)]
+    loops = {index.loop for index in (*own, *taps)}
     wholes = {formula, *(arg for part in parts if not linear.parts_of(part) for arg in part.args)}
     sums = [linear.terms_of(whole) for whole in wholes if whole.loops & loops]
     found = {
-        at.detail: Slide(at, tap)
+        at.loop: Slide(at, tap)
         for at in own
         for tap in filter(is_fixed, taps)
         if all(terms.get(at) == terms.get(tap) for terms in sums)
@@ -54,22 +54,16 @@ def slides(formula: Expr, taps: Sequence[Expr]) -> dict[int, Slide]:
     return found if len(found) == len({slide.tap for slide in found.values()}) == len(taps) else {}
 
 
-def is_fixed(index: Expr) -> bool:
-    """Whether it takes every value from its `low` to its `high`. A loop that is empty does not."""
-    start, stop = index.args
-    return start.op == stop.op == "const" and start.detail < stop.detail
-
-
 def long_slide(expr: Expr) -> Slide | None:
     """Of a window along one axis, if a CPU can slide it: any down the columns, and a sum along the rows."""
     if not _is_whole_fold(expr) or len(expr.args) > 2 or expr.args[1].high - expr.args[1].low < SHORT:
         return None
     found = slides(expr.args[0], expr.args[1:])
-    return found.get(Y) or (found.get(X) if expr.detail == "sum" else None)
+    return found.get(Y) or (found.get(X) if expr.kind == "sum" else None)
 
 
 def _is_whole_fold(expr: Expr) -> bool:
-    return expr.op == "fold" and expr.is_integer and not expr.detail.startswith("arg")
+    return expr.op == "fold" and expr.is_integer and not expr.kind.startswith("arg")
 
 
 def one_axis_at_a_time(node: Node, names: Names, back_end_slides: bool) -> list[Node]:
@@ -77,10 +71,10 @@ def one_axis_at_a_time(node: Node, names: Names, back_end_slides: bool) -> list[
     maps = _Maps(node, names)
 
     def separate(expr: Expr) -> Expr:
-        if not _is_whole_fold(expr) or expr.loops != {at.detail for at in node.indices}:
+        if not _is_whole_fold(expr) or expr.loops != {at.loop for at in node.indices}:
             return expr
         term, taps = expr, list[Expr]()
-        while term.op == "fold" and term.detail == expr.detail:
+        while term.op == "fold" and term.kind == expr.kind:
             term, taps = term.args[0], [*taps, *term.args[1:]]
         found = slides(term, taps)
         if not found or reduce(int.__mul__, (slide.length for slide in found.values())) <= SHORT:
@@ -93,9 +87,9 @@ def one_axis_at_a_time(node: Node, names: Names, back_end_slides: bool) -> list[
             if axis == X:
                 term = ex.load(maps.store(term, indices), [*indices[:X], _under(slide)])
                 indices[X] = slide.at
-            window = ex.fold(expr.detail, term, [slide.tap])
+            window = ex.fold(expr.kind, term, [slide.tap])
             if slide.length > SHORT and not (back_end_slides and long_slide(window)):
-                window = _in_passes(expr.detail, term, slide, indices, maps.store)
+                window = _in_passes(expr.kind, term, slide, indices, maps.store)
             # A back end slides only a window that is a whole Map's formula.
             is_part = long_slide(window) and (node.values != (expr,) or axis != max(found))
             term = ex.load(maps.store(window, indices), indices) if is_part else window
@@ -110,8 +104,8 @@ def with_borders_written(node: Node, names: Names) -> list[Node]:
 
     def padded(taps: Sequence[Expr], read: Expr) -> Expr:
         has_border = read.op == "load" and any(at.op in ("mirror", "min", "max") for at in read.args[2:][-1:])
-        own = [tap for tap in taps if tap.detail in read.loops]
-        is_known = has_border and read.loops <= {at.detail for at in (*node.indices, *own)}
+        own = [tap for tap in taps if tap.loop in read.loops]
+        is_known = has_border and read.loops <= {at.loop for at in (*node.indices, *own)}
         if not is_known or X not in (found := slides(read, own)):
             return read
         indices, places = list(node.indices), list(node.indices)
@@ -125,11 +119,11 @@ def with_borders_written(node: Node, names: Names) -> list[Node]:
 
 def _reaching(slide: Slide) -> Expr:
     """The places of all the windows' terms."""
-    return ex.index(slide.at.low, slide.at.high + slide.length, slide.at.detail)
+    return ex.index(slide.at.low, slide.at.high + slide.length, slide.at.loop)
 
 
 def _under(slide: Slide) -> Expr:
-    return ex.apply("add", slide.at, ex.apply("sub", slide.tap, slide.tap.low))
+    return slide.at + (slide.tap - slide.tap.low)
 
 
 class _Maps:
@@ -138,7 +132,7 @@ class _Maps:
 
     def store(self, formula: Expr, indices: Sequence[Expr], word: str = "window") -> Buffer:
         if formula.op == "load" and formula.args[1:] == tuple(indices):
-            return formula.detail
+            return formula.buffer
         name, axes = self.names.new(f"{self.node.name}_{word}"), tuple(at.high + 1 for at in indices)
         output = Buffer(name, formula.dtype, axes, formula.low, formula.high)
         return self.made.setdefault((formula, *indices), Map((*indices,), (formula,), (output,))).outputs[0]
@@ -158,13 +152,13 @@ def _in_passes(
     indices: Sequence[Expr],
     store: Callable[[Expr, Sequence[Expr]], Buffer],
 ) -> Expr:
-    axis, size = slide.at.detail, slide.length
+    axis, size = slide.at.loop, slide.length
 
     def places(at: Expr) -> list[Expr]:
         return [at if index is slide.at else index for index in indices]
 
     def joined(parts: Sequence[tuple[int, int]], at: Expr) -> Expr:
-        reads = [ex.load(blocks[n], places(ex.apply("add", at, start))) for n, start in parts]
+        reads = [ex.load(blocks[n], places(at + start)) for n, start in parts]
         return reduce(partial(gathered, kind), reads)
 
     blocks = {1: store(slide.term(term, _reaching(slide)), places(_reaching(slide)))}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpuvision.graph.buffers import BOOL, CACHE_LINE
-from gpuvision.kernels.instructions import NUMBER, Instructions, Type, Value, pointer_to
+from gpuvision.translator.instructions import NUMBER, Instructions, Operand, Type, pointer_to
 
 Pointer = Any
-NO = Value(Type(BOOL), "0")
+NO = Operand(Type(BOOL), "0")
 
 # The C function behind time.perf_counter_ns. From Python 3.13 it fills in its argument and returns 0.
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
@@ -28,25 +28,25 @@ intrinsic: Callable[[Callable[..., Any]], Any] = Intrinsic
 
 
 @intrinsic
-def view(code: Instructions, memory: Value, offset: Any, element: type) -> Value:
+def view(code: Instructions, memory: Operand, offset: Any, element: type) -> Operand:
     """A pointer to what lies `offset` bytes further on."""
     return code.emit(pointer_to(element), f"getelementptr i8, {memory}, {code.convert(offset, NUMBER)}")
 
 
 @intrinsic
-def after(code: Instructions, array: Value, count: Any) -> Value:
+def after(code: Instructions, array: Operand, count: Any) -> Operand:
     """The array without its first elements."""
     return code.address(array, count)
 
 
 @intrinsic
-def on_stack(code: Instructions, length: int, like: type | Value) -> Value:
+def on_stack(code: Instructions, length: int, like: type | Operand) -> Operand:
     """A pointer to a short array of the function's own, of this type or of this pointer's."""
-    return code.variable(Type(like.type.dtype if isinstance(like, Value) else np.dtype(like)), length)
+    return code.variable(Type(like.type.dtype if isinstance(like, Operand) else np.dtype(like)), length)
 
 
 @intrinsic
-def bitcast(code: Instructions, value: Value, element: type) -> Value:
+def bitcast(code: Instructions, value: Operand, element: type) -> Operand:
     """The same bits as another type."""
     bits = value.type.lanes * 8 * value.type.dtype.itemsize
     to = Type(np.dtype(element), bits // (8 * np.dtype(element).itemsize))
@@ -54,14 +54,14 @@ def bitcast(code: Instructions, value: Value, element: type) -> Value:
 
 
 @intrinsic
-def where(code: Instructions, condition: Any, a: Any, b: Any) -> Value:
+def where(code: Instructions, condition: Any, a: Any, b: Any) -> Operand:
     """A choice with no branch."""
     a, b = code.alike(a, b)
     return code.emit(a.type, f"select {code.convert(condition, Type(BOOL, a.type.lanes))}, {a}, {b}")
 
 
 def _extreme(name: str) -> Any:
-    def write(code: Instructions, a: Any, b: Any) -> Value:
+    def write(code: Instructions, a: Any, b: Any) -> Operand:
         a, b = code.alike(a, b)
         return code.built_in(a.type.choose(f"{name}num", f"s{name}", f"u{name}"), a, b)
 
@@ -71,7 +71,7 @@ def _extreme(name: str) -> Any:
 def _divide(name: str) -> Any:
     """Towards zero, and in the type that the operands share, since a narrow division is quicker."""
 
-    def write(code: Instructions, a: Any, b: Any) -> Value:
+    def write(code: Instructions, a: Any, b: Any) -> Operand:
         a, b = code.alike(a, b)
         return code.emit(a.type, f"{a.type.choose('f', 's', 'u')}{name} {a}, {b.text}")
 
@@ -89,7 +89,7 @@ fmod = remainder
 
 
 @intrinsic
-def absolute(code: Instructions, number: Value) -> Value:
+def absolute(code: Instructions, number: Operand) -> Operand:
     if number.type.dtype.kind == "f":
         return code.built_in("fabs", number)
     return code.built_in("abs", number if number.type.lanes > 1 else code.convert(number, NUMBER), NO)
@@ -100,29 +100,29 @@ def mirror(index: int, length: int) -> int:
 
 
 @intrinsic
-def lowest_bit(code: Instructions, word: Value) -> Value:
+def lowest_bit(code: Instructions, word: Operand) -> Operand:
     """The place of the lowest set bit, or 64."""
     return code.convert(code.built_in("cttz", word, NO), NUMBER)
 
 
 @intrinsic
-def highest_bit(code: Instructions, word: Value) -> Value:
+def highest_bit(code: Instructions, word: Operand) -> Operand:
     return code.binary("Sub", 63, code.convert(code.built_in("ctlz", word, NO), NUMBER))
 
 
 @intrinsic
-def count_bits(code: Instructions, word: Value) -> Value:
+def count_bits(code: Instructions, word: Operand) -> Operand:
     return code.convert(code.built_in("ctpop", word), NUMBER)
 
 
 @intrinsic
-def acquire(code: Instructions, words: Value, place: Any) -> Value:
+def acquire(code: Instructions, words: Operand, place: Any) -> Operand:
     """Read a word that another thread writes. A plain read would be hoisted out of the polling loop."""
     return code.emit(NUMBER, f"load atomic i64, {code.address(words, place)} acquire, align 8")
 
 
 @intrinsic
-def release(code: Instructions, words: Value, place: Any, value: Any) -> None:
+def release(code: Instructions, words: Operand, place: Any, value: Any) -> None:
     """Write a word so that whoever reads it also sees everything that was written before."""
     code.lines.append(
         f"store atomic {code.convert(value, NUMBER)}, {code.address(words, place)} release, align 8"
@@ -130,12 +130,14 @@ def release(code: Instructions, words: Value, place: Any, value: Any) -> None:
 
 
 @intrinsic
-def copy_bytes(code: Instructions, target: Value, to: Any, source: Value, start: Any, count: Value) -> None:
+def copy_bytes(
+    code: Instructions, target: Operand, to: Any, source: Operand, start: Any, count: Operand
+) -> None:
     code.call(target.type, "memcpy", code.address(target, to), code.address(source, start), count)
 
 
 @intrinsic
-def prefetch(code: Instructions, array: Value, first: Any, count: int) -> None:
+def prefetch(code: Instructions, array: Operand, first: Any, count: int) -> None:
     """Ask for these elements to be brought into the cache. It waits for nothing, and any address will do."""
     code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     element = Type(array.type.dtype)
@@ -146,13 +148,13 @@ def prefetch(code: Instructions, array: Value, first: Any, count: int) -> None:
 
 
 @intrinsic
-def now_ns(code: Instructions) -> Value:
+def now_ns(code: Instructions) -> Operand:
     code.store(0, NUMBER, time := code.variable(NUMBER))
     return code.binary("Add", code.call(NUMBER, "gpuvision_clock", time), code.load(NUMBER, time))
 
 
 @intrinsic
-def call_compiled(code: Instructions, address: Value, *pointers: Value) -> Value:
+def call_compiled(code: Instructions, address: Operand, *pointers: Operand) -> Operand:
     """Call the C function `int64 f(void** pointers)` that is at `address[0]`."""
     packed = code.variable(NUMBER, len(pointers))
     for place, pointer in enumerate(pointers):

@@ -57,7 +57,7 @@ def pointer_to(dtype: Any) -> Type:
     return Type(np.dtype(dtype), is_pointer=True)
 
 
-class Value(NamedTuple):
+class Operand(NamedTuple):
     type: Type
     text: str
 
@@ -66,7 +66,7 @@ class Value(NamedTuple):
 
 
 def type_of(value: Any) -> Type:
-    if isinstance(value, Value):
+    if isinstance(value, Operand):
         return value.type
     return Type(BOOL if isinstance(value, bool) else FLOAT64 if isinstance(value, float) else INT64)
 
@@ -81,7 +81,7 @@ def common_type(a: Any, b: Any) -> Type:
 
 
 class Instructions:
-    """One function's body. Wherever a method takes a Value, it takes a Python number too."""
+    """One function's body. Wherever a method takes an Operand, it takes a Python number too."""
 
     def __init__(self) -> None:
         self.variables: list[str] = []
@@ -89,16 +89,16 @@ class Instructions:
         self.declarations: dict[str, None] = {}
         self._numbers = itertools.count()
 
-    def emit(self, kind: Type, instruction: str) -> Value:
+    def emit(self, kind: Type, instruction: str) -> Operand:
         self.lines.append(f"{(name := f'%v{next(self._numbers)}')} = {instruction}")
-        return Value(kind, name)
+        return Operand(kind, name)
 
-    def variable(self, kind: Type, count: int = 1) -> Value:
+    def variable(self, kind: Type, count: int = 1) -> Operand:
         """A pointer to room on the stack. LLVM keeps it in registers where it can."""
         self.variables.append(
             f"{(name := f'%v{next(self._numbers)}')} = alloca {kind}, i64 {count}, align 64"
         )
-        return Value(pointer_to(kind.dtype), name)
+        return Operand(pointer_to(kind.dtype), name)
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"
@@ -113,11 +113,11 @@ class Instructions:
             f"{if_true}:",
         ]
 
-    def call(self, kind: Type, name: str, *arguments: Value) -> Value:
+    def call(self, kind: Type, name: str, *arguments: Operand) -> Operand:
         self.declarations[f"declare {kind} @{name}({', '.join(str(each.type) for each in arguments)})"] = None
         return self.emit(kind, f"call {kind} @{name}({', '.join(map(str, arguments))})")
 
-    def built_in(self, name: str, value: Value, *others: Value) -> Value:
+    def built_in(self, name: str, value: Operand, *others: Operand) -> Operand:
         """One of LLVM's own functions. It gives the type that it takes first, or to reduce it, a lane's."""
         kind = value.type
         suffix = (
@@ -127,18 +127,18 @@ class Instructions:
             Type(kind.dtype) if "reduce" in name else kind, f"llvm.{name}.{suffix}", value, *others
         )
 
-    def address(self, pointer: Value, offset: Any) -> Value:
+    def address(self, pointer: Operand, offset: Any) -> Operand:
         element, place = Type(pointer.type.dtype), self.convert(offset, NUMBER)
         return self.emit(pointer.type, f"getelementptr inbounds {element}, {pointer}, {place}")
 
-    def load(self, kind: Type, address: Value) -> Value:
+    def load(self, kind: Type, address: Operand) -> Operand:
         return self.emit(kind, f"load {kind}, {address}, align 1")
 
-    def store(self, value: Any, kind: Type, address: Value) -> None:
+    def store(self, value: Any, kind: Type, address: Operand) -> None:
         self.lines.append(f"store {self.convert(value, kind)}, {address}, align 1")
 
-    def convert(self, value: Any, to: Type) -> Value:
-        if not isinstance(value, Value):
+    def convert(self, value: Any, to: Type) -> Operand:
+        if not isinstance(value, Operand):
             value = _constant(value, to.dtype)
         if value.type.lanes < to.lanes:
             element = self.convert(value, Type(to.dtype))
@@ -146,7 +146,7 @@ class Instructions:
             return self.shuffle(first, first, [0] * to.lanes)
         old, new = value.type.dtype, to.dtype
         if str(value.type) == str(to):
-            return Value(to, value.text)
+            return Operand(to, value.text)
         if new == BOOL:
             return self.compare("NotEq", value, 0)
         if new.kind == "f":
@@ -157,11 +157,11 @@ class Instructions:
             instruction = value.type.choose(to.choose(None, "fptosi", "fptoui"), "sext", "zext")
         return self.emit(to, f"{instruction} {value} to {to}")
 
-    def alike(self, a: Any, b: Any) -> tuple[Value, Value]:
+    def alike(self, a: Any, b: Any) -> tuple[Operand, Operand]:
         kind = common_type(a, b)
         return self.convert(a, kind), self.convert(b, kind)
 
-    def binary(self, op: str, a: Any, b: Any) -> Value:
+    def binary(self, op: str, a: Any, b: Any) -> Operand:
         kind = common_type(a, b)
         if op not in BITWISE and kind.lanes == 1 and kind.dtype.kind != "f" and kind.dtype != UINT64:
             kind = NUMBER
@@ -170,18 +170,20 @@ class Instructions:
             instruction = instruction.removesuffix(" nsw")
         return self.emit(kind, f"{instruction} {self.convert(a, kind)}, {self.convert(b, kind).text}")
 
-    def compare(self, op: str, a: Any, b: Any) -> Value:
+    def compare(self, op: str, a: Any, b: Any) -> Operand:
         a, b = self.alike(a, b)
         return self.emit(Type(BOOL, a.type.lanes), f"{a.type.choose(*COMPARISONS[op])} {a}, {b.text}")
 
-    def shuffle(self, a: Value, b: Value, lanes: list[int]) -> Value:
+    def shuffle(self, a: Operand, b: Operand, lanes: list[int]) -> Operand:
         order = ", ".join(f"i32 {lane}" for lane in lanes)
         return self.emit(
             Type(a.type.dtype, len(lanes)), f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{order}>"
         )
 
 
-def _constant(number: float, dtype: np.dtype) -> Value:
+def _constant(number: float, dtype: np.dtype) -> Operand:
     if dtype.kind == "f":  # LLVM takes the bits of a float64, for a float32 too
-        return Value(Type(dtype), f"0x{struct.pack('>d', dtype.type(number)).hex()}")
-    return Value(Type(dtype), str(int(bool(number)) if dtype == BOOL else int(number) % 256**dtype.itemsize))
+        return Operand(Type(dtype), f"0x{struct.pack('>d', dtype.type(number)).hex()}")
+    return Operand(
+        Type(dtype), str(int(bool(number)) if dtype == BOOL else int(number) % 256**dtype.itemsize)
+    )

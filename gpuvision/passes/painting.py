@@ -25,16 +25,16 @@ def painted_by_runs(node: Node, names: Names, graph: Graph) -> list[Node]:
     """The node, after those that paint what it takes from labels."""
     makers = {each.outputs[5]: each for each in graph.nodes if isinstance(each, Regions) and each.outputs[5:]}
     labels = next(
-        (load for load in node.loads if load.detail in makers and reads_whole(load, node.indices)), None
+        (load for load in node.loads if load.buffer in makers and reads_whole(load, node.indices)), None
     )
     if labels is None or not isinstance(node, Map):
         return [node]
-    loops, of_labels = {at.detail for at in node.indices}, {labels}
+    loops, of_labels = {at.loop for at in node.indices}, {labels}
     for expr in ex.walk(node.values):
         if expr.args and expr.loops == loops and all(arg in of_labels or not arg.loops for arg in expr.args):
             of_labels.add(expr)
     wholes = [e for e in ex.walk(node.values, lambda e: () if e in of_labels else e.args) if e in of_labels]
-    painting = {whole: _paint(whole, labels, makers[labels.detail], names) for whole in wholes}
+    painting = {whole: _paint(whole, labels, makers[labels.buffer], names) for whole in wholes}
     reads = {whole: ex.load(nodes[-1].outputs[0], node.indices) for whole, nodes in painting.items()}
     return [
         *(each for nodes in painting.values() for each in nodes),
@@ -48,11 +48,11 @@ def _paint(formula: Expr, labels: Expr, regions: Regions, names: Names) -> list[
     start, stop, region = (ex.load(column, run) for column in runs)
     (colour,), (background,) = (ex.replaced([formula], {labels: label}) for label in (region, ex.const(-1)))
     y = ex.apply("quotient", start, regions.width + 1)
-    values = {"first": ex.apply("sub", start, y), "end": ex.apply("sub", stop, y), "colour": colour}
+    values = {"first": start - y, "end": stop - y, "colour": colour}
     columns = [
         Buffer(names.new(f"run_{name}"), e.dtype, runs[0].axes, e.low, e.high) for name, e in values.items()
     ]
-    image = Buffer(names.new("painted"), formula.dtype, labels.detail.axes, formula.low, formula.high)
+    image = Buffer(names.new("painted"), formula.dtype, labels.buffer.axes, formula.low, formula.high)
     numbers = ex.load(count), ex.const(image.size), background
     arguments = "runs", "pixels", "background", *values, "image"
     return [

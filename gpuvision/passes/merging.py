@@ -20,7 +20,7 @@ def reductions_together(graph: Graph) -> Graph:
     def together(nodes: list[Node]) -> Node:
         own, folds = _as_map(nodes[0])[0], [_as_map(node)[1][0] for node in nodes]
         loops = folds[0].args[1:]
-        shared = [ex.fold(f.detail, ex.substitute(f.args[:1], f.args[1:], loops)[0], loops) for f in folds]
+        shared = [ex.fold(f.kind, ex.substitute(f.args[:1], f.args[1:], loops)[0], loops) for f in folds]
         return Map(own, (*shared,), tuple(node.outputs[0] for node in nodes))
 
     return replace(graph, nodes=tuple(together(nodes) if nodes[1:] else nodes[0] for nodes in alike.values()))
@@ -52,8 +52,8 @@ def without_last_copies(graph: Graph) -> Graph:
             and reads_whole(read, copy.indices)
             and read.dtype == result.dtype
         ):
-            maker = next((node for node in graph.frame_nodes if node.outputs == (read.detail,)), None)
-            if isinstance(maker, Map | Scan | Procedure) and graph.readers(read.detail) == [copy]:
+            maker = next((node for node in graph.frame_nodes if node.outputs == (read.buffer,)), None)
+            if isinstance(maker, Map | Scan | Procedure) and graph.readers(read.buffer) == [copy]:
                 nodes[nodes.index(maker)] = replace(maker, outputs=(result,))
                 nodes.remove(copy)
     return replace(graph, nodes=tuple(nodes))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.kernels.instructions import UINT64, Instructions, Type, Value
-from gpuvision.kernels.intrinsics import intrinsic
+from gpuvision.translator.instructions import UINT64, Instructions, Operand, Type
+from gpuvision.translator.intrinsics import intrinsic
 
 
 @intrinsic
-def vector(code: Instructions, array: Value, first: Any, steps: int | Sequence[int]) -> Value:
+def vector(code: Instructions, array: Operand, first: Any, steps: int | Sequence[int]) -> Operand:
     """So many elements from `first` on, or the elements at these steps from it."""
     if isinstance(steps, int):
         return code.load(Type(array.type.dtype, steps), code.address(array, first))
@@ -27,9 +27,9 @@ def vector(code: Instructions, array: Value, first: Any, steps: int | Sequence[i
 
 
 @intrinsic
-def gather(code: Instructions, array: Value, first: Any, steps: Value) -> Value:
+def gather(code: Instructions, array: Operand, first: Any, steps: Operand) -> Operand:
     """As `vector`, for steps that are known only as it runs. It fetches them one by one."""
-    found, start = Value(Type(array.type.dtype, steps.type.lanes), "poison"), code.address(array, first)
+    found, start = Operand(Type(array.type.dtype, steps.type.lanes), "poison"), code.address(array, first)
     for lane in range(steps.type.lanes):
         element = code.load(Type(array.type.dtype), code.address(start, lane_of.write(code, steps, lane)))
         found = code.emit(found.type, f"insertelement {found}, {element}, i32 {lane}")
@@ -37,41 +37,41 @@ def gather(code: Instructions, array: Value, first: Any, steps: Value) -> Value:
 
 
 @intrinsic
-def repeated(code: Instructions, number: Value, lanes: int) -> Value:
+def repeated(code: Instructions, number: Operand, lanes: int) -> Operand:
     return code.convert(number, Type(number.type.dtype, lanes))
 
 
 @intrinsic
-def lane_numbers(code: Instructions, lanes: int) -> Value:
-    return Value(Type(np.dtype("uint8"), lanes), f"<{', '.join(f'i8 {lane}' for lane in range(lanes))}>")
+def lane_numbers(code: Instructions, lanes: int) -> Operand:
+    return Operand(Type(np.dtype("uint8"), lanes), f"<{', '.join(f'i8 {lane}' for lane in range(lanes))}>")
 
 
 @intrinsic
-def lane_of(code: Instructions, lanes: Value, place: Any) -> Value:
+def lane_of(code: Instructions, lanes: Operand, place: Any) -> Operand:
     return code.emit(Type(lanes.type.dtype), f"extractelement {lanes}, {code.convert(place, Type(UINT64))}")
 
 
 @intrinsic
-def pick(code: Instructions, lanes: Value, order: Sequence[int]) -> Value:
+def pick(code: Instructions, lanes: Operand, order: Sequence[int]) -> Operand:
     """A vector of these lanes of another."""
     return code.shuffle(lanes, lanes, list(order))
 
 
 @intrinsic
-def interleave(code: Instructions, a: Value, b: Value) -> Value:
+def interleave(code: Instructions, a: Operand, b: Operand) -> Operand:
     """a[0], b[0], a[1], b[1], ..."""
     lanes = a.type.lanes
     return code.shuffle(a, b, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
 
 
 @intrinsic
-def add_pairs(code: Instructions, a: Value) -> Value:
+def add_pairs(code: Instructions, a: Operand) -> Operand:
     """a[0] + a[1], a[2] + a[3], ..."""
     return code.binary("Add", *(pick.write(code, a, range(first, a.type.lanes, 2)) for first in (0, 1)))
 
 
 @intrinsic
-def running_sums(code: Instructions, a: Value) -> Value:
+def running_sums(code: Instructions, a: Operand) -> Operand:
     """a[0], a[0] + a[1], ... Each round adds the lanes from twice as far back."""
     lanes, zeros = a.type.lanes, code.convert(0, a.type)
     for back in (2**k for k in range(lanes.bit_length() - 1)):
@@ -80,7 +80,7 @@ def running_sums(code: Instructions, a: Value) -> Value:
 
 
 @intrinsic
-def bits_of(code: Instructions, masks: Value) -> Value:
+def bits_of(code: Instructions, masks: Operand) -> Operand:
     """One bit for each of up to 64 lanes."""
     packed = code.emit(masks.type, f"bitcast {masks} to i{masks.type.lanes}").text
     instruction = "bitcast" if masks.type.lanes == 64 else "zext"
@@ -88,16 +88,16 @@ def bits_of(code: Instructions, masks: Value) -> Value:
 
 
 @intrinsic
-def sum_of(code: Instructions, lanes: Value) -> Value:
+def sum_of(code: Instructions, lanes: Operand) -> Operand:
     return code.built_in("vector.reduce.add", lanes)
 
 
 @intrinsic
-def min_of(code: Instructions, lanes: Value) -> Value:
+def min_of(code: Instructions, lanes: Operand) -> Operand:
     """NaN only if every lane is."""
     return code.built_in(f"vector.reduce.{lanes.type.choose('f', 's', 'u')}min", lanes)
 
 
 @intrinsic
-def max_of(code: Instructions, lanes: Value) -> Value:
+def max_of(code: Instructions, lanes: Operand) -> Operand:
     return code.built_in(f"vector.reduce.{lanes.type.choose('f', 's', 'u')}max", lanes)

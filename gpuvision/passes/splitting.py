@@ -17,10 +17,10 @@ def long_sums(node: Node, names: Names) -> list[Node]:
     """A long inner loop in a Map of its own has all the registers, and may be known as a correlation."""
     if not isinstance(node, Map) or len(node.indices) < 2 or all(value.op == "fold" for value in node.values):
         return [node]
-    loops, by_window = {at.detail for at in node.indices}, dict[tuple[Expr, ...], dict[Expr, Buffer]]()
+    loops, by_window = {at.loop for at in node.indices}, dict[tuple[Expr, ...], dict[Expr, Buffer]]()
     for fold in (e for e in ex.walk(node.values) if e.loops == loops and is_window_fold(e, node.indices[-1])):
         alike = by_window.setdefault(fold.args[1:], {})
-        name = names.new(f"{node.name}_{fold.detail}")
+        name = names.new(f"{node.name}_{fold.kind}")
         alike[fold] = Buffer(name, fold.dtype, node.outputs[0].axes, fold.low, fold.high)
     buffers = {fold: buffer for alike in by_window.values() for fold, buffer in alike.items()}
     rest = node.transformed(lambda expr: ex.load(buffers[expr], node.indices) if expr in buffers else expr)
@@ -49,11 +49,11 @@ def bins(node: Node, names: Names) -> list[Node]:
     axis: Axis = counts.size * COPIES
     if counts.rows:
         axis = Rows(count_buffer(names.new("copied_bins"), counts.size * COPIES))
-        before.append(Map((), (ex.apply("mul", node.bins, COPIES),), (axis.count,)))
+        before.append(Map((), (node.bins * COPIES,), (axis.count,)))
     copies = replace(counts, name=names.new(f"{node.name}_copies"), axes=(axis,))
-    place = ex.apply("add", ex.apply("mul", bin_of, COPIES), ex.apply("and", node.indices[-1], COPIES - 1))
+    place = bin_of * COPIES + (node.indices[-1] & (COPIES - 1))
     (each,) = ex.own_indices(counts.axes)
-    parts = [ex.load(copies, [ex.apply("add", ex.apply("mul", each, COPIES), k)]) for k in range(COPIES)]
+    parts = [ex.load(copies, [each * COPIES + k]) for k in range(COPIES)]
     total = ex.clamped(reduce(partial(ex.apply, "add"), parts), counts.low, counts.high)
     return [
         *before,
@@ -78,7 +78,7 @@ def terms(node: Node, names: Names) -> list[Node]:
         or not all(reads_whole(each, node.indices) for each in columns)
     ):
         return [node]
-    axes = columns[0].detail.axes
+    axes = columns[0].buffer.axes
     terms = {e: Buffer(names.new(f"{node.name}_term"), e.dtype, axes, e.low, e.high) for e in formulas}
     values = ex.replaced(node.values, {e: ex.load(buffer, node.indices) for e, buffer in terms.items()})
     return [Map(node.indices, (*terms,), (*terms.values(),)), replace(node, values=values)]

@@ -5,7 +5,7 @@ Numba does this for far more of Python, and takes several times as long. Here th
     values       numbers, vectors of them, and bare pointers: `image[k]`, with no check on `k`
     variables    each keeps the type of its first value. One that is set once is only a name for that value
     statements   =, +=, if, while, `for k in range(...)`, break, continue, return
-    calls        NumPy's number types, min, max, abs, `kernels/intrinsics.py`, and functions that keep to this
+    calls        NumPy's number types, min, max, abs, `intrinsics.py`, and functions that keep to this
 
 What involves only Python's own values is worked out now, and a loop over a tuple of them is written out.
 A function of the same source is compiled by itself, and no two of its pointers may reach the same element.
@@ -25,8 +25,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvision.kernels import intrinsics
-from gpuvision.kernels.instructions import NUMBER, Instructions, Type, Value, common_type, type_of
+from gpuvision.translator import intrinsics
+from gpuvision.translator.instructions import NUMBER, Instructions, Operand, Type, common_type, type_of
 
 # Where a tuple keeps its items, and a NumPy array its address. Their C interfaces promise both.
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
@@ -48,7 +48,7 @@ Compile = Callable[[str], str]  # takes a function, whose name is @self, and ret
 
 class Variable(NamedTuple):
     type: Type
-    address: Value
+    address: Operand
 
 
 def definitions_in(source: str) -> dict[str, ast.FunctionDef]:
@@ -72,12 +72,12 @@ def translate(
     Python calls an entry, with a tuple of all its arguments and then the numbers among them again. It takes
     each array from that tuple, which is far quicker than having ctypes pass them one by one.
     """
-    code, arguments = Instructions(), [Value(kind, f"%a{place}") for place, kind in enumerate(kinds)]
+    code, arguments = Instructions(), [Operand(kind, f"%a{place}") for place, kind in enumerate(kinds)]
     header = [f"ptr noalias {each.text}" if each.type.is_pointer else str(each) for each in arguments]
     if is_entry:
         header = ["ptr %given", *(str(each) for each in arguments if not each.type.is_pointer)]
         for place, kind in ((place, kind) for place, kind in enumerate(kinds) if kind.is_pointer):
-            array = _pointer_in(code, Value(kind, "%given"), TUPLE_ITEMS + place * tuple.__itemsize__)
+            array = _pointer_in(code, Operand(kind, "%given"), TUPLE_ITEMS + place * tuple.__itemsize__)
             arguments[place] = _pointer_in(code, array, ARRAY_DATA)
     returned = _Function(code, names, compile).run(definition, arguments)
     end = f"ret {code.convert(0 if returned is None else returned, NUMBER)}"
@@ -87,7 +87,7 @@ def translate(
     )
 
 
-def _pointer_in(code: Instructions, python_object: Value, offset: int) -> Value:
+def _pointer_in(code: Instructions, python_object: Operand, offset: int) -> Operand:
     return code.load(python_object.type, intrinsics.view.write(code, python_object, offset, np.uint8))
 
 
@@ -189,7 +189,7 @@ class _Function:
         counter = Variable(NUMBER, code.variable(NUMBER))
         code.store(start, *counter)
 
-        def goes_on() -> Value:
+        def goes_on() -> Operand:
             self.known[name] = code.load(*counter)
             return code.compare("Lt", self.known[name], stop)
 
@@ -207,13 +207,13 @@ class _Function:
                 return code.load(Type(address.type.dtype), address)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 a, b, kind = self.value(left), self.value(right), type(op).__name__
-                if kind in IN_PYTHON and not isinstance(a, Value) and not isinstance(b, Value):
+                if kind in IN_PYTHON and not isinstance(a, Operand) and not isinstance(b, Operand):
                     return IN_PYTHON[kind](a, b)
                 return (code.binary if isinstance(formula, ast.BinOp) else code.compare)(kind, a, b)
             case ast.Call(function, arguments, []):
                 return self.call(self.value(function), [*map(self.value, arguments)])
             case ast.UnaryOp(ast.USub(), operand):
-                if not isinstance(a := self.value(operand), Value):
+                if not isinstance(a := self.value(operand), Operand):
                     return -a
                 return (
                     code.emit(a.type, f"fneg {a}") if a.type.dtype.kind == "f" else code.binary("Sub", 0, a)
@@ -232,7 +232,7 @@ class _Function:
                 return [*map(self.value, items)]
         raise NotImplementedError(f"Compiled code cannot hold `{ast.unparse(formula)}`.")
 
-    def choice(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> Value:
+    def choice(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> Operand:
         """Only one side is worked out. Each is stored later, once the type of both is known."""
         code = self.code
         second, keep_a, keep_b, end = (code.label() for _ in range(4))

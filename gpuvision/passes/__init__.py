@@ -1,0 +1,1 @@
+"""Rewrites of a graph that suit it to a processor, mostly the CPU. `vectorize` and `fuse` apply them."""

@@ -1,4 +1,4 @@
-"""Where compiled code is kept.
+"""Where compiled code is kept, and records of what has been measured or checked.
 
 Each entry is a folder, named by a hash of what made it, so none is ever stale. It is built elsewhere and
 then renamed, so processes can compile at once. It carries a checksum, so a damaged one is built again.
@@ -7,16 +7,19 @@ then renamed, so processes can compile at once. It carries a checksum, so a dama
 import atexit
 import functools
 import hashlib
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 CHECKSUM = "checksum"
 MOST_ENTRIES = {"cpu": 4000, "nvrtc": 500}
 USUAL_MOST = 1000
+RECORD_VERSION = 1
 
 
 def root() -> Path:
@@ -77,6 +80,36 @@ def write(path: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
     os.replace(file.name, path)
+
+
+class Record(NamedTuple):
+    """A small JSON file. Losing one only costs measuring again, so nothing here raises."""
+
+    format: str
+    path: Path
+
+    def read(self) -> dict[str, Any] | None:
+        """Its fields. There are none if it is missing or a newer release wrote it. None means damaged."""
+        try:
+            fields = json.loads(self.path.read_bytes())
+            return fields if fields["version"] <= RECORD_VERSION else {}
+        except (OSError, ValueError, LookupError, TypeError):
+            return None if self.path.exists() else {}
+
+    def write(self, **fields: Any) -> None:
+        with suppress(OSError):  # a full disk must not stop the real work
+            if not self.path.exists():
+                trim(self.format.removeprefix("gpuvision "))
+            elif self.read() == {}:  # a newer release's is left alone
+                return
+            write(
+                self.path, json.dumps({"format": self.format, "version": RECORD_VERSION, **fields}).encode()
+            )
+
+
+def record(format: str, *about: str) -> Record:
+    """`format` is such as "gpuvision tuning", and `about` is all that the record depends on."""
+    return Record(format, folder(format.removeprefix("gpuvision ")) / f"{digest(*about)}.json")
 
 
 def _is_sound(path: Path) -> bool:

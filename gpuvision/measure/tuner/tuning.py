@@ -1,6 +1,5 @@
 """What a search has measured, what it should try next, and what it keeps in the end."""
 
-import json
 import math
 import random
 import statistics
@@ -16,7 +15,7 @@ from gpuvision.measure.tuner import hill_climb, random_search
 from gpuvision.measure.tuner.space import Point, Space
 from gpuvision.measure.tuner.trials import ALIKE, Trial, relative_times
 
-FORMAT, VERSION = "gpuvision tuning", 1
+FORMAT = "gpuvision tuning"
 STRATEGIES = {"hill_climb": hill_climb.propose, "random_search": random_search.propose}
 
 BUDGET = 80  # trials
@@ -134,22 +133,15 @@ class Tuning:
         return tuple(knobs[name] for name in self.space.knobs)
 
     def _stored(self) -> list[Trial]:
-        """A newer version's file is left alone."""
-        if self.path is None or not self.path.exists():
+        if self.path is None or (document := cache.Record(FORMAT, self.path).read()) == {}:
             return []
-        try:
-            document = json.loads(self.path.read_bytes())
-            if document["version"] > VERSION:
-                self.path = None
-                return []
+        with suppress(ValueError, LookupError, TypeError):
             trials = [
                 Trial(t["knobs"], int(t["frames"]), float(t["seconds"] or math.inf))
-                for t in document["trials"]
+                for t in (document or {})["trials"]
             ]
             if all(self._point(t.knobs) in self.space.points and t.frames > 0 < t.seconds for t in trials):
                 return trials
-        except (OSError, ValueError, LookupError, TypeError):
-            pass
         warnings.warn(
             f"The tuning state in {self.path} is damaged, so the search starts again.", stacklevel=2
         )
@@ -158,10 +150,7 @@ class Tuning:
     def _store(self) -> None:
         if self.path:
             trials = [vars(t) | {"seconds": None} if t.seconds == math.inf else vars(t) for t in self.trials]
-            with suppress(OSError):  # a full disk must not stop the real work
-                cache.write(
-                    self.path, json.dumps({"format": FORMAT, "version": VERSION, "trials": trials}).encode()
-                )
+            cache.Record(FORMAT, self.path).write(trials=trials)
 
     def __repr__(self) -> str:
         choice = "the default" if self.best == self.default else self.best

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
-from gpuvision.backends.cpu import runner
-from gpuvision.lower import bands
 from tests.conftest import skip_without
 from tests.support import assert_same, random_frames
 
@@ -63,15 +61,6 @@ def test_a_weighted_window_over_a_mask_whose_true_is_255():
         return {"sums": gv.map(at, (21, 131))}
 
     assert_as_reference(weighted, np.where(ROWS > 20, 255, 0).astype("uint8").view(bool)[None])
-
-
-def test_threads_share_a_stack_of_windows_by_its_layers(monkeypatch):
-    def stack(frame):
-        return {"sums": gv.map(lambda z, y, x: gv.sum(lambda j: frame[y + j, x] * z, 15), (3, *SHAPE))}
-
-    monkeypatch.setattr(bands, "LEAST_WORK", 1000)
-    monkeypatch.setattr(runner, "BLOCK_ELEMENTS", 1000)
-    assert "parts" in assert_as_reference(stack, random_frames(0, 1, SHAPE), threads=2, batch=1).source
 
 
 @pytest.mark.parametrize("is_read_later", [False, True])

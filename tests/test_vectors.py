@@ -6,7 +6,6 @@ from scipy import ndimage, signal
 
 import gpuvision as gv
 from gpuvision.backends.cpu import runner
-from gpuvision.lower import bands
 from tests.conftest import skip_without
 from tests.support import assert_same, random_frames
 
@@ -196,12 +195,10 @@ def test_one_large_frame_is_shared_among_the_threads(monkeypatch, shape, threads
             found |= {f"{name} {connectivity}": blobs[name] for name in ("area", "first_x", "intensity_sum")}
         return found | {"least": gv.stack(gv.uint8(frame * 9).argmin())}
 
-    monkeypatch.setattr(bands, "LEAST_WORK", 1000)
     monkeypatch.setattr(runner, "BLOCK_ELEMENTS", 1000)
     frames, pipeline = noise(shape, "float32", 6), gv.pipeline(measured)
     frames[1], frames[2], frames[3], frames[4, :30], frames[5, 20:30] = 1, 0, np.nan, np.nan, 0
     program = pipeline.compile(shape, "float32", backend="cpu", threads=threads, batch=1)
-    assert "label_band(" in program.source and "of_band" in program.source
     for some in (*frames[:, None], frames):
         assert_same(program.run(some), pipeline.run(some, backend="reference"))
 

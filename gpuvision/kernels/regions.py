@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import uint32, uint64
 
-from gpuvision.translator.intrinsics import Pointer, after, count_bits, lowest_bit, prefetch
+from gpuvision.translator.intrinsics import Pointer, count_bits, lowest_bit, prefetch
 from gpuvision.translator.vectors import bits_of, vector
 
 WORD = 64  # pixels in one word of a bit mask
@@ -139,20 +139,8 @@ def join_layers(
     start: Pointer, stop: Pointer, runs: int, distance: int, diagonal: int, parent: Pointer
 ) -> None:
     """Also join each run to those that it would touch if it were `distance` positions earlier."""
-    _join_across(start, stop, 0, 0, runs, distance, diagonal, parent)
-
-
-def _join_across(
-    start: Pointer,
-    stop: Pointer,
-    above: int,
-    first: int,
-    end: int,
-    distance: int,
-    diagonal: int,
-    parent: Pointer,
-) -> None:
-    for run in range(first, end):
+    above = 0
+    for run in range(runs):
         while stop[above] <= start[run] - distance - diagonal:
             above += 1
         other = above
@@ -160,60 +148,6 @@ def _join_across(
             ours, theirs = find_root(parent, run), find_root(parent, other)
             parent[max(ours, theirs)] = min(ours, theirs)
             other += 1
-
-
-def label_band(
-    image: Pointer,
-    level: Any,
-    invert: bool,
-    height: int,
-    width: int,
-    diagonal: int,
-    band: int,
-    bands: int,
-    changes: Pointer,
-    firsts: Pointer,
-    edges: Pointer,
-    start: Pointer,
-    stop: Pointer,
-    parent: Pointer,
-    counts: Pointer,
-) -> None:
-    """As if its rows were the whole image. Its runs go after the most that the bands above could have."""
-    top, bottom = height * band // bands, height * (band + 1) // bands
-    room = top * ((width + 1) // 2)
-    words = find_changes(after(image, top * width), level, invert, (bottom - top) * width, changes, firsts)
-    count = find_edges(changes, firsts, words, edges)
-    counts[band] = edges_to_runs(edges, count, width, after(start, room), after(stop, room))
-    join_runs(after(start, room), after(stop, room), counts[band], width, diagonal, after(parent, room))
-
-
-def join_bands(
-    height: int,
-    width: int,
-    diagonal: int,
-    bands: int,
-    counts: Pointer,
-    start: Pointer,
-    stop: Pointer,
-    parent: Pointer,
-) -> int:
-    """Move each band's runs up to those before, and join its first row to their last. Returns how many."""
-    runs = counts[0]
-    for band in range(1, bands):
-        top = height * band // bands
-        room, corner, end = top * ((width + 1) // 2), top * (width + 1), runs + counts[band]
-        for run in range(counts[band]):
-            start[runs + run], stop[runs + run] = start[room + run] + corner, stop[room + run] + corner
-            parent[runs + run] = parent[room + run] + runs
-        above, below = runs, runs
-        while above > 0 and start[above - 1] >= corner - (width + 1):
-            above -= 1
-        while below < end and start[below] < corner + width:
-            below += 1
-        _join_across(start, stop, above, runs, below, width + 1, diagonal, parent)
-        runs = end
-    return runs
 
 
 def number_regions(runs: int, region: Pointer) -> int:

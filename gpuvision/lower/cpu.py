@@ -1,8 +1,7 @@
-"""A kernel's steps on the CPU. A step whose rows several threads share is a launch of its own."""
+"""A kernel's steps on the CPU. Threads share a large image's strips, where those are all of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Call, Delay, Map, Node, Regions, Scan, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower import calls
-from gpuvision.lower.bands import Bands
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.correlation import (
     BLOCK_COLUMNS,
@@ -37,27 +35,23 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
             isinstance(node, Delay) or not plan.on_chip.isdisjoint(node.outputs) for node in group.nodes
         )
         groups += [group] if has_strips else [Strips((node,)) for node in group.nodes]
-    bands, is_large = Bands(builder), max(node.size for node in nodes) > BLOCK_ELEMENTS
+    is_large = max(node.size for node in nodes) > BLOCK_ELEMENTS
     can_share = (
         len(groups) == 1 and is_picture(lowered[nodes[0]]) and plan.vectorized and plan.launch != "persistent"
     )
+    is_shared = is_large and can_share and not groups[0].has_race_in_halo(plan.on_chip)
 
     steps: list[Step] = []
     for group in groups:
         if len(group.nodes) > 1 or (is_large and can_share):
-            loop = _strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes)))
-            is_shared = is_large and can_share and not group.has_race_in_halo(plan.on_chip)
-            steps.append(replace(loop, is_shared=is_shared))
+            steps.append(_strip_loop(builder, Strips(tuple(lowered[node] for node in group.nodes))))
         elif isinstance(node := lowered[group.nodes[0]], Regions):
-            steps += _regions(builder, node, bands)
+            steps += _regions(builder, node)
         elif isinstance(node, Call):
             steps += calls.steps(builder, node)
-        elif bands.share(node := _or_routine(builder, node)):
-            steps += bands.steps(node)
         else:
-            steps += builder.with_room_for_rows(node)
-    shared = groupby(steps, lambda step: step if isinstance(step, StripLoop) and step.is_shared else None)
-    return [LaunchWork([*some], plan.lanes if loop else 1) for loop, some in shared]
+            steps += builder.with_room_for_rows(_or_routine(builder, node))
+    return [LaunchWork(steps, plan.lanes if is_shared else 1)]
 
 
 def _with_scans_joined(
@@ -144,19 +138,16 @@ def _correlate_each(builder: Builder, found: Correlation, sums: Buffer) -> Routi
     return Routine.of("correlate_each", *given, *written, count, rows, columns, writes=written)
 
 
-def _regions(builder: Builder, node: Regions, bands: Bands) -> Iterator[Step]:
+def _regions(builder: Builder, node: Regions) -> Iterator[Step]:
     run_count, start, stop, region, count, *labels = node.outputs
     (image, level, invert), runs = node.threshold, (start, stop, ex.load(run_count))
     height, width, plan = node.height, node.width, builder.plan
-    if bands.label(node):
-        yield from bands.labelling(node)
+    if plan.vectorized:
+        yield from _runs_from_bits(builder, node, image, level, invert)
     else:
-        if plan.vectorized:
-            yield from _runs_from_bits(builder, node, image, level, invert)
-        else:
-            arguments = image, height, width, ex.const(plan.skips_empty, BOOL), start, stop
-            yield Routine.of("scan_for_runs", *arguments, writes=(start, stop), returns=run_count)
-        yield Routine.of("join_runs", *runs, width, int(node.connectivity == 8), region, writes=(region,))
+        arguments = image, height, width, ex.const(plan.skips_empty, BOOL), start, stop
+        yield Routine.of("scan_for_runs", *arguments, writes=(start, stop), returns=run_count)
+    yield Routine.of("join_runs", *runs, width, int(node.connectivity == 8), region, writes=(region,))
     for rows in range(node.layer_rows - 1, node.layer_rows + 2) if node.layer_rows else ():
         yield Routine.of("join_layers", *runs, rows * (width + 1), 1, region, writes=(region,))
     yield Routine.of("number_regions", runs[2], region, writes=(region,), returns=count)

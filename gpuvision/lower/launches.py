@@ -86,7 +86,6 @@ class StripLoop:
     rows: Mapping[Node, tuple[Expr, Expr]]
     height: int
     step: int
-    is_shared: bool = False  # each thread takes some of the strips
 
 
 Step = Node | StripLoop

@@ -34,12 +34,6 @@ def view(code: Instructions, memory: Operand, offset: Any, element: type) -> Ope
 
 
 @intrinsic
-def after(code: Instructions, array: Operand, count: Any) -> Operand:
-    """The array without its first elements."""
-    return code.address(array, count)
-
-
-@intrinsic
 def on_stack(code: Instructions, length: int, like: type | Operand) -> Operand:
     """A pointer to a short array of the function's own, of this type or of this pointer's."""
     return code.variable(Type(like.type.dtype if isinstance(like, Operand) else np.dtype(like)), length)

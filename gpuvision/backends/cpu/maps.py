@@ -21,8 +21,6 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
     if not node.indices:
         return writer.store(node.outputs, ex.const(0), node.values)
     (*outer, x), values, shape = node.indices, node.values, node.outputs[0].shape
-    if strip and not outer:
-        x = ex.index(*strip, x.loop)
     may_look_up = writer.uses_vectors and outer and is_fixed(x)
     if may_look_up and find_lookups(values, x) and not writer.lanes_for(x, values):
         return write_with_lookups(
@@ -72,6 +70,6 @@ def over(
     writer: VectorWriter, node: Node, indices: Sequence[Expr], strip: Rows | None
 ) -> AbstractContextManager:
     """Loops over the node's first indices, within the strip."""
-    if strip and indices:
+    if strip:
         indices = [ex.index(*strip, indices[0].loop), *indices[1:]]
     return writer.loops(indices, index_names(node.indices)[: len(indices)])

@@ -87,9 +87,9 @@ def write_window(writer: VectorWriter, node: Node, slide: Slide, strip: Rows | N
             if x.high > x.low:
                 _write_running_sum(writer, output, row(y), rest, change(rest), first)
         return
-    top, bottom = strip if strip and not stack else y.args  # a strip is part of the first axis
+    top, bottom = strip or y.args
     with (
-        over(writer, node, stack, strip),
+        over(writer, node, stack, None),
         writer.block(writer.if_header(*writer.write(ex.apply("lt", top, bottom)))),
     ):
         if fold.kind != "sum":

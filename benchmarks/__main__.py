@@ -7,8 +7,8 @@ import time
 
 from benchmarks import page, widths
 
-NAMES = ("jobs", "files", "operations", "regions", "shapes", "filters", "pyramids", "matching", "tracks")
-NAMES += ("motion", "calls", "compiling", "live", "pores", "surf", "workflow", "scaling", "tuning")
+NAMES = ("jobs", "files", "operations", "regions", "shapes", "examples", "filters", "pyramids", "matching")
+NAMES += ("tracks", "motion", "calls", "compiling", "live", "pores", "surf", "workflow", "scaling", "tuning")
 NAMES += ("recordings", "cluster", "widgets", "cuda")
 WITH_OPTIONS = ("jobs", "operations")
 

@@ -39,4 +39,27 @@ def areas_and_centres(mask):
 
 
 def outlines(mask, points=cv2.CHAIN_APPROX_SIMPLE):
-    return cv2.findContours(mask.view("uint8"), cv2.RETR_EXTERNAL, points)[0]
+    """In raster order. A region in another's hole is passed over, which is OpenCV's quickest way."""
+    return cv2.findContours(mask.view("uint8"), cv2.RETR_EXTERNAL, points)[0][::-1]
+
+
+def boxed(mask, outline):
+    """A region's own mask within its box, and that box."""
+    left, top, width, height = cv2.boundingRect(outline)
+    box, inside = np.s_[top : top + height, left : left + width], np.zeros((height, width), "uint8")
+    cv2.drawContours(inside, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
+    return cv2.bitwise_and(inside, mask.view("uint8")[box], inside), box
+
+
+def boxed_regions(mask):
+    """Where regions are few, this beats labelling."""
+    return (boxed(mask, outline) for outline in outlines(mask))
+
+
+def area_and_centre(inside, box):
+    m, (rows, columns) = cv2.moments(inside), box
+    return m["m00"], columns.start + m["m10"] / m["m00"], rows.start + m["m01"] / m["m00"]
+
+
+def region_centres(mask):
+    return (area_and_centre(*region) for region in boxed_regions(mask))

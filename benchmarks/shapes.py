@@ -65,8 +65,14 @@ def run():
             "gpuvision": lambda f=frames: shapes.run(f, **ONE_THREAD),
             "OpenCV": lambda f=frames: opencv_shapes(f),
         }
-        compare(f"perimeter, contour and hull area, {size}", race(rivals), len(frames), "OpenCV", 5)
+        compare(
+            f"`perimeter`, `contour_area` and `hull_area` of all regions, {size}",
+            race(rivals),
+            len(frames),
+            "OpenCV",
+            5,
+        )
 
     check_outline(small[:240], **ONE_THREAD)
     rivals = {"gpuvision": lambda: outline.run(small, **ONE_THREAD), "OpenCV": lambda: opencv_outline(small)}
-    compare("examples/pool_outline.py", race(rivals), len(small), "OpenCV", 5)
+    compare("[A melt pool's contour](../examples/pool_outline.py)", race(rivals), len(small), "OpenCV", 5)

@@ -1,8 +1,9 @@
-"""Linking, beside trackpy with Numba; how its time grows; and the melt pool's spatter."""
+"""Linking, beside SciPy and trackpy with Numba; how its time grows; and the melt pool's spatter."""
 
 import numpy as np
 import pandas as pd
 import trackpy
+from scipy import optimize, spatial
 
 import gpuvision as gv
 from benchmarks.harness import ONE_THREAD, compare, race, report
@@ -34,7 +35,18 @@ def true_links(tracks, particles):
     return 100 * np.mean(by_particle[1:] == by_particle[:-1])
 
 
-def linking(frames=200):
+def scipy_tracks(places):
+    """trackpy's rule as one assignment a frame, which at this size is quicker than trackpy."""
+    tracks = np.arange(places.shape[0] * places.shape[2]).reshape(len(places), -1)
+    for k in range(1, len(places)):
+        squares = spatial.distance.cdist(places[k].T, places[k - 1].T, "sqeuclidean")
+        rows, columns = optimize.linear_sum_assignment(np.minimum(squares, REACH**2, out=squares))
+        is_linked = squares[rows, columns] < REACH**2
+        tracks[k, rows[is_linked]] = tracks[k - 1, columns[is_linked]]
+    return tracks
+
+
+def linking(frames=100):
     (few, particles), (many, _) = diffusing(frames, 600), diffusing(frames, 6000)
     table = pd.DataFrame(
         {"frame": np.arange(frames).repeat(600), "x": few[:, 0].ravel(), "y": few[:, 1].ravel()}
@@ -43,14 +55,17 @@ def linking(frames=200):
     rivals = {
         "gpuvision": lambda: linked.run(few, **ONE_THREAD)["track"].values,
         "trackpy": lambda: trackpy.link(table, REACH, link_strategy="numba").sort_index().particle,
+        "SciPy": lambda: scipy_tracks(few),
         "ten times": lambda: linked.run(many, **ONE_THREAD),
     }
-    times = race(rivals, rounds=3)
-    compare("linking 600 particles", times, frames, "trackpy", 30)
+    assert true_links(rivals["SciPy"](), particles) == true_links(rivals["gpuvision"](), particles)
+    times = race(rivals)
+    for peer in ("SciPy", "trackpy"):
+        compare("Linking 600 particles", times, frames, peer, 30)
     ours, theirs = (true_links(rivals[name](), particles) for name in ("gpuvision", "trackpy"))
     figures = f"{ours:.3f}% against {theirs:.3f}%"
-    report("true links, fewer than trackpy's by", figures, theirs - ours, 0.1, at_most=True, unit="%")
-    growth("linking 6,000 particles, beside 600", times["ten times"], times["gpuvision"], frames)
+    report("True links, fewer than trackpy's by", figures, theirs - ours, 0.1, at_most=True, unit="%")
+    growth("Time to link 6,000 at the same density, over 600", times["ten times"], times["gpuvision"], frames)
 
 
 def growth(work, many_s, few_s, frames):
@@ -77,17 +92,24 @@ def melt_pool(frames=50):
             "many": lambda: meltpool.monitor.run(many, **ONE_THREAD),
         }
     )
-    growth("monitor with 6,000 particles, beside 600", times["many"], times["few"], frames)
+    growth(
+        "Time of `meltpool.monitor` with 6,000 particles in 1024×1024, over 600",
+        times["many"],
+        times["few"],
+        frames,
+    )
 
     long = meltpool.simulate(20_000, spatter_rate=0.09).frames
     rivals = {"gpuvision": lambda: meltpool.spatter.run(long, backend="cpu", threads=2)}
     rivals["one thread"] = lambda: meltpool.spatter.run(long, **ONE_THREAD)
-    compare("meltpool.spatter on two threads", race(rivals), len(long), "one thread")
+    compare("`meltpool.spatter` on two threads", race(rivals), len(long), "one thread")
 
     program = meltpool.spatter.compile((100, 100), "uint8", backend="cpu")
     found = gv.replay(program, long[:2000], fps=50_000, seconds=5)
     figures = f"of {found.frames:,}; median {found.p50_us:,.1f} µs"
-    report("meltpool.spatter at 50,000 fps: dropped", figures, found.dropped, 0, at_most=True, unit="")
+    report(
+        "Frames that `meltpool.spatter` drops at 50,000 fps", figures, found.dropped, 0, at_most=True, unit=""
+    )
 
 
 def run():

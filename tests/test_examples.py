@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.jobs import check_cells, check_droplets
+from benchmarks.examples import check_cells, check_droplets
 from examples import camera_event, cells, droplets, hartmann
 
 

@@ -14,15 +14,6 @@ from benchmarks.operations.rows import MASK, POOL_LEVEL, WHOLE, Row, as_bytes, s
 REACH = 5  # pixels
 
 
-def boxed_regions(mask):
-    """Each region's mask within its box, and that box. Where regions are few, this beats labelling."""
-    for outline in peers.outlines(mask):
-        left, top, width, height = cv2.boundingRect(outline)
-        box, inside = np.s_[top : top + height, left : left + width], np.zeros((height, width), "uint8")
-        cv2.drawContours(inside, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
-        yield cv2.bitwise_and(inside, as_bytes(mask)[box], inside), box
-
-
 def check_labels(ours, theirs, _):
     """OpenCV numbers regions in another order, so each of its numbers must go with just one of ours."""
     np.testing.assert_array_equal(ours[0] > 0, theirs > 0)
@@ -37,15 +28,9 @@ def regions(dtype, side):
         blobs = gv.regions(f)
         return blobs.area, blobs.x, blobs.y
 
-    def fields_by_moments(f, _):
-        found = [(cv2.moments(inside), box) for inside, box in boxed_regions(f)]
-        rows = [
-            (m["m00"], x.start + m["m10"] / m["m00"], y.start + m["m01"] / m["m00"]) for m, (y, x) in found
-        ]
-        return [*zip(*rows, strict=True)]
-
+    by_moments = lambda f, _: [*zip(*peers.region_centres(f), strict=True)]  # noqa: E731
     by_labels = lambda f, _: [*peers.areas_and_centres(f)]  # noqa: E731
-    yield Row("regions", "areas and centres", fields, fields_by_moments, numpy=by_labels, types=MASK)
+    yield Row("regions", "areas and centres", fields, by_moments, numpy=by_labels, types=MASK)
 
     def large(f):
         blobs = gv.regions(f)
@@ -60,7 +45,7 @@ def regions(dtype, side):
         ".largest .count .with_columns .index",
         "",
         large,
-        lambda f, _: count_and_largest(cv2.countNonZero(inside) for inside, _ in boxed_regions(f)),
+        lambda f, _: count_and_largest(cv2.countNonZero(inside) for inside, _ in peers.boxed_regions(f)),
         numpy=lambda f, _: count_and_largest(np.bincount(peers.labelled_pixels(f)[1]).tolist()),
         types=MASK,
     )
@@ -83,7 +68,7 @@ def regions(dtype, side):
     yield Row(".contours", "", outlines, opencv_outlines, types=MASK)
 
     def brightness_in_boxes(f, _):
-        return [[cv2.norm(f[box], cv2.NORM_L1, inside) for inside, box in boxed_regions(f > level)]]
+        return [[cv2.norm(f[box], cv2.NORM_L1, inside) for inside, box in peers.boxed_regions(f > level)]]
 
     def brightness_by_labels(f, _):
         places, labels = peers.labelled_pixels(f > level)

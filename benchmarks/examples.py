@@ -1,12 +1,12 @@
-"""A rolling median, and the cells and droplets of `examples/`, beside NumPy, OpenCV and scikit-image."""
+"""A rolling median, and the cells and droplets of `examples/`, in memory, beside NumPy and OpenCV."""
 
 import math
-from collections import deque
 
 import cv2
 import numpy as np
 
 import gpuvision as gv
+from benchmarks import peers
 from benchmarks.harness import ONE_THREAD, compare, melt_pools, race
 from examples import cells, droplets
 
@@ -15,20 +15,20 @@ WINDOW = 101  # frames
 
 def usual_cells(frames, darker_by=50, gate=80.0, fastest=15.0, memory=25):
     """A row for each cell that crosses the gate: area, speed, deformation and y."""
-    rows, before_x, past = [], np.empty(0), deque(maxlen=memory)
-    for frame in frames:
-        smooth = cv2.GaussianBlur(frame, (3, 3), 0)
-        past.extend([smooth] * (1 if past else memory))
-        is_dark = np.median(past, axis=0) - smooth > darker_by
-        mask = cv2.morphologyEx(is_dark.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-        _, labels, _, centres = cv2.connectedComponentsWithStats(mask)
-        for label, (x, y) in enumerate(centres[1:], 1):
-            speed = min((moved for moved in x - before_x if 0 < moved < fastest), default=math.nan)
+    rows, before_x, square = [], [], np.ones((3, 3), np.uint8)
+    smooth = np.array([cv2.GaussianBlur(frame, (3, 3), 0) for frame in frames])
+    for image, background in zip(smooth, peers.rolling_medians(smooth, memory), strict=True):
+        is_dark = cv2.threshold(cv2.subtract(background, image), darker_by, 1, cv2.THRESH_BINARY)[1]
+        mask, now_x = cv2.morphologyEx(is_dark, cv2.MORPH_OPEN, square), []
+        for outline in peers.outlines(mask):
+            _, x, y = peers.area_and_centre(*peers.boxed(mask, outline))
+            speed = min((x - was for was in before_x if 0 < x - was < fastest), default=math.nan)
             if x - speed < gate <= x:
-                hull = cv2.convexHull(cv2.findNonZero((labels == label).view(np.uint8)))
+                hull = cv2.convexHull(outline)
                 area, perimeter = cv2.contourArea(hull), cv2.arcLength(hull, True)
                 rows.append((area, speed, 1 - 2 * math.sqrt(math.pi * area) / perimeter, y))
-        before_x = centres[1:, 0]
+            now_x.append(x)
+        before_x = now_x
     return np.array(rows)
 
 
@@ -38,7 +38,7 @@ def usual_droplets(frames, flat, split, darker_by=0.2, least_focus=0.2, um_per_p
     for frame in frames:
         light = frame / flat
         shadow = (light < cv2.blur(light, (41, 41)) - darker_by).view(np.uint8)
-        cv2.drawContours(shadow, _outlines(shadow), -1, 1, cv2.FILLED)
+        cv2.drawContours(shadow, peers.outlines(shadow), -1, 1, cv2.FILLED)
         slope = cv2.magnitude(cv2.Sobel(light, -1, 1, 0), cv2.Sobel(light, -1, 0, 1)) / 8
         labels = droplets.split_touching(shadow > 0) if split else cv2.connectedComponents(shadow)[1]
         for label in range(1, labels.max() + 1):
@@ -48,17 +48,13 @@ def usual_droplets(frames, flat, split, darker_by=0.2, least_focus=0.2, um_per_p
             box = np.s_[top : top + height, left : left + width]
             area, focus = cv2.countNonZero(drop[box]), cv2.minMaxLoc(slope[box], drop[box])[1]
             if is_inside and area >= 5 and focus > least_focus:
-                (outline,) = _outlines(drop[box])
+                (outline,) = peers.outlines(drop[box])
                 hull = cv2.convexHull(outline)
                 feret = math.sqrt(((hull - hull[:, 0]) ** 2).sum(-1).max())
                 circularity = 4 * math.pi * cv2.contourArea(outline) / cv2.arcLength(outline, True) ** 2
                 diameter = math.sqrt(4 * area / math.pi)
                 rows.append((diameter * um_per_pixel, feret * um_per_pixel, circularity, focus))
     return np.array(rows)
-
-
-def _outlines(mask):
-    return cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
 
 
 def check_cells(frames, **options):
@@ -78,22 +74,19 @@ def check_droplets(frames, flat, split, **options):
 
 
 def numpy_rolling_median(frames):
-    """Only frames with a whole window before them."""
-    starts = range(len(frames) - WINDOW + 1)
-    return np.array([np.median(frames[start : start + WINDOW], axis=0) for start in starts])
+    medians = np.empty(frames.shape, "float32")
+    for k, median in enumerate(peers.rolling_medians(frames, WINDOW)):
+        medians[k] = median
+    return medians
 
 
 def rolling_median():
-    frames = melt_pools(WINDOW + 39)
+    frames = melt_pools(500)
     background = gv.pipeline(lambda frame: {"median": gv.rolling_median(frame, WINDOW)})
     program = background.compile(frames.shape[1:], "uint8", **ONE_THREAD)
-    np.testing.assert_array_equal(program.run(frames)["median"][WINDOW - 1 :], numpy_rolling_median(frames))
+    np.testing.assert_array_equal(program.run(frames)["median"], numpy_rolling_median(frames))
     times = race({"gpuvision": lambda: program.run(frames), "NumPy": lambda: numpy_rolling_median(frames)})
-    each = {
-        "gpuvision": times["gpuvision"] / len(frames),
-        "NumPy": times["NumPy"] / (len(frames) - WINDOW + 1),
-    }
-    compare(f"Rolling median of {WINDOW} frames, 100×100", each, 1, "NumPy", 10)
+    compare(f"Median of the last {WINDOW} frames, 100×100", times, len(frames), "NumPy", 10)
 
 
 def run():
@@ -104,7 +97,7 @@ def run():
         "gpuvision": lambda: cells.cells.run(frames, **ONE_THREAD),
         "OpenCV": lambda: usual_cells(frames),
     }
-    compare("examples/cells.py, 48×160", race(rivals), len(frames), "OpenCV", 5)
+    compare("[Cells](../examples/cells.py), simulated, 48×160", race(rivals), len(frames), "OpenCV", 5)
 
     sprays, flat = droplets.simulate(np.linspace(4, 10, 200))
     for pipeline, split, target in ((droplets.unsplit, False, 5), (droplets.droplets, True, None)):
@@ -113,5 +106,5 @@ def run():
             "gpuvision": lambda p=pipeline: p.run(sprays, flat=flat, **ONE_THREAD),
             "OpenCV": lambda s=split: usual_droplets(sprays, flat, s),
         }
-        work = f"examples/droplets.py, 96×128, {'split' if split else 'unsplit'}"
+        work = f"[Droplets](../examples/droplets.py), simulated, 96×128, {'split' if split else 'unsplit'}"
         compare(work, race(rivals), len(sprays), "OpenCV", target)

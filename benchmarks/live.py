@@ -7,6 +7,7 @@ import numpy as np
 import gpuvision as gv
 from benchmarks.harness import melt_pools, report
 from gpuvision.apps import meltpool
+from gpuvision.ladder.climbing import REPLAY_S
 
 SOAK_FRAMES = 10_000_000
 
@@ -33,6 +34,33 @@ def replays():
             f"{name} at 50,000 fps: dropped", f"of {found.frames:,}", found.dropped, 0, at_most=True, unit=""
         )
         report(f"{name}: highest rate held", "", highest_rate_held(program, frames), unit=" fps")
+
+
+def verdict():
+    """Each stage that is said to keep up has to, for twenty times as long as the ladder tried it.
+
+    The hard cases are near a stream's limit, so the camera's rate is put either side of the fused stage's.
+    """
+    frames, options = (
+        meltpool.simulate(1000).frames,
+        {"stage": "persist", "backend": "cpu", "progress": False},
+    )
+    limit = gv.optimize(meltpool.features, frames, **options)["fuse"].live_fps
+    for share in (0.85, 1.1):
+        ladder = gv.optimize(meltpool.features, frames, fps=share * limit, **options)
+        passed = [rung for rung in ladder.contenders if not ladder.goal.lag(rung.trial)]
+        replays = {
+            r.name: gv.replay(r.program, frames, fps=share * limit, seconds=20 * REPLAY_S) for r in passed
+        }
+        is_busy = ladder.was_busy or any(found.was_busy for found in replays.values())
+        report(
+            f"drops in {20 * REPLAY_S:g} s, of stages said to keep up with {share:.0%} of fuse's live rate",
+            f"{', '.join(replays) or 'none'} at {share * limit:,.0f} fps{', on a BUSY machine' * is_busy}",
+            sum(found.dropped for found in replays.values()),
+            0,
+            at_most=True,
+            unit="",
+        )
 
 
 def pushes():
@@ -85,5 +113,6 @@ def soak():
 
 def run():
     replays()
+    verdict()
     pushes()
     soak()

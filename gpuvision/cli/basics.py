@@ -16,13 +16,16 @@ from gpuvision.measure.hardware import processor
 
 
 def demo(backend: str = "auto", fps: float = 20_000, deadline_us: float | None = None) -> None:
-    """Take the melt-pool monitor through every stage, on simulated frames."""
+    """Take the melt-pool monitor through every stage on simulated frames, and stream them through it."""
     frames = meltpool.simulate(1000)
     try:
         ladder = gv.optimize(meltpool.features, frames, fps=fps, deadline_us=deadline_us, backend=backend)
     except (ValueError, gv.BackendUnavailable) as error:
         raise typer.BadParameter(str(error)) from None
     typer.echo(f"The frames are simulated.\n{ladder}")
+    if ladder.live:
+        report = gv.replay(ladder.live, frames, fps=fps, deadline_us=deadline_us)
+        typer.echo(f"\nladder.live, behind that camera for a second:\n{report}")
 
 
 def info() -> None:

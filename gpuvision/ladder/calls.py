@@ -82,12 +82,12 @@ def agreement(call: Call, frames: int, device: Device) -> str:
 def shares_of_time(program: Program, frames: Sequence[np.ndarray]) -> dict[str, float]:
     """Each step's part of a run, by its title. On the CPU that is on one thread, so that the parts add up."""
     spec, plan = program.spec.adding(threads=1), program.plan
-    whole = apart = _time_by_name(program.variant(spec), frames)
+    whole = unfused = _time_by_name(program.variant(spec), frames)
     if any(call.is_compiled_into(plan.target) for call in plan.graph.calls):  # fusing hides its time
-        apart = _time_by_name(
+        unfused = _time_by_name(
             program.variant(spec, stages=tuple(s for s in spec.stages if s != "fuse")), frames
         )
-    return {title: min(apart[title] / whole["run"], 1) for title in map(node_title, plan.graph.calls)}
+    return {title: min(unfused[title] / whole["run"], 1) for title in map(node_title, plan.graph.calls)}
 
 
 def _time_by_name(program: Program, frames: Sequence[np.ndarray]) -> Counter[str]:

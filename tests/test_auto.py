@@ -9,13 +9,14 @@ import pytest
 
 import gpuvision as gv
 from gpuvision.backends.common import cache
+from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.common.results import concatenate
 from gpuvision.backends.cpu.runner import CpuRunner
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.memory import Arenas
 from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.ladder import climbing
-from gpuvision.run import auto
-from gpuvision.run import program as program_module
+from gpuvision.run import auto, engines
 from tests.support import assert_same, random_frames
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -177,6 +178,26 @@ def test_a_new_driver_is_checked_again(world):
         assert bool(world.frames["cpu"]) == is_checked
 
 
+def test_a_job_that_moves_to_the_gpu_and_back_keeps_its_history(world):
+    world.frame_s = {"cpu": 0.25, "cuda": 0.01}
+    recording, parts = Frames(FRAMES), []
+    with engines.open_engine(compiled()) as engine:
+        for start in range(0, 60, 10):
+            parts.append(engine.feed([recording.clip(start, start + 10)]))
+        open_gpu().process = 0
+        with pytest.warns(RuntimeWarning, match="fork"):
+            parts.append(engine.feed([recording.clip(60, 70)]))
+    assert [part.backend for part in parts] == ["cpu"] * 3 + ["cuda"] * 3 + ["cpu"]
+    assert_same(concatenate(parts), gv.pipeline(change).run(FRAMES, backend="reference"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", "bool"])
+@pytest.mark.parametrize("frames", [FRAMES, 0 * FRAMES], ids=["lit", "blank"])
+def test_every_type_of_frame_gets_its_first_check(frames, dtype, wrong_answers):
+    with pytest.raises(gv.KernelFault, match="differ in 'change'"):
+        gv.pipeline(change).run((frames > 99).astype(dtype), backend="cuda")
+
+
 def test_bad_input_is_not_blamed_on_the_gpu():
     program = compiled()
     assert ran_on(program) == "cuda"
@@ -195,7 +216,7 @@ def test_a_driver_that_cannot_be_used_is_reported(monkeypatch):
 
 @pytest.mark.parametrize(("gpu_s", "winner"), [(0.1, "cuda"), (2.0, "cpu")])
 def test_a_stream_of_large_frames_takes_the_faster(world, monkeypatch, gpu_s, winner):
-    monkeypatch.setattr(program_module, "BLOCK_ELEMENTS", 10)
+    monkeypatch.setattr(engines, "BLOCK_ELEMENTS", 10)
     world.frame_s["cuda"] = gpu_s
     with compiled().stream() as live:
         live.push(FRAMES[:4])

@@ -81,7 +81,7 @@ def test_a_replay_feeds_it_too(monkeypatch):
     monkeypatch.setattr(CpuServer, "__init__", lambda *both: servers.append(both[0]) or start(*both))
     report = gv.replay(steps.compile((5, 9), "uint8", backend="cpu"), FRAMES, fps=1000, seconds=0.009)
     frames, passed = servers[0].ring.frames
-    assert (report.frames, passed[:9].ravel().tolist()) == (9, [1] * 9)
+    assert (report.frames, passed[:9, 0, 0].tolist()) == (9, [1] * 9)
     np.testing.assert_array_equal(frames[:9], FRAMES[:9])
 
 

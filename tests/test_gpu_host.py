@@ -130,7 +130,7 @@ class TestFrames:
         for frames in (FRAMES, FRAMES[::-1]):
             stand_in.machine.copied.clear()
             assert_same(found.run(frames if offset is None else pinned(frames, offset)), expected(frames))
-        header = found._executable.runner.lowered.stride("header")
+        header = found.executable.runner.lowered.stride("header")
         assert (set(stand_in.machine.copied) == {header}) == (offset != 1)
 
 
@@ -151,7 +151,7 @@ class TestResultsOnTheGpu:
 
     def test_an_image_never_reaches_the_host(self, batched):
         batched.run(FRAMES[:2], keep_on_gpu=True)
-        runner = batched._executable.runner
+        runner = batched.executable.runner
         at = runner.lowered.arenas["results"].layout.offsets[runner.plan.graph.results["image"]]
         assert not runner.batches[0].arenas.records[:, at : at + 9 * 16].any()
 
@@ -199,7 +199,7 @@ class TestResidentKernel:
 
     def test_its_lifetime_is_bounded_with_no_watchdog(self, stand_in, monkeypatch):
         monkeypatch.setattr(server, "LIFETIME_NS", 0)
-        found = server.CudaServer(program("persist")._executable.runner, 4)
+        found = server.CudaServer(program("persist").executable.runner, 4)
         found.ring.words[ring.IDLE] = 2**61
         assert found.serve() and found.ring.words[ring.LEFT]
 

@@ -8,10 +8,11 @@ from scipy.spatial.distance import cdist
 
 import gpuvision as gv
 from gpuvision.apps import meltpool
+from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.cuda.source import whole_source
 from gpuvision.jobs import pieces, run_to_file
 from gpuvision.lower.lowering import lower
-from gpuvision.run import second_half
+from gpuvision.run import engines, in_order
 from tests.cameras import write_cine
 from tests.support import assert_same, random_frames, tracked
 
@@ -156,7 +157,7 @@ BLOBS = random_frames(0, 150, (12, 16))
 
 
 def test_threads_find_the_particles_and_only_the_links_go_in_order(monkeypatch):
-    monkeypatch.setattr(second_half, "LAST_START", 500)  # many pieces
+    monkeypatch.setattr(in_order, "LAST_START", 500)  # many pieces
     program = tracked.compile((12, 16), "uint8", backend="cpu", threads=3, batch=7)
     first = program.first_half().plan
     assert (first.lanes, first.graph.lookback) == (3, 2)
@@ -174,8 +175,8 @@ def test_a_gpu_may_run_all_or_the_first_half_of_large_frames_whose_tables_outgro
     expected = tracked.run(frames, backend="reference")
     program = tracked.compile((520, 520), "uint8", backend=emulator, batch=2)
     assert_same(program.run(frames), expected)
-    second = second_half.SecondHalf(program.plan.halves, program.parameters, "reference")
-    assert_same(second.follow(program.first_half().run(frames)), expected)
+    in_halves = engines.opener_for(program, on_workers=engines.on_best_backend)
+    assert_same(in_halves().feed([Frames(frames)]), expected)
 
 
 @pytest.mark.parametrize("stage", ["batch", "persist"])
@@ -229,6 +230,7 @@ def test_a_bad_reach_is_refused(reach):
         (lambda frame: gv.link(frame), "takes a table"),
         (lambda frame: gv.link(listed(frame), (3, 5)), "one number"),
         (lambda frame: gv.link(listed(frame), memory=-1), "whole number from 0"),
+        (lambda frame: gv.link(listed(frame), memory=10**5), "at most 1000 frames"),
     ],
 )
 def test_bad_arguments_are_refused(function, message):

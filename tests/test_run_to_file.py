@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuvision as gv
 from gpuvision.jobs import pieces, run_to_file
-from gpuvision.run import splitting
+from gpuvision.run import launched
 from tests.cameras import write_cine
 from tests.support import random_frames
 
@@ -56,7 +56,7 @@ def recording(tmp_path):
 @pytest.fixture(autouse=True)
 def short_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "RESULT_BYTES", 10_000)  # about 40 frames
-    monkeypatch.setattr(splitting, "PART_PER_LOOKBACK", 2)
+    monkeypatch.setattr(launched, "PART_PER_LOOKBACK", 2)
 
 
 def program_of(pipeline=windowed, backend="cpu", **parameters):
@@ -110,8 +110,8 @@ def test_an_interrupted_run_keeps_its_rows_and_carries_on(tmp_path, recording, s
     assert set(tmp_path.iterdir()) == {*paths, tmp_path / "in"}
 
 
-def test_a_long_history_is_streamed_and_another_back_end_may_carry_on(tmp_path, recording, monkeypatch):
-    monkeypatch.setattr(splitting, "PART_PER_LOOKBACK", 1000)
+def test_a_long_history_is_carried_over_and_another_back_end_may_carry_on(tmp_path, recording, monkeypatch):
+    monkeypatch.setattr(launched, "PART_PER_LOOKBACK", 1000)
     with pytest.raises(KeyboardInterrupt):
         run_to_file(
             program_of(backend="reference"), recording, output=tmp_path / "a.csv", progress=stop_after(1)

@@ -15,7 +15,7 @@ from gpuvision.backends.common.results import concatenate
 from gpuvision.backends.cpu.server import CpuServer
 from gpuvision.backends.cuda import server as cuda_server
 from gpuvision.backends.cuda.emulator.stream import EmulatedStream
-from gpuvision.run import launcher
+from gpuvision.run import launcher, stream
 from gpuvision.run.stream import Stream
 from tests.support import assert_same, random_frames, sparks
 
@@ -144,6 +144,57 @@ def test_a_stream_that_keeps_no_rows_still_runs_every_frame():
     assert (live.report().frames, live.report().dropped, live.poll().frames) == (9, 0, 0)
 
 
+def test_rows_that_nobody_polls_are_refused_past_a_limit_and_none_is_lost(monkeypatch):
+    monkeypatch.setattr(stream, "UNPOLLED_BYTES", 50_000)
+    with program().stream() as live:
+        pushes = 0
+        with pytest.raises(RuntimeError, match=r"poll\(\).*keeps_rows=False"):
+            while pushes < 1000:
+                live.push(FRAMES)
+                pushes += 1
+                live.flush()
+                live.latest()
+        assert live.poll()["frame_id"].tolist() == list(range(9 * pushes))
+        live.push(FRAMES)
+    assert_same(live.poll(), EXPECTED)
+
+
+def test_an_unbatched_stream_feeds_all_the_frames_that_wait(monkeypatch):
+    opened, feeds, serve, feed = threading.Event(), [], launcher.Launcher.serve, launcher.Launched.feed
+    monkeypatch.setattr(launcher.Launcher, "serve", lambda server: opened.wait(30) and serve(server))
+    monkeypatch.setattr(
+        launcher.Launched, "feed", lambda *both: feeds.append(both[1][0].count) or feed(*both)
+    )
+    with program(stage="fuse").stream() as live:
+        live.push(FRAMES)
+        opened.set()
+    assert feeds == [9]
+    assert_same(live.poll(), EXPECTED)
+
+
+@pytest.mark.parametrize(("period", "late"), [(2**16, 11), (2**16, 2**16 - 990), (256, 250), (65535, 65535)])
+def test_an_id_that_comes_late_is_refused_and_the_stream_goes_on(period, late):
+    with program().stream(id_period=period) as live:
+        live.push(FRAMES[:2], [10, 12])
+        with pytest.raises(ValueError, match=f"Id {late} comes too late: the newest is 12"):
+            live.push(FRAMES[0], late)
+        live.push(FRAMES[0], 13)
+    assert (live.poll()["frame_id"].tolist(), live.report().dropped) == ([10, 12, 13], 1)
+
+
+@pytest.mark.parametrize(
+    "view", [np.s_[::2], np.s_[::-1], np.s_[:, ::-1], np.s_[..., ::-1]], ids=["step", "back", "up", "left"]
+)
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_play_takes_any_view_and_byte_order(view, dtype):
+    clip = FRAMES.astype(dtype)[view]
+    with sparks.compile(SHAPE, "uint16", backend="cpu").stream() as live:
+        live.play((clip,), 1e6, len(clip))
+        with pytest.raises(ValueError, match="no frames"):
+            live.play((clip[:0],), 1e6, 1)
+    assert_same(live.poll(), sparks.run(clip, backend="reference"))
+
+
 def test_late_frames_are_counted_and_latency_includes_the_wait(gate):
     with program().stream(deadline_us=20_000) as live:
         live.push(FRAMES)
@@ -269,7 +320,7 @@ class TestResidentKernel:
             SHAPE, "uint8", backend="emulator", stage="persist", level=60
         )
         found = gv.Program(found.pipeline, found.spec.general(), {})
-        vars(found._executable.runner.device).update(device)
+        vars(found.executable.runner.device).update(device)
         return found
 
     def test_it_is_launched_once_and_the_emulator_gives_no_time(self, emulator, launches):

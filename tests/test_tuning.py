@@ -15,7 +15,8 @@ from gpuvision.backends import runners
 from gpuvision.measure.tuner import Tuning, hill_climb, random_search
 from gpuvision.measure.tuner.space import Space
 from gpuvision.measure.tuner.tuning import BUDGET, STRATEGIES
-from gpuvision.run import program as programs
+from gpuvision.backends.common import cache
+from gpuvision.run import tuned as tuned_engine
 from tests.conftest import ROOT
 from tests.support import assert_same, random_frames, sparks
 
@@ -100,16 +101,16 @@ def test_version_1_state_opens_and_other_files_do_no_harm(tmp_path):
 class TestTuningWhileWorking:
     @pytest.fixture(autouse=True)
     def fresh_state(self, monkeypatch, tmp_path):
-        folder = programs.cache.folder
+        folder = cache.folder
         monkeypatch.setattr(
-            programs.cache, "folder", lambda name: tmp_path if name == "tuning" else folder(name)
+            cache, "folder", lambda name: tmp_path if name == "tuning" else folder(name)
         )
 
     def compile(self, shape=(12, 20)):
         return sparks.compile(shape, "uint8", backend="cpu", threads=2, tune=True)
 
     def test_each_call_is_a_trial_and_no_frame_is_read_twice(self, monkeypatch):
-        monkeypatch.setattr(programs, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+        monkeypatch.setattr(tuned_engine, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
 
         class Counted(list):
             read = 0
@@ -139,7 +140,7 @@ class TestTuningWhileWorking:
         program = gv.pipeline(sparks.function).compile((12, 20), "uint8", backend="cpu", threads=2, tune=True)
         monkeypatch.setattr(runners, "build", slow_build)
         monkeypatch.setattr(
-            programs.time, "perf_counter", lambda: clock.__setitem__(0, clock[0] + 1e-3) or clock[0]
+            tuned_engine.time, "perf_counter", lambda: clock.__setitem__(0, clock[0] + 1e-3) or clock[0]
         )
         for level in (60, 60, 60, 60.5):
             program.run(FRAMES, level=level)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuvision.backends.common.frames import Frames
-from gpuvision.backends.common.results import Collector, Past
+from gpuvision.backends.common.results import Collector, Past, Result
 from gpuvision.backends.cpu.source import python_source
 from gpuvision.backends.cuda.device import has_driver, open_gpu
 from gpuvision.backends.cuda.emulator import open_emulator
@@ -29,7 +29,7 @@ class Runner(Protocol):
     def run(
         self, recordings: Sequence[Frames], parameters: ParameterBlock, results: Collector, past: Past
     ) -> None:
-        """Frames follow on from `past`, which is brought up to date if it `is_kept`."""
+        """Frames follow on from `past`, which is brought up to date."""
 
 
 class Server(Protocol):
@@ -40,7 +40,7 @@ class Server(Protocol):
 
     def make_room(self) -> None: ...
 
-    def collect(self, first: int, stop: int) -> Collector:
+    def collect(self, first: int, stop: int) -> Result:
         """The results of finished frames from `first` on: at least one, and none from `stop` on."""
 
 
@@ -75,10 +75,10 @@ def has_gpu() -> bool:
     return True
 
 
-def as_frames(given: Any) -> Frames:
+def as_frames(given: Any, is_checked: bool = False) -> Frames:
     """Whatever a user passed as frames. An array on a GPU stays there."""
     if type(given) is np.ndarray:  # the usual case, and this runs on every call
-        return Frames(given)
+        return Frames(given, is_checked=is_checked)
     if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in ON_GPU:
         return Frames(open_gpu().adopt(given), is_on_gpu=True)
     return given if isinstance(given, Frames) else Frames(given)

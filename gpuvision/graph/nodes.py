@@ -307,7 +307,7 @@ class Graph:
     results: Mapping[
         str, Buffer
     ]  # each is written by a Map, or on a CPU by whatever makes it, and no node reads it
-    reads_frames_passed: bool = False  # then the last of `frames` is that number, as a 1×1 int32 image
+    reads_frames_passed: bool = False  # then the last of `frames` is a 1×2 int32 image of those counts
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

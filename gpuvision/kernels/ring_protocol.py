@@ -58,10 +58,13 @@ def finish_frame(words: Pointer) -> None:
 
 
 def publish_frame(words: Pointer, passed: Pointer, due: int, frame_id: int, version: int) -> None:
-    """`passed` has each slot's `gv.frames_passed()`, which is the step from the last id to this one."""
+    """`passed` has each slot's `gv.frames_passed()`, the step from the last id. It is there twice, since a
+    stream's saved frames are the camera's.
+    """
     frame = words[PUBLISHED]
     last_id = words[slot_word(words, frame - 1, ring.FRAME_ID)] if frame else frame_id - 1
-    passed[slot_of(words, frame)] = min(uint64(frame_id - last_id), uint64(ring.MOST_PASSED))
+    step = min(uint64(frame_id - last_id), uint64(ring.MOST_PASSED))
+    passed[2 * slot_of(words, frame)], passed[2 * slot_of(words, frame) + 1] = step, step
     line = slot_word(words, frame, 0)
     words[line + ring.DUE], words[line + ring.FRAME_ID] = due, frame_id
     release(words, line + ring.DESCRIPTOR, 2 * version + ((frame & words[SLOTS]) == 0))

@@ -17,7 +17,7 @@ from gpuvision.errors import KernelFault
 from gpuvision.graph.calls import Arrays
 from gpuvision.graph.nodes import Call
 from gpuvision.graph.plan import node_title
-from gpuvision.run.execution import execute
+from gpuvision.run.engines import run_executable
 from gpuvision.run.program import Program
 
 
@@ -68,7 +68,9 @@ def run_checked(reference: Program, sample: Sequence[Frames], device: Device) ->
         for node in graph.nodes
     ]
     plan = reference.plan.with_graph(replace(graph, nodes=tuple(nodes)))
-    return execute(Executable(plan, "reference", reference.pipeline.name), reference.parameters, sample)
+    return run_executable(
+        Executable(plan, "reference", reference.pipeline.name), reference.parameters, sample
+    )
 
 
 def agreement(call: Call, frames: int, device: Device) -> str:

@@ -29,6 +29,7 @@ from gpuvision.measure.costs import count_costs
 from gpuvision.measure.hardware import hardware
 from gpuvision.measure.tuner.tuning import BUDGET, Tuning
 from gpuvision.run.auto import unless_gpu_fails
+from gpuvision.run.engines import open_engine
 from gpuvision.run.parameters import guarding_names, positive
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
@@ -280,14 +281,14 @@ class _Climb:
 
 
 def _compare(ladder: Ladder, function: Check, frames: Sequence[Frames], tolerance: float, say: Say) -> None:
-    """Through a stream, so that memory stays flat and the pipeline's history carries across chunks."""
+    """A chunk at a time, so that memory stays flat and the pipeline's history carries across chunks."""
     count = ladder.checked if ladder.backend == "emulator" else frames[0].count
     fields: set[str] = set()
-    with ladder.best.stream() as live:
+    with open_engine(ladder.best) as engine:
         for start in range(0, count, ladder.checked):
             say(f"comparing with your function: frame {start:,} of {count:,}")
             clips = [recording.clip(start, min(start + ladder.checked, count)) for recording in frames]
-            result, chunks = live.run_range(clips, 0, clips[0].count), [clip.data for clip in clips]
+            result, chunks = engine.feed(clips), [clip.data for clip in clips]
             difference, compared = compare_with_function(result, function, chunks, tolerance)
             fields |= compared
             if difference:

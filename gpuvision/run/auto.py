@@ -19,7 +19,8 @@ from gpuvision.backends.common.results import Result
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import CallError
 from gpuvision.measure.hardware import hardware
-from gpuvision.run.first_check import Run
+from gpuvision.run.engine import Opener, feed_once
+from gpuvision.run.switching import Switching
 
 FORMAT, VERSION = "gpuvision choice", 1
 LONG_JOB_S = 10.0
@@ -41,6 +42,27 @@ def unless_gpu_fails(name: str, work: Callable[[], T]) -> T | None:
         return None
 
 
+class Auto(Switching):
+    """Once it has moved to the GPU it stays, unless the GPU fails."""
+
+    def __init__(self, cpu: Executable, on_cpu: Opener, on_gpu: Opener) -> None:
+        super().__init__(cpu.plan.graph.lookback)
+        self.choice, self.on_cpu, self.on_gpu = choice_for(cpu), on_cpu, on_gpu
+
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        choice, result = self.choice, None
+        is_there = self.name == "cuda" or any(given.is_on_gpu for given in frames)
+        if is_there or choice.pays(self.on_cpu, self.on_gpu, frames):
+            result = choice.attempt(lambda: self.engine("cuda", self.on_gpu).feed(frames))
+        if result is None:
+            engine, began = self.engine("cpu", self.on_cpu), perf_counter()
+            result = engine.feed(frames)
+            if (seconds := perf_counter() - began) >= SHORT_CALL_S:
+                choice.frame_s, choice.spent_s = seconds / result.frames, choice.spent_s + seconds
+        self.remember(frames)
+        return result
+
+
 class Choice:
     """What is known of one program, which all its calls share."""
 
@@ -54,23 +76,13 @@ class Choice:
         self.has_failed = False
         self.racing = threading.Lock()
 
-    def run(self, on_cpu: Run, on_gpu: Run, frames: Sequence[Frames]) -> Result:
-        wants_gpu = any(given.is_on_gpu for given in frames) or self._pays(on_cpu, on_gpu, frames)
-        if wants_gpu and (result := self.attempt(lambda: on_gpu(frames))) is not None:
-            return result
-        began = perf_counter()
-        result = on_cpu(frames)
-        if (seconds := perf_counter() - began) >= SHORT_CALL_S and result.frames:
-            self.frame_s, self.spent_s = seconds / result.frames, self.spent_s + seconds
-        return result
-
     def attempt(self, work: Callable[[], T]) -> T | None:
         """Work on the GPU. After one failure, there is no other attempt."""
         found = None if self.has_failed else unless_gpu_fails(self.name, work)
         self.has_failed |= found is None
         return found
 
-    def _pays(self, on_cpu: Run, on_gpu: Run, frames: Sequence[Frames]) -> bool:
+    def pays(self, on_cpu: Opener, on_gpu: Opener, frames: Sequence[Frames]) -> bool:
         count = frames[0].count
         if not self.frame_s and count >= PROBES_A_CALL * self.probe_frames:
             self.frame_s = seconds_a_frame(on_cpu, [given.clip(0, self.probe_frames) for given in frames])
@@ -82,7 +94,7 @@ class Choice:
                     self.gpu_wins = bool(self.attempt(lambda: self._race(on_cpu, on_gpu, frames)))
         return bool(self.gpu_wins)
 
-    def _race(self, on_cpu: Run, on_gpu: Run, frames: Sequence[Frames]) -> bool:
+    def _race(self, on_cpu: Opener, on_gpu: Opener, frames: Sequence[Frames]) -> bool:
         """Whether the GPU is faster. The times are kept beside the tuner's, for later processes."""
         name = cache.digest(FORMAT, *self.code, hardware("cpu"), hardware("cuda"))
         path = cache.folder("tuning") / f"{name}.json"
@@ -98,12 +110,12 @@ class Choice:
         return cuda_s < cpu_s
 
 
-def seconds_a_frame(run: Run, frames: Sequence[Frames]) -> float:
+def seconds_a_frame(opener: Opener, frames: Sequence[Frames]) -> float:
     """The better of two calls, since the first also compiles and allocates."""
     times = []
     for _ in range(2):
         began = perf_counter()
-        run(frames)
+        feed_once(opener, frames)
         times.append(perf_counter() - began)
     return min(times) / frames[0].count
 

@@ -5,25 +5,28 @@ import pickle
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuvision.backends import runners
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Result, concatenate, without_first
+from gpuvision.backends.runners import as_frames
 from gpuvision.errors import counting_frames_from
 from gpuvision.graph.nodes import Graph
 from gpuvision.io.extras import require
 from gpuvision.io.recording import Recording
 from gpuvision.io.window import Window
+from gpuvision.run.engine import Engine, Opener, feed_once
+from gpuvision.run.engines import on_best_backend, opener_for
 from gpuvision.run.executables import Executables
 from gpuvision.run.gpus import claim_gpu
+from gpuvision.run.launched import shortest_part
 from gpuvision.run.parameters import Definition
-from gpuvision.run.program import Program
+from gpuvision.run.planned import Planned
 from gpuvision.run.saved_plans import PlanSpec
-from gpuvision.run.second_half import SecondHalf
-from gpuvision.run.splitting import Part, overlap_of, shortest_part
 
 PARTS_A_THREAD = 8  # so that a slow worker, or a lost one, holds up little
 LARGEST_PART = 2**32  # bytes of frames that a worker reads for itself
@@ -31,6 +34,12 @@ LARGEST_SENT_PART = 2**26
 RUNS_KEPT = 4  # by each worker
 
 _preparing = threading.Lock()  # a worker's threads wait while one of them compiles
+
+
+class Part(NamedTuple):
+    first: int  # the first frame that is run, for the history of the others
+    start: int  # the first whose row is kept
+    stop: int
 
 
 def run_split(
@@ -42,9 +51,7 @@ def run_split(
     parameters: Mapping[str, Any],
 ) -> Result:
     """What `pipeline.run` does with a Dask array or a client."""
-    import cloudpickle
-
-    dask = require("dask", "Splitting a run", extra="dask")
+    require("dask", "Splitting a run", extra="dask")
     if client is not None and not hasattr(client, "nthreads"):
         raise TypeError(f"client is a distributed.Client, not {client!r:.60}. Write client=Client(address).")
     if any(math.isnan(given.count + sum(given.shape)) for given in frames):
@@ -52,25 +59,49 @@ def run_split(
     if backend not in ("auto", "cuda"):  # only the workers need a GPU
         runners.resolve(backend)
     # Dask runs a part on each of a worker's threads, so by default a part takes only that one.
-    spec = PlanSpec.default(frames, "cpu", 1 if threads is None else threads)
-    program = Program(pipeline, spec, parameters).held()  # traced here, so that a mistake shows at once
-    graph, halves = program.first_half().plan.graph, program.plan.halves
-    if graph.lookback == math.inf:
-        raise ValueError(
-            f"{pipeline.name} cannot be split: what it does with an image depends on every earlier frame. "
-            "Use gv.rolling_mean for gv.running_mean, and read images before gv.link. Or run it on one "
-            "machine, with no client and no Dask array."
-        )
-    files = [given.data if isinstance(given.data, Recording) else None for given in frames]
-    # What the parts share travels pickled, so that a worker can tell that it has met it.
-    arguments = uuid.uuid4().hex, program.trace.hash, files, spec, backend, program.parameters
-    run = dask.delayed((cloudpickle.dumps(pipeline), cloudpickle.dumps(arguments)), traverse=False)
+    spec = PlanSpec.default(
+        frames, "reference" if backend == "reference" else "cpu", 1 if threads is None else threads
+    )
+    program = Planned(pipeline, spec, parameters)  # traced here, so that a mistake shows at once
 
-    parts = [Part.of(graph, start, stop) for start, stop in pairwise(_bounds(frames, graph, client))]
-    inputs = [_frames_of(given, parts, int(overlap_of(graph))) for given in frames]
-    tasks = [dask.delayed(_run_part)(run, *own) for own in zip(parts, *inputs, strict=True)]
-    result = concatenate(dask.compute(*tasks, scheduler=client))
-    return SecondHalf(halves, program.parameters, backend).follow(result) if halves else result
+    def on_workers(half: Planned) -> Opener:
+        if half.plan.graph.lookback == math.inf:
+            raise ValueError(
+                f"{pipeline.name} cannot be split: what it does with an image depends on every earlier "
+                "frame. Use gv.rolling_mean for gv.running_mean, and read images before gv.link. Or run it "
+                "on one machine, with no client and no Dask array."
+            )
+        return partial(OnWorkers, half, program.trace.hash, client, backend)
+
+    return feed_once(opener_for(program, on_workers=on_workers), frames)
+
+
+@dataclass
+class OnWorkers(Engine):
+    """Workers keep no history between parts, so this engine is fed only once."""
+
+    program: Planned
+    whole_hash: str
+    client: Any
+    backend: str
+
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        import cloudpickle
+        import dask
+
+        program, graph = self.program, self.program.plan.graph
+        files = [given.data if isinstance(given.data, Recording) else None for given in frames]
+        # What the parts share travels pickled, so that a worker can tell that it has met it.
+        arguments = uuid.uuid4().hex, self.whole_hash, files, program.spec, self.backend, program.parameters
+        run = dask.delayed(
+            (cloudpickle.dumps(program.pipeline), cloudpickle.dumps(arguments)), traverse=False
+        )
+
+        overlap, bounds = int(graph.lookback), _bounds(frames[: len(program.spec.frames)], graph, self.client)
+        parts = [Part(max(start - overlap, 0), start, stop) for start, stop in pairwise(bounds)]
+        inputs = [_frames_of(given, parts, overlap) for given in frames]
+        tasks = [dask.delayed(_run_part)(run, *own) for own in zip(parts, *inputs, strict=True)]
+        return concatenate(dask.compute(*tasks, scheduler=self.client))
 
 
 def _is_dask(source: Any) -> bool:
@@ -93,7 +124,7 @@ def _bounds(frames: Sequence[Frames], graph: Graph, client: Any) -> list[int]:
         cuts = range(length, count, length)
     bounds = [0]
     for cut in cuts:
-        if min(cut - bounds[-1], count - cut) >= max(overlap_of(graph), 1):
+        if min(cut - bounds[-1], count - cut) >= max(graph.lookback, 1):
             bounds.append(cut)
     return [*bounds, count]
 
@@ -105,7 +136,7 @@ def _frames_of(frames: Frames, parts: Sequence[Part], depth: int) -> list[Any]:
     if isinstance(frames.data, Recording):
         return [None] * len(parts)
     if not _is_dask(frames.data):
-        return [dask.delayed(frames.clip(part.first, part.stop)) for part in parts]
+        return [dask.delayed(frames.read(part.first, part.stop)) for part in parts]
     from dask.array.overlap import overlap
 
     blocks = frames.data.rechunk((tuple(part.stop - part.start for part in parts), -1, -1))
@@ -117,15 +148,16 @@ def _frames_of(frames: Frames, parts: Sequence[Part], depth: int) -> list[Any]:
 def _run_part(run: tuple[bytes, bytes], part: Part, *arrays: Any) -> Result:
     """On a worker, as is everything below."""
     with _preparing:
-        program, files = _prepared(*run)
+        opener, files = _prepared(*run)
     windows = [None if file is None else Window(file, part.first, part.stop) for file in files]
     sources = [array if window is None else window for array, window in zip(arrays, windows, strict=True)]
     with counting_frames_from(part.first):
-        return without_first(program.run(*sources), part.overlap)
+        rows = feed_once(opener, [as_frames(source, is_checked=True) for source in sources])
+    return without_first(rows, part.start - part.first)
 
 
 @lru_cache(RUNS_KEPT)
-def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Program, list[Recording | None]]:
+def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Opener, list[Recording | None]]:
     """Files are opened afresh for each run, since one may have been replaced."""
     try:
         _, graph_hash, files, spec, backend, parameters = pickle.loads(arguments)
@@ -137,13 +169,15 @@ def _prepared(pipeline: bytes, arguments: bytes) -> tuple[Program, list[Recordin
         claim_gpu()
     spec = PlanSpec.default(spec.frames, runners.narrowed(backend), spec.knobs.threads)
     definition, executables = _unpickled(pipeline)
-    program = Program(definition, spec, parameters, executables)
+    program = Planned(definition, spec, parameters, executables)
     if program.trace.hash != graph_hash:
         raise ValueError(
             f"{definition.name} computes something else on a worker: a module, file or random number that it "
             "reads differs there. Pass that value as a parameter, and give every worker the same code."
         )
-    return program.first_half().compiled(), files
+    opener = on_best_backend(program.first_half())
+    opener().close()  # this compiles
+    return opener, files
 
 
 @lru_cache(RUNS_KEPT)

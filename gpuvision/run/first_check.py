@@ -1,7 +1,8 @@
 """The first time that a program runs on a GPU, some frames are compared with the CPU's answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,36 @@ from gpuvision.backends.common.results import Result
 from gpuvision.backends.cuda import nvrtc
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import KernelFault
+from gpuvision.graph.nodes import Graph
 from gpuvision.measure.agreement import first_difference
-
-Run = Callable[[Sequence[Frames]], Result]
+from gpuvision.run.engine import Engine, Opener, feed_once
 
 MOST_FRAMES, MOST_PIXELS = 64, 2**22
 PATCH = 8  # pixels across, in a made-up frame
+BRIGHTEST = 4095  # most 16-bit cameras give 12 bits
 
 
-def check(gpu: Executable, graph_hash: str, on_gpu: Run, on_cpu: Run, frames: Sequence[Frames]) -> None:
+class Checked(Engine):
+    """The frames that are compared go to engines of their own, so `inner` sees each frame once."""
+
+    def __init__(
+        self, inner: Opener, gpu: Executable, graph_hash: str, on_gpu: Opener, on_cpu: Opener
+    ) -> None:
+        self.inner, self.gpu = inner(), gpu
+        self.check = partial(_check, gpu, graph_hash, on_gpu, on_cpu)
+
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        if self.gpu.is_unchecked:
+            self.check(frames)
+        return self.inner.feed(frames)
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+def _check(
+    gpu: Executable, graph_hash: str, on_gpu: Opener, on_cpu: Opener, frames: Sequence[Frames]
+) -> None:
     """A pass is kept in the cache, for this code on this GPU, driver and compiler."""
     runner: Any = gpu.runner
     code = graph_hash, runner.source, repr(gpu.plan)
@@ -30,10 +52,11 @@ def check(gpu: Executable, graph_hash: str, on_gpu: Run, on_cpu: Run, frames: Se
         count = min(max(MOST_PIXELS // (height * width), 2), MOST_FRAMES, frames[0].count)
         start = (frames[0].count - count) // 2  # a recording often begins before anything happens
         some = [recording.clip(start, start + count) for recording in frames]
-        if not any(np.ptp(clip.data) for clip in some):  # blank frames would prove nothing
-            some = made_up(frames)
+        images = some[: len(gpu.plan.graph.frames) - gpu.plan.graph.reads_frames_passed]
+        if all(clip.data.min() == clip.data.max() for clip in images):  # blank frames would prove nothing
+            some = made_up(gpu.plan.graph)
         tolerance = max((call.function.tolerance for call in gpu.plan.graph.calls), default=0.0)
-        if wrong := first_difference(on_gpu(some), on_cpu(some), tolerance):
+        if wrong := first_difference(feed_once(on_gpu, some), feed_once(on_cpu, some), tolerance):
             raise KernelFault(
                 f"The {runner.device.name} and the CPU differ in {wrong.field!r} of {gpu.name}, on frames "
                 'compared before its first run. Use backend="cpu", and please report this.'
@@ -43,11 +66,13 @@ def check(gpu: Executable, graph_hash: str, on_gpu: Run, on_cpu: Run, frames: Se
     gpu.is_unchecked = False
 
 
-def made_up(like: Sequence[Any]) -> list[Frames]:
-    """Two frames of random patches, for each thing that has a frame's `shape` and `dtype`."""
+def made_up(graph: Graph) -> list[Frames]:
+    """Two frames of random patches for each input, within its range."""
     random, found = np.random.default_rng(0), []
-    for height, width, dtype in ((*each.shape, each.dtype) for each in like):
-        shape = 2, height // PATCH + 1, width // PATCH + 1
-        patches = random.integers(4096 if dtype == np.uint16 else 256, size=shape)
-        found.append(Frames(patches.astype(dtype).repeat(PATCH, 1).repeat(PATCH, 2)[:, :height, :width]))
+    for frame in graph.frames:
+        (height, width), is_float = frame.shape, frame.dtype.kind == "f"
+        least, most = (0, 255) if is_float else (int(frame.low), min(int(frame.high), BRIGHTEST))
+        patches = random.integers(least, most + 1, (2, height // PATCH + 1, width // PATCH + 1))
+        pixels = patches.astype(frame.dtype).repeat(PATCH, 1).repeat(PATCH, 2)[:, :height, :width]
+        found.append(Frames(pixels, is_checked=True))
     return found

@@ -26,10 +26,12 @@ from gpuvision.language.recorder import recorder
 from gpuvision.language.values import Value
 from gpuvision.language.variables import with_variables
 from gpuvision.run.cluster import run_split
+from gpuvision.run.engine import Opener, feed_once
+from gpuvision.run.engines import opener_for
 from gpuvision.run.executables import Executables, Trace
-from gpuvision.run.first_check import Run
 from gpuvision.run.parameters import Arguments, Definition, guarding_names
-from gpuvision.run.program import Program, prepared
+from gpuvision.run.planned import Planned
+from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec, frame_slot, load_plan
 
 UNCHANGING = (int, float, str, type(None), np.generic)
@@ -48,7 +50,7 @@ class Pipeline(Definition):
         name = name or str(getattr(function, "__name__", "pipeline"))
         super().__init__(function, name, arguments or Arguments(function))
         self._executables = Executables(self)
-        self._last_call: tuple[list[Any], Run, Trace] | None = None
+        self._last_call: tuple[list[Any], Opener, Trace] | None = None
 
     def run(
         self,
@@ -80,11 +82,12 @@ class Pipeline(Definition):
         # A loop that makes the same call for each frame should not pay to look everything up again.
         last = self._last_call
         if last is None or last[0] != call or last[2].reads.have_changed():
-            values = self.arguments.bind(parameters, frames[0].dtype)
             spec = PlanSpec.default(frames, runners.narrowed(backend), threads)
-            last = call, *prepared(self, spec, values, self._executables, keep_on_gpu)
-            self._last_call = last if all(isinstance(v, UNCHANGING) for v in values.values()) else None
-        return last[1](frames)
+            program = Planned(self, spec, parameters, self._executables)
+            last = call, opener_for(program, keep_on_gpu), program.trace
+            is_unchanging = all(isinstance(value, UNCHANGING) for value in program.parameters.values())
+            self._last_call = last if is_unchanging else None
+        return feed_once(last[1], frames)
 
     @guarding_names
     def compile(

@@ -10,6 +10,8 @@ from gpuvision.errors import refuse_masked
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Graph
 
+LATEST = 1024  # ids. A camera's driver has fewer buffers than this to hand over out of order
+
 
 def checked_times(time_s: Any, count: int, graph: Graph) -> np.ndarray:
     times = np.array(time_s, ndmin=1)
@@ -62,6 +64,11 @@ def consecutive(
                 raise ValueError(
                     f"Id {first_id} repeats the last one, or is past id_period={period}. That is how "
                     "many ids the camera has, such as 2**16."
+                )
+            if (expected - 1 - first_id) % period <= min(LATEST, period // 4):
+                raise ValueError(
+                    f"Id {first_id} comes too late: the newest is {(expected - 1) % period}. Push frames in "
+                    "the camera's order."
                 )
             first_id = expected + (first_id - expected) % period
             spans[place] = first, stop, first_id

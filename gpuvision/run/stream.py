@@ -11,21 +11,9 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.common import events
-from gpuvision.backends.common.frames import Frames
-from gpuvision.backends.common.results import Collector, Result, concatenate
+from gpuvision.backends.common.results import Collector, Result
 from gpuvision.backends.executable import Executable
-from gpuvision.kernels.ring import (
-    BACKLOG,
-    DEADLINE,
-    FINISHED,
-    IDLE,
-    IS_PLAYING,
-    PARAMETER_COPIES,
-    PUBLISHED,
-    ROOM,
-    STOP,
-    TAKEN,
-)
+from gpuvision.kernels.ring import BACKLOG, FINISHED, IS_PLAYING, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
 from gpuvision.run.kept import Latest, copy_kept
 from gpuvision.run.launcher import PAUSE_NS
 from gpuvision.run.parameters import positive, whole
@@ -33,7 +21,7 @@ from gpuvision.run.pushes import checked_chunks, checked_times, consecutive
 from gpuvision.run.report import Report
 from gpuvision.run.worker import Worker, slots_for
 
-PUSH_BYTES = 2**22  # `run_range` reads this much at a time
+UNPOLLED_BYTES = 2**30  # of rows. With more waiting, the next push is refused
 SLICE_S = 0.05  # `play` returns to Python this often, to notice Ctrl-C
 LEAD_NS = 5_000_000  # it first gives the worker this long to reach its polling loop
 GRACE_S = 1.0  # after an exception, frames in the ring get this long to finish
@@ -53,14 +41,14 @@ class Stream:
         self,
         executable: Executable,
         parameters: Mapping[str, Any],
-        rebind: Rebind | None = None,
-        deadline_us: float | None = None,
-        drop: bool = False,
-        slots: int | None = None,
-        idle_s: float = 1.0,
-        keeps_rows: bool = True,
-        keep: int = 0,
-        id_period: int | None = None,
+        rebind: Rebind,
+        deadline_us: float | None,
+        drop: bool,
+        slots: int | None,
+        idle_s: float,
+        keeps_rows: bool,
+        keep: int,
+        id_period: int | None,
     ) -> None:
         positive("deadline_us", deadline_us)
         positive("slots", slots)
@@ -72,24 +60,19 @@ class Stream:
         self.plan = executable.plan
         self.parameters, self.deadline_us, self._drops_when_full = parameters, deadline_us, drop
         self.dropped, self._next_id, self._has_id = 0, 0, False
-        self._version, self._changed_at = 0, deque([0], maxlen=PARAMETER_COPIES)
+        self._changed_at = deque([0], maxlen=PARAMETER_COPIES)
         self._push_lock = threading.Lock()
 
-        room = slots_for(executable.plan, slots and int(slots))
+        room, block = slots_for(executable.plan, slots and int(slots)), executable.parameter_block(parameters)
         try:
-            self.worker = Worker(executable, room, self._keep, keeps_rows)
+            self.worker = Worker(executable, block, room, self._keep, keeps_rows, idle_s, deadline_us)
         except MemoryError as error:
             raise MemoryError(f"{room + self._keep:,} frames do not fit. Lower keep= or slots=.") from error
-        self._ring, self._words = self.worker.ring, self.worker.ring.words
-        # `publish` writes `gv.frames_passed()` to the graph's last input, or else to a spare array.
-        is_read, frames = self._graph.reads_frames_passed, self._graph.frames
-        self._inputs = frames[:-1] if is_read else frames
-        self._passed = self._ring.frames[-1].reshape(-1) if is_read else np.ones(self._ring.slots, np.int32)
-        self._ring.use(self._version, executable.parameter_block(parameters))
-        self._words[DEADLINE] = min(deadline_us * 1e3, 2**62) if deadline_us else 2**62
-        self._words[IDLE] = min(idle_s * 1e9, 2**61)
-        self.worker.thread.start()
         self._stop = weakref.finalize(self, self.worker.stop)  # a forgotten stream must not spin for ever
+        self._ring, self._words = self.worker.ring, self.worker.ring.words
+        self._inputs = self._graph.frames
+        if self._graph.reads_frames_passed:  # the last input, which comes from the ids
+            self._inputs, self.worker.passed = self._inputs[:-1], self._ring.frames[-1].reshape(-1)
 
     def push(self, frames: Any, frame_id: Any = None, time_s: Any = None) -> None:
         """Copy in one frame (h, w) or a chunk (n, h, w). If the ring is full, wait for room.
@@ -102,7 +85,7 @@ class Stream:
         times = None if time_s is None else checked_times(time_s, len(chunks[0]), self._graph)
         self.worker.refuse_fork()
         with self._push_lock:
-            self.worker.raise_if_ended()
+            self._refuse_more()
             self._has_times |= times is not None
             if frame_id is None:
                 return self._put(chunks, times, 0, len(chunks[0]), due)
@@ -112,34 +95,31 @@ class Stream:
                 self._next_id = first_id
                 self._put(chunks, times, first, stop, due)
 
+    def _refuse_more(self) -> None:
+        self.worker.raise_if_ended()
+        if self.worker.rows_bytes > UNPOLLED_BYTES:
+            raise RuntimeError(
+                f"Over {UNPOLLED_BYTES >> 20:,} MiB of rows are waiting, so these frames were not taken. "
+                "Call poll(), which gives them all. If nothing reads them, open with keeps_rows=False."
+            )
+
     def _put(self, chunks: Sequence[np.ndarray], times: Any, first: int, stop: int, due: int) -> None:
-        words, ring, worker = self._words, self._ring, self.worker
+        ring, worker = self._ring, self.worker
         while first < stop:
-            self._has_id, published = True, words.item(PUBLISHED)
-            limit = words.item(TAKEN) + words.item(ROOM)
-            if published >= limit:
-                if self._make_room():
+            self._has_id, slots = True, worker.free_slots(stop - first)
+            if not (count := slots.stop - slots.start):
+                if worker.make_room(0 if self._drops_when_full else None) or not self._drops_when_full:
                     continue
                 self.dropped += stop - first
                 self._next_id += stop - first
                 return
-            slots = ring.unbroken(published, min(published + stop - first, limit))
-            count = slots.stop - slots.start
             if self._has_times:
                 ring.times[slots] = np.nan if times is None else times[first : first + count]
             for frames, chunk in zip(ring.frames, chunks, strict=False):
                 frames[slots] = chunk[first : first + count]
             # In this order, Ctrl-C can leave a gap in the ids, but never the same id twice.
             first, self._next_id = first + count, self._next_id + count
-            worker.functions.publish(words, self._passed, count, due, self._next_id - count, self._version)
-            if worker.is_asleep:
-                worker.alarm.put(None)
-
-    def _make_room(self) -> bool:
-        words, timeout_s = self._words, 0 if self._drops_when_full else None
-        self.worker.wait_until(lambda: words[PUBLISHED] - words[FINISHED] < words[ROOM], timeout_s)
-        self.worker.take_rows()
-        return not self._drops_when_full or words[PUBLISHED] - words[TAKEN] < words[ROOM]
+            worker.publish(count, due, self._next_id - count)
 
     def poll(self, timeout_s: float | None = 0.0) -> Result:
         """The rows finished since the last poll, in order, with their `frame_id` and `time_s`.
@@ -148,17 +128,8 @@ class Stream:
         """
         worker, words = self.worker, self._words
         worker.wait_until(lambda: worker.rows or words[FINISHED] > words[TAKEN] or words[STOP], timeout_s)
-        rows: dict[int, Result] = {}
-        try:
-            with worker.rows_lock:
-                worker.take_rows()
-                rows, worker.rows = worker.rows, {}
-            if rows:
-                return concatenate(list(rows.values()))
-        except BaseException:  # after Ctrl-C, the next poll gives these rows
-            with worker.rows_lock:
-                worker.rows = rows | worker.rows
-            raise
+        if (rows := worker.hand_over_rows()) is not None:
+            return rows
         worker.raise_if_ended(or_closed=False)  # finished rows come first, so a worker's death loses none
         none = Collector(self._graph, 0)
         return none.result(worker.backend, frame_id=np.empty(0, np.int64), time_s=np.empty(0))
@@ -219,18 +190,6 @@ class Stream:
     def is_open(self) -> bool:
         return self._stop.alive and self.worker.error is None
 
-    def run_range(self, recordings: Sequence[Frames], start: int, stop: int) -> Result:
-        """Push a range of frames and wait for their rows. This thread reads while the worker computes."""
-        step = min(max(PUSH_BYTES // sum(buffer.nbytes for buffer in self._inputs), 1), self._ring.slots)
-        for first in range(start, stop, step):
-            last = min(first + step, stop)
-            chunks = tuple(recording.read(first, last) for recording in recordings)
-            ids = recordings[0].numbers(first, last) if self._graph.reads_frames_passed else None
-            self.push(chunks if len(chunks) > 1 else chunks[0], ids)
-        self.flush()
-        rows = self.poll()
-        return Result({name: rows[name] for name in self._graph.results}, rows.frames, rows.backend)
-
     def play(
         self, clips: tuple[np.ndarray, ...], fps: float, count: int, takes_rows: bool = True
     ) -> list[int]:
@@ -240,9 +199,16 @@ class Stream:
         Returns the least backlog in each stretch of the playing.
         """
         chunks = checked_chunks(clips if len(clips) > 1 else clips[0], self._inputs)
+        positive("fps", fps, is_optional=False)
+        if not len(chunks[0]):
+            raise ValueError("There are no frames to play.")
+        # Compiled code copies bytes, so they must lie as they will in the ring.
+        chunks = [
+            np.ascontiguousarray(chunk, own.dtype) for chunk, own in zip(chunks, self._inputs, strict=True)
+        ]
         rows = [chunk.reshape(len(chunk), -1).view(np.uint8) for chunk in chunks]
         clip = np.hstack(rows) if len(rows) > 1 else rows[0]
-        memory = self._words, self._passed, self._ring.bytes, self._ring.parts[: len(rows)]
+        memory = self._words, self.worker.passed, self._ring.bytes, self._ring.parts[: len(rows)]
         start, step = time.perf_counter_ns() + LEAD_NS, max(round(fps * SLICE_S), 1)
         step = min(step, self._words.item(ROOM) // 2 or 1) if takes_rows else step
         self.worker.takes_rows, first_id = takes_rows, self._next_id
@@ -254,13 +220,13 @@ class Stream:
             stop = min(first + step, count)
             with self._push_lock:
                 self._words[BACKLOG], self._words[IS_PLAYING] = 2**62, 1e9 / fps < PAUSE_NS
-                numbers = first, stop, start, 1e9 / fps, first_id, self._version, int(not takes_rows)
+                numbers = first, stop, start, 1e9 / fps, first_id, self.worker.version, int(not takes_rows)
                 self.dropped += self.worker.functions.play(*memory, len(rows), clip, *clip.shape, *numbers)
                 self._words[IS_PLAYING] = 0
                 self._has_id, self._next_id = True, first_id + stop
             backlogs.append(self._words.item(BACKLOG))
             self.worker.take_rows()
-            self.worker.raise_if_ended()
+            self._refuse_more()
         return backlogs
 
     def set(self, /, **parameters: Any) -> int:
@@ -268,16 +234,15 @@ class Stream:
 
         Example: `live.set(level=90)`
         """
-        assert self._rebind is not None
         self.worker.refuse_fork()
         with self._push_lock:
             values = self._rebind(self.parameters, parameters)
             block = self._executable.parameter_block(values)
             if len(self._changed_at) == PARAMETER_COPIES:  # the oldest copy is overwritten next
                 self.worker.wait_until(lambda: self._words[FINISHED] >= self._changed_at[1])
-            self._ring.use(self._version + 1, block)
+            self._ring.use(self.worker.version + 1, block)
             self._changed_at.append(self._words.item(PUBLISHED))
-            self.parameters, self._version = values, self._version + 1
+            self.parameters, self.worker.version = values, self.worker.version + 1
             return self._next_id
 
     def flush(self, timeout_s: float | None = None) -> None:

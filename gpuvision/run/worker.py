@@ -1,4 +1,4 @@
-"""The thread behind a stream. It keeps a server on the ring, and takes finished rows off it."""
+"""A ring, and the thread that keeps a server on it. Frames are put in, and finished rows taken off."""
 
 import math
 import os
@@ -12,17 +12,20 @@ import numpy as np
 
 from gpuvision.backends import runners
 from gpuvision.backends.common import events
-from gpuvision.backends.common.results import Result
+from gpuvision.backends.common.results import Ragged, Result, concatenate
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import CallError
+from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import Plan
-from gpuvision.kernels.ring import FINISHED, FRAME_ID, PUBLISHED, ROOM, STOP, TAKEN
+from gpuvision.kernels.ring import DEADLINE, FINISHED, FRAME_ID, IDLE, PUBLISHED, ROOM, STOP, TAKEN
 from gpuvision.run.kept import RecentRows
+from gpuvision.run.launched import Launched
 from gpuvision.run.launcher import Launcher
 
 RING_BYTES = 2**26
 MOST_SLOTS = 4096  # 80 ms at 50,000 frames a second, which outlasts an operating system's usual pauses
 NAP_S = 20e-6
+ARRAY_BYTES = 200  # what Python needs for an array, beside its elements
 
 _process = object()  # stands for this process, since `os.getpid` would cost each push a system call
 
@@ -44,8 +47,23 @@ def slots_for(plan: Plan, wanted: int | None) -> int:
     return 2 ** (max(wanted or fitting, plan.batch * (plan.lanes + 1)) - 1).bit_length()
 
 
+def _bytes_of(rows: Result) -> int:
+    return sum(ARRAY_BYTES + (f.values if isinstance(f, Ragged) else f).nbytes for f in rows.values())
+
+
 class Worker:
-    def __init__(self, executable: Executable, room: int, keep: int, keeps_rows: bool) -> None:
+    """It starts at once. The ring has `room` slots for frames that wait, and `keep` for finished ones."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        parameters: ParameterBlock,
+        room: int,
+        keep: int = 0,
+        keeps_rows: bool = True,
+        idle_s: float = 1.0,
+        deadline_us: float | None = None,
+    ) -> None:
         from gpuvision.backends.cpu.compiler import ring_functions  # LLVM is slow to import
 
         self.functions, self.backend, self.keeps_rows = ring_functions(), executable.backend, keeps_rows
@@ -54,16 +72,23 @@ class Worker:
         if self.is_resident:
             self.server = runners.resident_server(executable.runner, self.backend, slots)
         else:
-            self.server = Launcher(executable, slots, self.functions)
+            self.server = Launcher(Launched(executable, parameters), slots, self.functions)
         self.ring, self.process = self.server.ring, _process
-        self.ring.words[ROOM] = room
+        self.ring.use(0, parameters)
+        self.ring.words[ROOM], self.ring.words[IDLE] = room, min(idle_s * 1e9, 2**61)
+        self.ring.words[DEADLINE] = min(deadline_us * 1e3, 2**62) if deadline_us else 2**62
+        self.version = 0  # of the parameters that the next frame gets
+        # Publishing a frame works out `gv.frames_passed()` from its id, and puts it here.
+        self.passed = np.ones(2 * slots, np.int32)
         self.takes_rows, self.recent = True, RecentRows()
         self.rows: dict[int, Result] = {}  # by their first frame, so that rows taken twice are kept once
+        self.rows_bytes = 0
         self.rows_lock = threading.RLock()
         self.error: BaseException | None = None
         self.is_asleep = False
         self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # Ctrl-C could leave an Event locked
         self.thread = threading.Thread(target=self._supervise, name="gpuvision-stream", daemon=True)
+        self.thread.start()
 
     def _supervise(self) -> None:
         words = self.ring.words
@@ -88,6 +113,24 @@ class Worker:
                 )
             self.error = error
 
+    def free_slots(self, wanted: int) -> slice:
+        """Where the next frames go: as many as there is room for before the ring wraps."""
+        words = self.ring.words
+        published, limit = words.item(PUBLISHED), words.item(TAKEN) + words.item(ROOM)
+        return self.ring.unbroken(published, max(min(published + wanted, limit), published))
+
+    def publish(self, count: int, due: int, first_id: int) -> None:
+        """Tell the server of frames that have been copied to their slots."""
+        self.functions.publish(self.ring.words, self.passed, count, due, first_id, self.version)
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def make_room(self, timeout_s: float | None = None) -> bool:
+        words = self.ring.words
+        self.wait_until(lambda: words[PUBLISHED] - words[FINISHED] < words[ROOM], timeout_s)
+        self.take_rows()
+        return bool(words[PUBLISHED] - words[TAKEN] < words[ROOM])
+
     def take_rows(self) -> None:
         """Move finished rows out of the ring, which frees their slots."""
         if not self.takes_rows:
@@ -99,11 +142,25 @@ class Worker:
                 found = self.server.collect(first, stop)
                 slots = self.ring.unbroken(first, first + found.frames)
                 ids, times = np.array(self.ring.per_slot[slots, FRAME_ID]), self.ring.times[slots].copy()
-                rows = found.result(self.backend, frame_id=ids, time_s=times)
+                rows = Result({"frame_id": ids, "time_s": times, **found}, found.frames, self.backend)
                 if self.keeps_rows:
                     self.rows[first] = rows
+                    self.rows_bytes += _bytes_of(rows)
                 self.recent.add(first + found.frames, rows)
                 words[TAKEN] = first = first + found.frames
+
+    def hand_over_rows(self) -> Result | None:
+        """All the rows that have finished since the last time, if there are any."""
+        rows, nbytes = dict[int, Result](), 0
+        try:
+            with self.rows_lock:
+                self.take_rows()
+                rows, nbytes, self.rows, self.rows_bytes = self.rows, self.rows_bytes, {}, 0
+            return concatenate(list(rows.values())) if rows else None
+        except BaseException:  # after Ctrl-C, the next call gives these rows
+            with self.rows_lock:
+                self.rows, self.rows_bytes = rows | self.rows, nbytes + self.rows_bytes
+            raise
 
     def refuse_fork(self) -> None:
         """A fork copies no thread, and may copy a lock that is held."""

@@ -1,6 +1,7 @@
 """What a user passes as frames, checked once and then read a batch at a time."""
 
 import threading
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from gpuvision.errors import refuse_masked
 from gpuvision.kernels.ring import MOST_PASSED
 
 FRAME_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "float32", "bool")))
+CLIP_BYTES = 2**22
 SMALLEST_PICTURE = 16  # (h, w, 3) with both sides at least this long is a colour picture, not thin frames
 
 
@@ -24,7 +26,7 @@ class Frames:
 
     def __init__(self, given: Any, is_on_gpu: bool = False, is_checked: bool = False) -> None:
         self.is_on_gpu = is_on_gpu
-        self._numbers: np.ndarray | None = None
+        self._taken_from: tuple[Frames, np.ndarray, int] | None = None  # a clip's source, indices and step
         if type(given) is np.ndarray:  # the usual case, and this runs on every call
             shape, dtype = given.shape, given.dtype
         else:
@@ -49,25 +51,36 @@ class Frames:
 
     @property
     def is_numbered(self) -> bool:
-        return self._numbers is not None or callable(getattr(self.data, "frame_numbers", None))
+        return self._taken_from is not None or callable(getattr(self.data, "frame_numbers", None))
 
     def numbers(self, start: int, stop: int) -> np.ndarray:
         """The camera's count for each frame. Only a recording can say that some are missing."""
-        if self._numbers is not None:
-            return self._numbers[start:stop]
-        return self.data.frame_numbers(start, stop) if self.is_numbered else np.arange(start, stop)
+        if self._taken_from is None:
+            return self.data.frame_numbers(start, stop) if self.is_numbered else np.arange(start, stop)
+        source, indices, _ = self._taken_from
+        wanted = indices[start:stop]
+        return source.numbers(wanted[0], wanted[-1] + 1)[wanted - wanted[0]] if len(wanted) else wanted
+
+    @property
+    def step(self) -> int:
+        """The usual difference between one frame's number and the next's."""
+        if self._taken_from is None:
+            return getattr(self.data, "frame_step", 1)
+        source, _, every = self._taken_from
+        return source.step * every
 
     def clip(self, start: int, stop: int, step: int = 1) -> "Frames":
         """Some of the frames, in memory, with their numbers."""
         stop = min(stop, self.count)
-        clip = Frames(self.read(start, stop)[::step] if stop else np.empty((0, *self.shape), self.dtype))
-        clip._numbers = self.numbers(start, stop)[::step]
+        pixels = self.read(start, stop)[::step] if stop else np.empty((0, *self.shape), self.dtype)
+        clip = Frames(pixels, is_checked=True)
+        clip._taken_from = self, np.arange(start, stop, step), step
         return clip
 
     def joined(self, spans: list[tuple[int, int]]) -> "Frames":
         """Several clips end to end, each from its start to its stop."""
         joined = Frames(np.concatenate([self.read(*span) for span in spans]))
-        joined._numbers = np.concatenate([self.numbers(*span) for span in spans])
+        joined._taken_from = self, np.concatenate([np.arange(*span) for span in spans]), 1
         return joined
 
     def refuse_colour(self) -> None:
@@ -114,25 +127,29 @@ class Frames:
         return np.require(batch.reshape(stop - start, *self.shape), self.dtype, ["C", "A"])
 
 
-class FramesPassed(Frames):
-    """`gv.frames_passed()` for each frame of a recording, as the 1×1 images that back ends take."""
+def in_clips(inputs: Sequence[Frames], start: int = 0) -> Iterator[list[Frames]]:
+    """The frames from `start` on, read a few at a time."""
+    frame_bytes = sum(each.shape[0] * each.shape[1] * each.dtype.itemsize for each in inputs)
+    length = max(CLIP_BYTES // frame_bytes, 1)
+    for first in range(start, inputs[0].count, length):
+        yield [each.clip(first, first + length) for each in inputs]
 
-    def __init__(self, recording: Frames) -> None:
-        self.recording, self.count, self.is_on_gpu = recording, recording.count, False
-        self.data, self.shape, self.dtype = None, (1, 1), np.dtype(np.int32)
 
-    def read(self, start: int, stop: int, true_is_one: bool = True) -> np.ndarray:
-        passed = np.ones((stop - start, 1, 1), self.dtype)
-        if self.recording.is_numbered:
-            steps = np.diff(
-                self.recording.numbers(max(start - 1, 0), stop)
-            )  # frame 0 has none, and keeps its 1
-            if (steps < 1).any():
-                raise ValueError(
-                    f"A recording's frame_numbers rise, but those of {start} to {stop - 1} do not."
-                )
-            passed[len(passed) - len(steps) :, 0, 0] = np.minimum(steps, MOST_PASSED)
-        return passed
+def frames_passed(frames: Frames, last_number: int | None) -> tuple[Frames, int | None]:
+    """How far each frame is from the one before, as a 1×2 image: in the camera's frames, and in saved ones.
+
+    It takes the camera's count for the frame before these, if there is one, and gives it for their last.
+    """
+    passed = np.ones((frames.count, 1, 2), np.int32)
+    if frames.is_numbered:
+        numbers, step = frames.numbers(0, frames.count), frames.step
+        gaps = np.diff(numbers, prepend=numbers[0] - 1 if last_number is None else last_number)
+        if (gaps < 1).any():
+            raise ValueError(f"A recording's frame_numbers rise, but frame {np.argmax(gaps < 1)}'s does not.")
+        passed[:, 0, 0] = np.minimum(gaps, MOST_PASSED)
+        passed[:, 0, 1] = np.clip(np.rint(gaps / step), 1, MOST_PASSED)
+        last_number = int(numbers[-1])
+    return Frames(passed, is_checked=True), last_number
 
 
 @cache

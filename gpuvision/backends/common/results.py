@@ -136,11 +136,10 @@ def _cells(field: Any) -> np.ndarray:
 
 @dataclass
 class Past:
-    """What one run leaves for the next, in a stream."""
+    """What the frames so far leave for the next."""
 
-    is_kept: bool = False
     clock: int = 0  # frames so far
-    memory: Any = None  # the back end's own; it starts as zeros
+    memory: Any = None  # the back end's own
 
 
 class Collector:

@@ -1,7 +1,7 @@
 """Runs a plan on the CPU, on frames in order.
 
 `run` shares each frame between the plan's threads: its independent kernels, and the rows of its large ones.
-`run_range` stays on the calling thread, so that `run/splitting.py` can give each thread frames of its own.
+`run_range` stays on the calling thread, so that `run/launched.py` can give each thread frames of its own.
 """
 
 from collections.abc import Iterable, Sequence

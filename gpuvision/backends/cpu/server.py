@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuvision.backends.common.results import Collector
+from gpuvision.backends.common.results import Collector, Result
 from gpuvision.backends.cpu.runner import CpuRunner
 from gpuvision.kernels.ring import Ring, host_bytes
 
@@ -27,7 +27,7 @@ class CpuServer:
     def make_room(self) -> None:
         self.workspace.rows.grow(self.workspace.rows.lacking(self.results.arrays))
 
-    def collect(self, first: int, stop: int) -> Collector:
+    def collect(self, first: int, stop: int) -> Result:
         slots = self.ring.unbroken(first, stop)
         found = Collector(self.runner.plan.graph, slots.stop - slots.start)
-        return self.workspace.rows.unpack(self.results.arrays, slots, found)
+        return self.workspace.rows.unpack(self.results.arrays, slots, found).result("cpu")

@@ -1,5 +1,6 @@
 """A runner's threads, which share out a list of tasks."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -14,7 +15,7 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(max(count - 1, 1), "gpuvision")
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork copies no thread
 
     def share_out(self, do: Callable[[Task], None], tasks: Sequence[Task]) -> None:
         """Each thread takes the next task until none is left. An error is the earliest failing task's."""
@@ -31,7 +32,9 @@ class Threads:
                 if not isinstance(error, Exception):
                     raise
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(tasks)) - 1)]
+        if (pool := self._pools.get(os.getpid())) is None:
+            pool = self._pools[os.getpid()] = ThreadPoolExecutor(max(self.count - 1, 1), "gpuvision")
+        helpers = [pool.submit(work) for _ in range(min(self.count, len(tasks)) - 1)]
         work()
         for helper in (helper for helper in helpers if not helper.cancel()):
             (events.noting("wait", "for other threads", helper.result) if events.log else helper.result)()

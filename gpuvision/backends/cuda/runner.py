@@ -1,6 +1,7 @@
 """Runs a plan on a GPU. A few batches are in flight, so that one is copied while another is computed."""
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ class CudaRunner:
         self.parameters = device.allocate(lowered.stride("parameters"))
         self.host_parameters = device.allocate_host(lowered.stride("parameters"))
         self.sent: ParameterBlock | None = None
-        self.history = self.new_history()
+        self.spare_histories = [self.new_history()]
         self.batches: list[BatchInFlight] = []
         self.lock = threading.Lock()
 
@@ -48,7 +49,9 @@ class CudaRunner:
         size, frames = self.plan.batch, range(results.frames)
         with self.lock, ThreadPoolExecutor(COPIERS, "gpuvision") as copiers:
             self._prepare(min(size, len(frames)), min(self.plan.lanes, len(frames[::size])), parameters)
-            past.memory = past.memory or (self.new_history() if past.is_kept else self.history)
+            if past.memory is None:  # an earlier run's will do, and spares recording the graphs again
+                past.memory = self.spare_histories.pop() if self.spare_histories else self.new_history()
+                weakref.finalize(past, self.spare_histories.append, past.memory)
             free, busy = deque(self.batches), deque[BatchInFlight]()
             for start in frames[::size]:
                 batch = free.pop() if free else busy.popleft().collect(results)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuvision.backends.common.results import Collector
+from gpuvision.backends.common.results import Collector, Result
 from gpuvision.backends.cpu.compiler import ring_functions
 from gpuvision.backends.cuda import residents
 from gpuvision.backends.cuda.interface import DeviceMemory, HostMemory
@@ -73,7 +73,7 @@ class CudaServer:
         self.stream.copy(*arenas.upward("header"), arenas.rows.header.nbytes)
         self.stream.launch(runner.kernels[0], (self.blocks, 1), runner.plan.block, arguments)
 
-    def collect(self, first: int, stop: int) -> Collector:
+    def collect(self, first: int, stop: int) -> Result:
         slots = self.ring.unbroken(first, stop)
         found = Collector(self.runner.plan.graph, slots.stop - slots.start)
-        return self.arenas.rows.unpack(self.arenas.fields, slots, found)
+        return self.arenas.rows.unpack(self.arenas.fields, slots, found).result("cuda")

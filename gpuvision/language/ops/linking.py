@@ -14,6 +14,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from gpuvision.errors import PipelineError
 from gpuvision.graph.buffers import FLOAT64, INT64, Buffer, capacity, integer_buffer
 from gpuvision.language.ops import time
 from gpuvision.language.ops.neighbours import (
@@ -30,6 +31,7 @@ from gpuvision.language.procedures import Column, Columns, procedure
 from gpuvision.language.tables import Table
 from gpuvision.language.values import as_value, where
 
+LONGEST_MEMORY = 1000  # room is set aside for this many frames' tracks
 HIGHEST = 2**44  # track or age: years of running, yet a whole table's sum fits in int64
 
 
@@ -37,15 +39,21 @@ def link(table: Table, reach: Any = 5, memory: int = 0, predict: bool = False) -
     """The same rows, with `track`, `age` in frames, and `dx` and `dy` in pixels a frame (NaN when new).
 
     Links are one to one, at most `reach` pixels long, and have the least total squared length, where a
-    missed link costs `reach`². A track survives `memory` missed or dropped frames. With `predict`, it is
-    sought where its last speed would take it. A row at NaN has track and age -1.
+    missed link costs `reach`². A track survives `memory` frames that it is missing from, or that the
+    recording lacks; a regular step between saved frames is no gap. With `predict`, it is sought
+    where its last speed would take it. A row at NaN has track and age -1.
 
     Example: `spots = gv.link(gv.regions(frame > 80), reach=5)`, then `(spots.age == 0).sum()`
     """
     here, memory = places(table, "link"), time.frame_count(memory, least=0)
+    if memory > LONGEST_MEMORY:
+        raise PipelineError(
+            f"link's memory is at most {LONGEST_MEMORY} frames, not {memory:,}. To join tracks over longer "
+            "gaps, link the result's table with trackpy."
+        )
     rows, most = (table.rows,), capacity(table.rows) * (memory + 1)
     carried = [Buffer(name, FLOAT64, (most,)) for name in ("x", "y", "dx", "dy")]
-    carried += [Buffer(name, INT64, (most,), 0, HIGHEST) for name in ("track", "age", "unseen")]
+    carried += [Buffer(name, INT64, (most,), 0, HIGHEST) for name in ("track", "age", "unseen", "missed")]
     carried += [Buffer(name, INT64, (1,), 0, HIGHEST) for name in ("count", "next_track")]
     writes = [Buffer(f"rows.{name}", INT64, rows, -1, HIGHEST) for name in ("track", "age")]
     writes += [Buffer(f"rows.{name}", FLOAT64, rows) for name in ("dx", "dy")]
@@ -62,6 +70,7 @@ def link(table: Table, reach: Any = 5, memory: int = 0, predict: bool = False) -
         memory=as_value(memory),
         predict=as_value(predict),
         passed=time.frames_passed(),
+        saved=time.saved_frames_passed(),
         has_begun=time.has_begun(),
         **here,
     )
@@ -80,6 +89,7 @@ def _link(
     memory: int,
     predict: bool,
     passed: int,
+    saved: int,
     has_begun: bool,
     old: Columns,
     new: Columns,
@@ -87,14 +97,20 @@ def _link(
     grid: Columns,
     links: Columns,
 ) -> None:
-    """`old` and `new` list the tracks that are alive, as each was when last seen, the latest first."""
+    """`old` and `new` list the tracks that are alive, as each was when last seen, the latest first.
 
-    def keep(track: int, age: int, unseen: int, x: float, y: float, dx: float, dy: float) -> None:
+    `passed` and `unseen` count the camera's frames, for speeds. `saved` and `missed` count saved ones.
+    """
+
+    def keep(
+        track: int, age: int, unseen: int, missed: int, x: float, y: float, dx: float, dy: float
+    ) -> None:
         place = new.count[0]
         new.count[0] += 1
         new.track[place] = track
         new.age[place] = age
         new.unseen[place] = unseen
+        new.missed[place] = missed
         new.x[place] = x
         new.y[place] = y
         new.dx[place] = dx
@@ -106,9 +122,8 @@ def _link(
         links.owner[k] = -1
         links.seeker[k] = -1
         links.price[k] = 0.0
-        elapsed = old.unseen[k] + passed
-        if elapsed <= memory + 1:
-            ahead = elapsed if predict else 0
+        if old.missed[k] + saved <= memory + 1:
+            ahead = old.unseen[k] + passed if predict else 0
             insert(grid, tracks, reach, k, old.x[k] + ahead * old.dx[k], old.y[k] + ahead * old.dy[k])
     for row in range(count):
         _add_row(row, x, y, reach, tracks, grid, links)
@@ -133,10 +148,12 @@ def _link(
             rows.track[row] = -1
             rows.age[row] = -1
             continue
-        keep(rows.track[row], rows.age[row], 0, x[row], y[row], rows.dx[row], rows.dy[row])
+        keep(rows.track[row], rows.age[row], 0, 0, x[row], y[row], rows.dx[row], rows.dy[row])
     for k in range(tracks):
-        if links.owner[k] < 0 and old.unseen[k] + passed <= memory:
-            keep(old.track[k], old.age[k], old.unseen[k] + passed, old.x[k], old.y[k], old.dx[k], old.dy[k])
+        unseen = old.unseen[k] + passed
+        missed = old.missed[k] + saved
+        if links.owner[k] < 0 and missed <= memory:
+            keep(old.track[k], old.age[k], unseen, missed, old.x[k], old.y[k], old.dx[k], old.dy[k])
 
 
 def _add_row(

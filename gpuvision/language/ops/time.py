@@ -42,9 +42,18 @@ def frames_passed() -> Value:
 
     Example: `speed = (pool.x - gv.delay(pool.x)) / gv.frames_passed()`
     """
+    return _passed()[0, 0]
+
+
+def saved_frames_passed() -> Value:
+    """The same in frames of the recording, which may hold only every tenth of the camera's, say."""
+    return _passed()[0, 1]
+
+
+def _passed() -> Value:
     current = recorder()
-    current.frames_passed = current.frames_passed or Buffer("frames_passed", INT32, (1, 1), 1, 2**31 - 1)
-    return Value.of(current.frames_passed)[0, 0]
+    current.frames_passed = current.frames_passed or Buffer("frames_passed", INT32, (1, 2), 1, 2**31 - 1)
+    return Value.of(current.frames_passed)
 
 
 def history(value: Any, n: int) -> Value:

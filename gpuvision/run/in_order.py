@@ -1,7 +1,7 @@
-"""Running the half of a graph that needs its frames in order. `graph/halves.py` makes the cut."""
+"""The engine for a graph that `graph/halves.py` has cut in two."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -10,40 +10,45 @@ import numpy as np
 
 from gpuvision import workflow
 from gpuvision.backends.common.frames import Frames
-from gpuvision.backends.common.results import Collector, Past, Ragged, Result, concatenate
+from gpuvision.backends.common.results import Ragged, Result, concatenate
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import counting_frames_from
 from gpuvision.graph.halves import LAST_START, Halves
 from gpuvision.graph.knobs import Knobs
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.parameter_block import ParameterBlock
+from gpuvision.run.engine import Engine, Opener
 from gpuvision.run.executables import KEPT
+from gpuvision.run.launched import Launched
 
 
-class SecondHalf:
-    """It runs on one CPU thread wherever the first half ran, and carries on from call to call."""
+class InOrder(Engine):
+    """The first half runs anywhere, in any order. The second follows it on one CPU thread."""
 
-    def __init__(self, halves: Halves, parameters: Mapping[str, Any], backend: str) -> None:
-        self.halves, self.parameters, self.past = halves, parameters, Past(is_kept=True)
-        self.frames_done = 0
+    def __init__(self, first: Opener, halves: Halves, parameters: Mapping[str, Any], backend: str) -> None:
+        self.first, self.halves, self.parameters = first(), halves, parameters
         self.executable = _executable(halves.second, "reference" if backend == "reference" else "cpu")
+        _ = self.executable.runner
+        self.second: Launched | None = None
 
-    def follow(self, first: Result) -> Result:
-        """The whole pipeline's results, from the first half's."""
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        first = self.first.feed(frames)
         handed = {name: _end_to_end(first[name]) for name in self.halves.handed}
         starts = np.stack([offsets for _, offsets in handed.values()], axis=1)
         cuts = np.flatnonzero(np.diff(starts[:-1].sum(axis=1) // LAST_START)) + 1
-        graph, parts = self.executable.plan.graph, []
+        parts = []
         for start, stop in pairwise([0, *cuts.tolist(), first.frames]):
             given = {name: values[at[start] : at[stop]] for name, (values, at) in handed.items()}
-            block = ParameterBlock(graph, {**self.parameters, **given})
-            frames = Frames((starts[start:stop, None] - starts[start]).astype(np.int32), is_checked=True)
-            results = Collector(graph, stop - start)
-            with counting_frames_from(self.frames_done + start):
-                self.executable.runner.run([frames], block, results, self.past)
-            parts.append(results.result(first.backend))
-        self.frames_done += first.frames
+            block = ParameterBlock(self.executable.plan.graph, {**self.parameters, **given})
+            self.second = self.second or Launched(self.executable, block)
+            self.second.parameters = block
+            own_starts = (starts[start:stop, None] - starts[start]).astype(np.int32)
+            with counting_frames_from(start):
+                parts.append(self.second.feed([Frames(own_starts, is_checked=True)]))
         return self._joined({**first, **concatenate(parts)}, first)
+
+    def close(self) -> None:
+        self.first.close()
 
     def _joined(self, found: Mapping[str, Any], first: Result) -> Result:
         fields, counts = {}, dict[Any, np.ndarray]()  # columns of one table share theirs

@@ -1,0 +1,81 @@
+"""An engine takes frames in order and gives their rows. It owns all that lasts from one frame to the next.
+
+`run` feeds an engine once. A stream, a run to a file and the ladder's check feed it many times, and any cut
+of a recording into feeds gives the same rows. `engines.py` chooses among the kinds.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuvision.backends.common import events
+from gpuvision.backends.common.frames import Frames, frames_passed
+from gpuvision.backends.common.results import Collector, Result
+from gpuvision.backends.executable import Executable
+from gpuvision.errors import CallError
+
+
+class Engine(ABC):
+    """Use it in a `with` block. Once a feed has failed, it cannot carry on."""
+
+    @abstractmethod
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        """The rows of the next frames, of which there is one `Frames` for each input."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any thread that it started."""
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+
+Opener = Callable[[], Engine]  # gives an engine that has had no frames
+
+
+def feed_once(opener: Opener, frames: Sequence[Frames]) -> Result:
+    engine = opener()
+    try:
+        return engine.feed(frames)
+    finally:
+        engine.close()
+
+
+class Counting(Engine):
+    """The outermost engine, which knows where in the recording a feed is.
+
+    Those inside it always get at least one frame, and get `gv.frames_passed()` as one more input.
+    """
+
+    def __init__(self, opener: Opener, executable: Executable) -> None:
+        self.opener, self.executable = opener, executable
+        self.inner: Engine | None = None  # opening it compiles, which a run of no frames need not wait for
+        self.count = 0
+        self.last_number: int | None = None
+
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        executable, first = self.executable, frames[0]
+        graph = executable.plan.graph
+        if not first.count:
+            return Collector(graph, 0).result(executable.backend)
+        if graph.reads_frames_passed:
+            passed, self.last_number = frames_passed(first, self.last_number)
+            frames = [*frames, passed]
+        self.inner = self.inner or self.opener()
+        began = time.perf_counter_ns() if events.log else 0
+        try:
+            result = self.inner.feed(frames)
+        except CallError as error:
+            error.frame += self.count
+            raise
+        if began:
+            events.note("run", executable.name, began, executable.has_clock)
+        self.count += first.count
+        return result
+
+    def close(self) -> None:
+        if self.inner:
+            self.inner.close()

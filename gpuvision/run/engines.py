@@ -1,0 +1,170 @@
+"""The one place that chooses how a program's frames are run. From the outside in, an engine is:
+
+    Counting    numbers the frames, and adds `gv.frames_passed()`
+    InOrder     where part of the graph needs every earlier frame: that part, after all that is below
+    Auto        the CPU or the GPU, whichever proves faster
+    Tuned       another setting of the knobs for each feed
+    Checked     compares a GPU's first answers with the CPU's
+    Launched    a batch at a time, on a GPU or on the CPU's threads; or Resident, for a persistent plan
+
+Each is left out where it has nothing to do. Most runs are Launched inside Counting.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuvision.backends.common import events
+from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.common.results import Result
+from gpuvision.backends.cuda.transfers import GpuCollector, on_gpu
+from gpuvision.backends.executable import Executable
+from gpuvision.graph.plan import BLOCK_ELEMENTS
+from gpuvision.run import auto
+from gpuvision.run.engine import Counting, Engine, Opener, feed_once
+from gpuvision.run.first_check import Checked, made_up
+from gpuvision.run.in_order import InOrder
+from gpuvision.run.launched import Launched
+from gpuvision.run.planned import Planned
+from gpuvision.run.resident import Resident
+from gpuvision.run.saved_plans import PlanSpec
+from gpuvision.run.tuned import Tuned
+
+AnyOrder = Callable[[Planned], Opener]
+
+
+def open_engine(program: Planned) -> Engine:
+    return opener_for(program.held())()
+
+
+def opener_for(program: Planned, keep_on_gpu: bool = False, on_workers: AnyOrder | None = None) -> Opener:
+    """Choosing takes longer than a small frame does, so a loop of calls keeps what this gives."""
+    program = program.as_last_traced()
+    if keep_on_gpu:
+        program = _on_gpu(program) if program.spec.backend == "auto" else program
+        return partial(KeptOnGpu, _counting(program, _tuned(program, keep_on_gpu)), program.executable)
+    return _counting(program, _in_halves(program, on_workers))
+
+
+def compile_now(program: Planned) -> None:
+    _in_halves(program.as_last_traced())().close()
+
+
+def run_executable(executable: Executable, parameters: Mapping[str, Any], frames: Sequence[Frames]) -> Result:
+    """For code that no program owns."""
+    return feed_once(partial(Counting, _plain(executable, parameters), executable), frames)
+
+
+def _counting(program: Planned, inner: Opener) -> Opener:
+    return partial(Counting, inner, program.executable)
+
+
+def _in_halves(program: Planned, on_workers: AnyOrder | None = None) -> Opener:
+    """One CPU thread gains nothing by the cut. The reference and the emulator check the graph as a whole."""
+    plan, any_order = program.plan, on_workers or on_best_backend
+    is_shared = program.spec.backend in ("auto", "cuda") or (program.backend == "cpu" and plan.lanes > 1)
+    if plan.halves and (is_shared or on_workers):
+        return partial(
+            InOrder, any_order(program.first_half()), plan.halves, program.parameters, program.backend
+        )
+    return any_order(program)
+
+
+def on_best_backend(program: Planned) -> Opener:
+    if program.spec.backend != "auto":
+        return _tuned(program)
+    return partial(auto.Auto, program.executable, _tuned(program), lambda: _tuned(_on_gpu(program))())
+
+
+def _on_gpu(program: Planned) -> Planned:
+    strategy = program.tuning.strategy if program.tuning else False
+    return program.relative("cuda", lambda: program.variant(backend="cuda").tuned(strategy))
+
+
+def _tuned(program: Planned, keep_on_gpu: bool = False) -> Opener:
+    tuning = program.tuning
+    if tuning is None:
+        return _checked(program, keep_on_gpu)
+
+    def open_with(knobs: Mapping[str, int]) -> Engine:
+        if tuning.is_done:  # the other candidates' memory can go
+            for name in set(program.relatives) - {"cuda", tuple(knobs.items())}:
+                program.relatives.pop(name, None)
+        return _checked(candidate(program, knobs), keep_on_gpu)()
+
+    return partial(Tuned, tuning, open_with, program.plan.graph.lookback)
+
+
+def candidate(program: Planned, knobs: Mapping[str, int]) -> Planned:
+    """`with_knobs`, compiled and warmed up on blank frames, so that a trial times only the work."""
+
+    def warmed_up() -> Planned:
+        found = program.with_knobs(knobs)
+        with events.during("compile", f"warming up {program.pipeline.name}"):
+            count = found.plan.lanes * (1 if found.backend == "cpu" else found.plan.batch)
+            blanks = [Frames(np.zeros((count, *slot.shape), slot.dtype)) for slot in found.spec.frames]
+            feed_once(_counting(found, _checked(found)), blanks)
+        return found
+
+    return program.relative(tuple(knobs.items()), warmed_up)
+
+
+def _checked(program: Planned, keep_on_gpu: bool = False) -> Opener:
+    gpu, values = program.executable, program.parameters
+    opener = _plain(gpu, values, keep_on_gpu)
+    if not (gpu.is_unchecked and program.checks_gpu):
+        return opener
+    cpu = program.variant(PlanSpec.default(program.spec.frames, "cpu")).executable
+    return partial(Checked, opener, gpu, program.trace.hash, _plain(gpu, values), _plain(cpu, values))
+
+
+def _plain(executable: Executable, parameters: Mapping[str, Any], keep_on_gpu: bool = False) -> Opener:
+    block = executable.parameter_block(parameters)
+    if executable.plan.launch == "persistent" and executable.backend != "reference":
+        return partial(Resident, executable, block)
+    if keep_on_gpu:
+        return lambda: Launched(executable, block, partial(GpuCollector, device=_device_of(executable)))
+    return partial(Launched, executable, block)
+
+
+def for_stream(program: Planned, open_stream: Callable[[Executable], Any]) -> Any:
+    """A live camera cannot wait while engines change places, so the back end is chosen and checked now."""
+
+    def checked(chosen: Planned) -> Any:
+        if chosen.executable.is_unchecked and chosen.checks_gpu:
+            feed_once(_checked(chosen), made_up(chosen.plan.graph))
+        return open_stream(chosen.executable)
+
+    def seconds_on(chosen: Planned) -> float:
+        return auto.seconds_a_frame(_plain(chosen.executable, chosen.parameters), made_up(chosen.plan.graph))
+
+    if program.spec.backend == "auto" and math.prod(program.spec.frames[0].shape) > BLOCK_ELEMENTS:
+        choice = auto.choice_for(program.executable)
+        if choice.attempt(lambda: seconds_on(_on_gpu(program)) < seconds_on(program)):
+            return choice.attempt(lambda: checked(_on_gpu(program))) or checked(program)
+    return checked(program)
+
+
+def _device_of(executable: Executable) -> Any:
+    runner: Any = executable.runner
+    return runner.device
+
+
+class KeptOnGpu(Engine):
+    """Uploads what its inner engine has left on the host: tables, and all that a resident kernel gives."""
+
+    def __init__(self, opener: Opener, executable: Executable) -> None:
+        if executable.plan.target != "cuda":
+            raise ValueError(
+                f'keep_on_gpu needs a GPU, but the back end is {executable.backend}. Use backend="cuda".'
+            )
+        self.inner, self.device = opener(), _device_of(executable)
+
+    def feed(self, frames: Sequence[Frames]) -> Result:
+        return on_gpu(self.inner.feed(frames), self.device)
+
+    def close(self) -> None:
+        self.inner.close()

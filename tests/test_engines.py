@@ -67,7 +67,7 @@ def background(frame):
 PIPELINES = pytest.mark.parametrize("pipeline", [sparks, windowed, linked, background], ids=lambda p: p.name)
 
 
-def in_feeds(program, seed, count=len(RECORDING)):
+def in_feeds(program, seed, count=90):
     """Some feeds are empty, and they are in turn windows of the recording and clips in memory."""
     random, whole = np.random.default_rng(seed), Frames(RECORDING)
     cuts = [0, *np.sort(random.integers(0, count, random.choice([1, 4, 20]))).tolist(), count]

@@ -18,7 +18,7 @@ from gpuvision.measure.agreement import first_difference
 from gpuvision.run.engine import Engine, Opener, feed_once
 
 MOST_FRAMES, MOST_PIXELS = 64, 2**22
-PATCH = 8  # pixels across, in a made-up frame
+PATCH = 8  # pixels across, in a made-up frame that has room for several
 BRIGHTEST = 4095  # most 16-bit cameras give 12 bits
 
 
@@ -72,7 +72,8 @@ def made_up(graph: Graph) -> list[Frames]:
     for frame in graph.frames:
         (height, width), is_float = frame.shape, frame.dtype.kind == "f"
         least, most = (0, 255) if is_float else (int(frame.low), min(int(frame.high), BRIGHTEST))
-        patches = random.integers(least, most + 1, (2, height // PATCH + 1, width // PATCH + 1))
-        pixels = patches.astype(frame.dtype).repeat(PATCH, 1).repeat(PATCH, 2)[:, :height, :width]
+        side = PATCH if min(height, width) >= 4 * PATCH else 1
+        patches = random.integers(least, most + 1, (2, height // side + 1, width // side + 1))
+        pixels = patches.astype(frame.dtype).repeat(side, 1).repeat(side, 2)[:, :height, :width]
         found.append(Frames(pixels, is_checked=True))
     return found

@@ -11,7 +11,6 @@ import pytest
 import gpuvision as gv
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import concatenate
-from gpuvision.io import Window
 from gpuvision.measure.tuner import Tuning
 from gpuvision.run import launched
 from gpuvision.run.engines import open_engine
@@ -33,6 +32,9 @@ class Saved:
 
     def __getitem__(self, key):
         return self.frames[key]
+
+    def part(self, start, stop):
+        return Saved(self.frames[start:stop], self.numbers[start:stop], self.frame_step)
 
     def frame_numbers(self, start=0, stop=None):
         return self.numbers[start:stop]
@@ -68,12 +70,12 @@ PIPELINES = pytest.mark.parametrize("pipeline", [sparks, windowed, linked, backg
 
 
 def in_feeds(program, seed, count=90):
-    """Some feeds are empty, and they are in turn windows of the recording and clips in memory."""
+    """Some feeds are empty, and they are in turn recordings of their own and clips of the whole."""
     random, whole = np.random.default_rng(seed), Frames(RECORDING)
     cuts = [0, *np.sort(random.integers(0, count, random.choice([1, 4, 20]))).tolist(), count]
     with open_engine(program) as engine:
         feeds = [
-            whole.clip(*span) if place % 2 else Frames(Window(RECORDING, *span))
+            whole.clip(*span) if place % 2 else Frames(RECORDING.part(*span))
             for place, span in enumerate(pairwise(cuts))
         ]
         return concatenate([engine.feed([frames]) for frames in feeds])
@@ -101,7 +103,7 @@ def test_any_cut_gives_the_same_rows(pipeline, plan):
 def test_any_cut_gives_the_same_rows_from_the_cuda_text(pipeline, emulator):
     program = pipeline.compile(SHAPE, "uint8", backend=emulator, batch=4)
     for seed in range(2):  # the second takes over the memory that held the first's history
-        assert_same(in_feeds(program, seed, 14), pipeline.run(Window(RECORDING, 0, 14), backend="reference"))
+        assert_same(in_feeds(program, seed, 14), pipeline.run(RECORDING.part(0, 14), backend="reference"))
 
 
 @PIPELINES

@@ -12,10 +12,10 @@ import pytest
 
 import gpuvision as gv
 from gpuvision.backends import runners
+from gpuvision.backends.common import cache
 from gpuvision.measure.tuner import Tuning, hill_climb, random_search
 from gpuvision.measure.tuner.space import Space
 from gpuvision.measure.tuner.tuning import BUDGET, STRATEGIES
-from gpuvision.backends.common import cache
 from gpuvision.run import tuned as tuned_engine
 from tests.conftest import ROOT
 from tests.support import assert_same, random_frames, sparks
@@ -102,9 +102,7 @@ class TestTuningWhileWorking:
     @pytest.fixture(autouse=True)
     def fresh_state(self, monkeypatch, tmp_path):
         folder = cache.folder
-        monkeypatch.setattr(
-            cache, "folder", lambda name: tmp_path if name == "tuning" else folder(name)
-        )
+        monkeypatch.setattr(cache, "folder", lambda name: tmp_path if name == "tuning" else folder(name))
 
     def compile(self, shape=(12, 20)):
         return sparks.compile(shape, "uint8", backend="cpu", threads=2, tune=True)

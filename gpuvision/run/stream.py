@@ -13,7 +13,16 @@ import numpy as np
 from gpuvision.backends.common import events
 from gpuvision.backends.common.results import Collector, Result
 from gpuvision.backends.executable import Executable
-from gpuvision.kernels.ring import BACKLOG, FINISHED, IS_PLAYING, PARAMETER_COPIES, PUBLISHED, ROOM, STOP, TAKEN
+from gpuvision.kernels.ring import (
+    BACKLOG,
+    FINISHED,
+    IS_PLAYING,
+    PARAMETER_COPIES,
+    PUBLISHED,
+    ROOM,
+    STOP,
+    TAKEN,
+)
 from gpuvision.run.kept import Latest, copy_kept
 from gpuvision.run.launcher import PAUSE_NS
 from gpuvision.run.parameters import positive, whole

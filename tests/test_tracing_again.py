@@ -17,10 +17,10 @@ import gpuvision as gv
 from gpuvision import apps
 from gpuvision.apps import meltpool
 from gpuvision.backends import runners
+from gpuvision.graph.reads import fingerprint
 from gpuvision.jobs import run_to_file
-from gpuvision.language.functions import digest
 from gpuvision.run import executables
-from gpuvision.run.reads import Reads
+from gpuvision.run.reads import Watch
 from tests.conftest import ROOT
 from tests.support import random_frames
 
@@ -88,7 +88,7 @@ def test_an_attribute_that_appears_is_noticed():
     def helper():
         return getattr(helper, "level", 60)
 
-    reads = Reads(helper)
+    reads = Watch(helper)
     helper.level = 200
     assert reads.have_changed()
 
@@ -98,8 +98,8 @@ def test_a_call_s_function_is_known_by_its_slots_and_queues():
     class Settings:
         level: int
 
-    assert digest(Settings(1)) == digest(Settings(1)) != digest(Settings(2))
-    assert digest(deque([1])) != digest(deque([2]))
+    assert fingerprint(Settings(1)) == fingerprint(Settings(1)) != fingerprint(Settings(2))
+    assert fingerprint(deque([1])) != fingerprint(deque([2]))
 
 
 def test_a_global_named_like_a_field_costs_no_trace(traces):
@@ -118,7 +118,7 @@ def test_the_bundled_pipelines_skip_tracing():
     found = [value for module in modules for value in vars(module).values() if isinstance(value, gv.Pipeline)]
     found += [meltpool.predictor(ROOT / "tests" / "stored" / "model-v1.npz")]
     found += [meltpool.features.cropped(left=0, top=0, right=9, bottom=9)]
-    assert len(found) > 8 and [pipeline for pipeline in found if Reads(pipeline).have_changed()] == []
+    assert len(found) > 8 and [pipeline for pipeline in found if Watch(pipeline).have_changed()] == []
 
 
 class Camera:

@@ -9,8 +9,9 @@ from typing import Any
 
 from gpuvision.backends import runners
 from gpuvision.backends.common import cache, events, progress
-from gpuvision.graph.parameter_block import ParameterBlock, fingerprint
+from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import Plan
+from gpuvision.graph.reads import fingerprint
 
 
 class Executable:

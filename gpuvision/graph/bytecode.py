@@ -1,34 +1,52 @@
-"""What a Python function reads from outside itself, found from its code without running it."""
+"""What a Python function reads and writes outside itself, found from its code without running it."""
 
-import builtins
 import dis
-from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import takewhile
+from types import CodeType
+from typing import NamedTuple
+
+ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+CHANGING_METHODS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 
 
-def values_read(function: FunctionType, fetch: Callable[..., Any]) -> Iterator[Any]:
-    """Each value that its code names. Of a module, that is the attribute: `config.LEVEL`, `np.exp`.
+class Use(NamedTuple):
+    """`np.fft.fft2` is the global "np", with the attributes ("fft", "fft2")."""
 
-    Each comes through `fetch(get, owner, name, *default)`, which returns `get(owner, name, *default)`.
-    """
-    fetch(getattr, function, "__code__")  # a notebook can reload a module in place
-    attributes = fetch(lambda owner, _: owner.__dict__ or None, function, "__dict__")
-    yield fetch(getattr, function, "__defaults__"), function.__kwdefaults__, attributes
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    value = None
-    for step in _instructions(function.__code__):
-        if isinstance(value, ModuleType) and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            value = fetch(getattr, value, step.argval, None)
-            continue
-        yield value
-        value = None
-        if step.opname == "LOAD_GLOBAL":
-            value = fetch(dict.get, function.__globals__, step.argval, vars(builtins).get(step.argval))
-        elif step.opname == "LOAD_DEREF" and step.argval in cells:
-            value = fetch(getattr, cells[step.argval], "cell_contents")
-        elif step.opname in ("IMPORT_NAME", "LOAD_BUILD_CLASS"):
-            value = builtins.__import__  # code that is not followed
+    scope: str  # "global", "enclosing" or "import"
+    name: str
+    attributes: tuple[str, ...] = ()
+    is_written: bool = False  # it is assigned, or an item or attribute of it is
+
+
+@lru_cache(1024)
+def uses(code: CodeType) -> tuple[Use, ...]:
+    """Those of the functions that it defines count too."""
+    steps, found = list(_instructions(code)), []
+    for place, step in enumerate(steps):
+        action, _, kind = step.opname.partition("_")
+        is_global = kind == "GLOBAL" or step.opname == "LOAD_NAME"
+        if is_global or (kind == "DEREF" and step.argval in code.co_freevars):
+            later = steps[place + 1 :]
+            attributes = tuple(each.argval for each in takewhile(lambda s: s.opname in ATTRIBUTES, later))
+            is_written = action != "LOAD" or _is_stored_into(later)
+            found.append(Use("global" if is_global else "enclosing", step.argval, attributes, is_written))
+        elif step.opname == "IMPORT_NAME":
+            found.append(Use("import", step.argval))
+    return tuple(dict.fromkeys(found))
+
+
+def _is_stored_into(later: Sequence[dis.Instruction]) -> bool:
+    """Follows a value that has just been put on Python's stack, up to the instruction that takes it off."""
+    depth, is_swapped = 1, False
+    for step in later:
+        depth += dis.stack_effect(step.opcode, step.arg, jump=False)
+        if depth <= 0:  # `a[i] = x` also takes x from under it; `a[i] += x` first swaps x into its place
+            return step.opname in STORES and depth == (0 if is_swapped else -1)
+        is_swapped = step.opname.startswith(("SWAP", "ROT_"))
+    return False
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,16 +1,28 @@
 """What `gv.call` means: a user's function, given one frame's arrays or a batch's, and its results checked."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gpuvision.errors import CallError, counting_frames_from, refuse_masked
 from gpuvision.graph.buffers import Buffer, limits
+from gpuvision.graph.reads import Reads
 
 Arrays = Mapping[Buffer, Any]  # each has a leading axis of frames; a column has room for more rows than exist
+
+CHANGED_A_VALUE = (
+    "changed an array, list or dict that outlives the call, so the order of the frames matters. Give gv.call "
+    "pure=False, and it is called once a frame, in order. If that value is only a cache, give pure=True"
+)
+
+_locks: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by the id of the object that each guards
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,21 +33,33 @@ class UserKernel:
     threads: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class UserFunction:
-    """Fields that do not `compare` hold live objects. A graph's hash takes `digest` in their place."""
+    """Fields that do not `compare` are left out of a graph's hash."""
 
     name: str
-    digest: str  # of its code, and of the plain values that it reads or is given
     python: Callable[..., Any] = field(compare=False)  # it defines the answer
     plain: Mapping[int, Any] = field(compare=False)  # the arguments that are not traced, by their place
-    identity: Hashable = field(compare=False)  # tells apart, in one process, objects that `digest` cannot
+    reads: Reads = field(compare=False)  # all that those two reach
     cupy: Callable[..., Any] | None = field(compare=False)
     cuda: UserKernel | None
     is_batched: bool
     is_fixed: tuple[bool, ...]  # for each traced argument, whether it is the same in every frame
     gives_several: bool
     tolerance: float
+    pure: bool | None = field(compare=False)  # what the user said
+    runs: int = field(default=0, compare=False)  # how many times a `Caller` has run it
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether it may be called from any thread, in any order, and again."""
+        return not (self.reads.objects or self.reads.writers) if self.pure is None else self.pure
+
+    @cached_property
+    def locks(self) -> list[Any]:
+        """Other calls, and other pipelines, may reach the same objects. All take their locks in one order."""
+        held = {*map(id, [*self.reads.objects, *self.reads.writers, *self.reads.containers])}
+        return [_locks.setdefault(key, threading.RLock()) for key in sorted(held or [id(self.python)])]
 
     def with_plain(self, traced: Iterable[Any]) -> list[Any]:
         """All its arguments, in order."""
@@ -43,10 +67,6 @@ class UserFunction:
         for place, value in self.plain.items():
             arguments.insert(place, value)
         return arguments
-
-
-def is_numba(function: Any) -> bool:
-    return type(function).__name__ == "CPUDispatcher"  # by name, since Numba is slow to import
 
 
 class Caller:
@@ -63,6 +83,21 @@ class Caller:
 
     def run(self, arrays: Arrays) -> None:
         """Fill the outputs' arrays. An error counts its frame from the first of these."""
+        user = self.user
+        if not user.is_pure:
+            with ExitStack() as held:
+                for lock in user.locks:
+                    held.enter_context(lock)
+                return self._run(arrays)
+        # Its code cannot show that a library writes to an array. So look, ever less often: at 0, 1, 2, 4...
+        is_watched = user.pure is None and not user.runs & (user.runs - 1)
+        before = user.reads.contents() if is_watched else None
+        self._run(arrays)
+        if is_watched and user.reads.contents() != before:
+            raise CallError(user.name, 0, CHANGED_A_VALUE)
+        user.runs += 1
+
+    def _run(self, arrays: Arrays) -> None:
         if self.user.is_batched:
             return self._run_batch(arrays)
         given = zip(*(_copies(buffer, arrays) for buffer in self.arguments), strict=True)
@@ -80,7 +115,7 @@ class Caller:
         try:
             self._call(arguments, results, 0)
         except CallError as error:
-            for frame in range(count if count > 1 else 0):  # find the one at fault
+            for frame in range(count if count > 1 and self.user.is_pure else 0):  # find the one at fault
                 with counting_frames_from(frame):
                     self._run_batch({buffer: array[frame : frame + 1] for buffer, array in arrays.items()})
             error.problem += f" (in a batch of {count})" if count > 1 else ""

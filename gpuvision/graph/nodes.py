@@ -14,8 +14,9 @@ import numpy as np
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, INT64, Buffer, Layout
-from gpuvision.graph.calls import Caller, UserFunction, is_numba
+from gpuvision.graph.calls import Caller, UserFunction
 from gpuvision.graph.expressions import Expr
+from gpuvision.graph.reads import is_numba
 
 SomeNode = TypeVar("SomeNode", bound="Node")
 
@@ -184,12 +185,17 @@ class Call(Node):
         whole = [ex.load(buffer, ex.own_indices(buffer.axes)) for buffer in self.arguments]
         return ex.loads([*whole, *(ex.length(output.rows) for output in self.outputs if output.rows)])
 
+    @property
+    def is_feedback(self) -> bool:
+        return not self.function.is_pure
+
     def transformed(self, rule: Callable[[Expr], Expr]) -> Call:
         return self
 
     def is_compiled_into(self, target: str) -> bool:
         """Whether generated code can call it. Otherwise it is a launch of its own."""
-        return target == "cpu" and is_numba(self.function.python) and not self.function.is_batched
+        user = self.function
+        return target == "cpu" and is_numba(user.python) and user.is_pure and not user.is_batched
 
     def caller(self, xp: Any = np) -> Caller:
         return Caller(self.function, self.arguments, self.outputs, xp)
@@ -352,6 +358,16 @@ class Graph:
     def calls(self) -> list[Call]:
         """The user's own steps that run for each frame."""
         return [node for node in self.frame_nodes if isinstance(node, Call)]
+
+    @cached_property
+    def in_order_calls(self) -> list[Call]:
+        """Those that may keep something from one frame for the next. Each must see every frame, once."""
+        return [call for call in self.calls if not call.function.is_pure]
+
+    @property
+    def can_run_again(self) -> bool:
+        """Whether frames may be run twice, out of order, or made up."""
+        return not self.in_order_calls
 
     @cached_property
     def returned_columns(self) -> list[Buffer]:

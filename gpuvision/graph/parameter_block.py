@@ -1,8 +1,6 @@
 """A run's parameter values, and all that follows from them alone, packed for the kernels."""
 
-import pickle
-from collections.abc import Hashable, Mapping
-from types import FunctionType
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,24 +33,3 @@ class ParameterBlock:
             array = self.contents[buffer] if buffer.values is None else buffer.values
             place = self.packed[offset : offset + buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)
             place[tuple(map(slice, array.shape))] = array
-
-
-def fingerprint(value: Any) -> Hashable:
-    """Equal only for values that trace alike: 1, 1.0 and True differ, and an array counts by its contents."""
-    kind: Any = type(value)
-    if kind is int or kind is FunctionType:  # the usual cases, and this runs on every call
-        return value
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, list | tuple):
-        return kind, *map(fingerprint, value)
-    if isinstance(value, dict):
-        return dict, *map(fingerprint, value.items())
-    if isinstance(value, float):
-        return kind, repr(value)
-    if isinstance(value, Hashable):
-        return kind, value
-    try:
-        return kind, pickle.dumps(value)
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return kind, id(value)

@@ -10,8 +10,8 @@ from gpuvision.graph.nodes import Call, Delay, Graph, Map, Node, Reduce, ReduceB
 
 
 def without_unused(graph: Graph) -> Graph:
-    """Drop every node, and every output of a node, that no result depends on."""
-    needed = set(graph.results.values())
+    """Drop every node, and every output of a node, that no result depends on, now or in a later frame."""
+    needed = {*graph.results.values(), *(call.outputs[0] for call in graph.in_order_calls)}
     kept: list[Node] = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs):

@@ -1,6 +1,7 @@
 """What a run is, as plain data. Two runs with the same description write the same rows."""
 
 import hashlib
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuvision
+from gpuvision.graph.reads import name_of
 from gpuvision.io.columns import Output
 from gpuvision.io.recording import Recording
 from gpuvision.run.program import Program
@@ -21,16 +23,19 @@ def describe(
     program: Program, recordings: Sequence[Recording], frames: range, outputs: Sequence[Output]
 ) -> dict[str, Any]:
     """The back end and the plan are left out, since they never change an answer."""
+    state = program.trace.state()
+    unreadable = sorted({*map(name_of, state.unreadable)})
     return {
         "format": FORMAT,
         "version": VERSION,
         "gpuvision": gpuvision.__version__,
         "pipeline": program.pipeline.name,
-        "parameters": {name: _plain(value) for name, value in program.parameters.items()},
+        "parameters": _as_json(program.parameters),
         "frames": [frames.start, frames.stop],
         "recordings": [_describe_recording(recording, frames) for recording in recordings],
-        "code": program.trace.hash,
+        "code": state.digest,
         "files": [{"name": o.name, "rows_of": o.rows_of, "results": o.results} for o in outputs],
+        **({"not_compared": unreadable} if unreadable else {}),
     }
 
 
@@ -48,6 +53,8 @@ def difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None
         if key in ("code", "files"):
             return "another version of the pipeline's code or model, or of gpuvision"
         return f"{key} {before}, not {value}"
+    if names := now.get("not_compared"):
+        return f"a gv.call that reaches {' and '.join(names)}, where gpuvision cannot see what has changed"
     return None
 
 
@@ -71,14 +78,14 @@ def _hash(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()[:20]
 
 
-def _plain(value: Any) -> Any:
-    """As JSON will give it back. An object is named by its type: the code's hash covers its effect."""
+def _as_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON will give them back. NaN becomes text, so that it equals itself."""
+    text = json.dumps(parameters, default=_in_short, skipkeys=True)
+    return json.loads(text, parse_constant=lambda word: repr(float(word)))
+
+
+def _in_short(value: Any) -> Any:
+    """An object is named by its type: the code's hash covers its effect."""
     if isinstance(value, np.ndarray) and value.size > LONGEST_LISTED:
         return {"dtype": value.dtype.name, "shape": list(value.shape), "hash": _hash([value])}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return repr(value)
-    return value if value is None or isinstance(value, int | float | str) else type(value).__name__
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else type(value).__name__

@@ -6,7 +6,7 @@ import traceback
 from types import TracebackType
 
 from gpuvision.errors import PipelineError
-from gpuvision.language.functions import is_library
+from gpuvision.graph.libraries import is_library
 from gpuvision.language.values import NotForTracedValues, Value
 
 SILENT = {"cv2": "OpenCV", "numba": "Numba"}  # these ask a value nothing, so the value cannot object itself

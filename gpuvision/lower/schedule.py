@@ -1,18 +1,23 @@
 """Which kernels may run side by side, from what reads what."""
 
 from collections.abc import Sequence, Set
+from itertools import pairwise
 
-from gpuvision.graph.nodes import Node
+from gpuvision.graph.nodes import Call, Node
 
 Needs = Sequence[Set[int]]  # for each kernel or launch, those whose outputs it reads
 
 
 def dependencies(kernels: Sequence[Sequence[Node]]) -> Needs:
     writer = {b: number for number, nodes in enumerate(kernels) for node in nodes for b in node.outputs}
-    return [
+    needs = [
         {writer[b] for node in nodes for b in node.inputs if b in writer} - {number}
         for number, nodes in enumerate(kernels)
     ]
+    in_order = [k for k, (node, *_) in enumerate(kernels) if isinstance(node, Call) and node.is_feedback]
+    for earlier, later in pairwise(in_order):  # one may read what the other left in an object
+        needs[later].add(earlier)
+    return needs
 
 
 def ancestors(needs: Needs) -> list[set[int]]:

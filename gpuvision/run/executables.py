@@ -12,10 +12,10 @@ from gpuvision.backends.executable import Executable
 from gpuvision.graph.fingerprint import graph_hash
 from gpuvision.graph.halves import cut
 from gpuvision.graph.nodes import Call, Graph
-from gpuvision.graph.parameter_block import fingerprint
+from gpuvision.graph.reads import Reads, fingerprint
 from gpuvision.language.tracing import trace
 from gpuvision.run.parameters import Definition
-from gpuvision.run.reads import Reads
+from gpuvision.run.reads import Watch
 from gpuvision.run.saved_plans import PlanSpec
 
 KEPT = 32  # each executable holds scratch memory
@@ -23,8 +23,19 @@ KEPT = 32  # each executable holds scratch memory
 
 class Trace(NamedTuple):
     graph: Graph
-    hash: str
-    reads: Reads
+    key: Hashable  # equal, within a process, for traces that the same compiled code serves
+    reads: Watch
+
+    def state(self) -> Reads:
+        """The graph, and all that the user's steps reach as it is now, with what is inside their objects."""
+        steps = [node.function for node in self.graph.nodes if isinstance(node, Call)]
+        reached = [(step.python, *step.plain.items()) for step in steps]
+        return Reads(graph_hash(self.graph), *reached, with_state=True)
+
+    @property
+    def hash(self) -> str:
+        """The same in any process."""
+        return self.state().digest
 
 
 class Executables:
@@ -47,7 +58,7 @@ class Executables:
         held = self.held()
         for signature, traced in held._traces.items():
             if halves := cut(traced.graph):
-                held._traces[signature] = Trace(halves.first, f"{traced.hash}, first half", traced.reads)
+                held._traces[signature] = Trace(halves.first, (traced.key, "first half"), traced.reads)
         return held
 
     def find(self, spec: PlanSpec, values: Mapping[str, Any]) -> tuple[Executable, Trace]:
@@ -58,25 +69,25 @@ class Executables:
         if traced is None or (not self.is_held and traced.reads.have_changed()):
             frames = dict(zip(self._arguments.frames, spec.frames, strict=True))
             with events.during("compile", f"trace of {self._name}", has_clock):
-                reads = Reads(self._function, *plain.values())
+                reads = Watch(self._function, *plain.values())
                 graph = trace(self._function, frames, slots, plain)
-                traced = _keep(self._traces, signature, Trace(graph, graph_hash(graph), reads))
+                traced = _keep(self._traces, signature, Trace(graph, _key(graph), reads.after_tracing(graph)))
 
-        functions = tuple(node.function.identity for node in traced.graph.nodes if isinstance(node, Call))
-        key = (
-            traced.hash,
-            functions,
-            spec,
-            fingerprint(dict(values)) if "specialize" in spec.stages else None,
-        )
+        key = traced.key, spec, fingerprint(dict(values)) if "specialize" in spec.stages else None
         if (found := self._compiled.get(key)) is None:
             with events.during("compile", f"plan of {self._name}", has_clock):
                 target = runners.target_of(spec.backend)
                 plan = workflow.make_plan(traced.graph, target, spec.stages, spec.knobs, values)
             found = _keep(self._compiled, key, Executable(plan, spec.backend, self._name))
-        if functions and traced is not before:  # a gv.call of parameters alone may now give another answer
-            found.last_parameters = None
+        if traced is not before and any(isinstance(node, Call) for node in traced.graph.setup_nodes):
+            found.last_parameters = None  # a gv.call of parameters alone may now give another answer
         return found, traced
+
+
+def _key(graph: Graph) -> Hashable:
+    """Compiled code holds the user's functions, so two loaded models must not share it."""
+    steps = [node.function for node in graph.nodes if isinstance(node, Call)]
+    return graph_hash(graph), *((step.reads.identity, Reads(step.cupy).identity, step.pure) for step in steps)
 
 
 def _keep(cache: dict[Hashable, Any], key: Hashable, item: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from gpuvision.backends.common.frames import Frames, frame_type
 from gpuvision.backends.runners import as_frames
 from gpuvision.errors import PipelineError
-from gpuvision.graph.parameter_block import fingerprint
+from gpuvision.graph.reads import fingerprint
 from gpuvision.language.tracing import Slot
 
 if TYPE_CHECKING:

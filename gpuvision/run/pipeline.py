@@ -19,8 +19,8 @@ from gpuvision.backends import runners
 from gpuvision.backends.common.results import Result
 from gpuvision.errors import PipelineError
 from gpuvision.graph.knobs import KNOBS, STAGE_OF_KNOB
-from gpuvision.graph.parameter_block import fingerprint
 from gpuvision.graph.plan import Plan, Target
+from gpuvision.graph.reads import fingerprint
 from gpuvision.language.ops.basics import crop
 from gpuvision.language.recorder import recorder
 from gpuvision.language.values import Value

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from gpuvision.backends import runners
 from gpuvision.backends.common import cache
 from gpuvision.backends.executable import Executable
-from gpuvision.graph.parameter_block import fingerprint
 from gpuvision.graph.plan import Plan
+from gpuvision.graph.reads import fingerprint
 from gpuvision.measure.hardware import hardware
 from gpuvision.measure.tuner import Tuning
 from gpuvision.run.executables import Executables

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from gpuvision import workflow
 from gpuvision.backends.common.results import Result
-from gpuvision.graph.parameter_block import fingerprint
+from gpuvision.graph.reads import fingerprint
 from gpuvision.run import engines
 from gpuvision.run.engine import Opener, feed_once
 from gpuvision.run.executables import Executables

@@ -29,6 +29,8 @@ USUAL_ROWS = 32  # stands in for the length of a loop that depends on the frame
 
 
 def batch(plan: Plan) -> Plan:
+    if len(plan.graph.in_order_calls) > 1:
+        raise NotApplicable("two gv.call steps may share an object, so they take each frame in turn")
     frames = plan.wanted.batch or worthwhile_frames(plan)
     if plan.target == "cuda" and plan.graph.lookback:
         kernels = [piece for nodes in plan.kernels for piece in _cut_at_history(nodes)]

@@ -14,7 +14,7 @@ import numpy as np
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer, Rows
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Regions, Select
+from gpuvision.graph.nodes import Call, Regions, Select
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import NotApplicable, Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
@@ -31,11 +31,19 @@ def specialize(plan: Plan) -> Plan:
     if not frozen:
         raise NotApplicable("the pipeline has no parameter to freeze")
 
-    # Whatever follows from the parameters alone is known too, apart from tables, which keep their own axis.
+    # Whatever follows from the parameters alone is known too, apart from tables, which keep their own axis,
+    # and what a user's function gives, which may be something else in the next run.
+    unknown, nodes = set[Buffer](), []
+    for node in graph.setup_nodes:
+        if isinstance(node, Call) or not unknown.isdisjoint(node.inputs):
+            unknown.update(node.outputs)
+        else:
+            nodes.append(node)
+    settled = replace(graph, nodes=tuple(nodes))
     of_tables = {b for node in graph.nodes if isinstance(node, Regions | Select) for b in node.outputs}
     known = {
         buffer: _known(buffer, contents)
-        for buffer, contents in ParameterBlock(graph, plan.parameters).contents.items()
+        for buffer, contents in ParameterBlock(settled, plan.parameters).contents.items()
         if buffer not in of_tables and not any(isinstance(axis, Rows) for axis in buffer.axes)
     }
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.common.calls import arrays_of
-from gpuvision.errors import CallError
+from gpuvision.errors import CallError, counting_frames_from
 from gpuvision.graph.buffers import BOOL, Buffer
 from gpuvision.graph.nodes import Call
 from gpuvision.lower.launches import CompiledCall, Launch, Lowered
@@ -22,13 +22,16 @@ _failures: dict[int, BaseException] = {}  # by thread, since compiled code canno
 
 
 def python_kernel(lowered: Lowered, launch: Launch, call: Call) -> Kernel:
-    """It takes what a generated function would: the launch's arenas, and then the number of frames."""
+    """It takes the launch's arenas, the number of frames, and how many of them each call has already had."""
     caller = call.caller()
 
     def kernel(*given: Any) -> int:
-        memory, count = dict(zip(launch.arguments, given, strict=False)), given[-1]
-        if count:
-            caller.run(arrays_of(call, lowered, count, memory.__getitem__))
+        memory, (count, called) = dict(zip(launch.arguments, given, strict=False)), given[-2:]
+        if (first := called.get(call, 0)) < count:
+            arrays = arrays_of(call, lowered, count, memory.__getitem__)
+            with counting_frames_from(first):
+                caller.run({buffer: array[first:] for buffer, array in arrays.items()})
+            called[call] = count
         return count
 
     return kernel

@@ -26,13 +26,16 @@ from gpuvision.lower.launches import Launch
 from gpuvision.lower.lowering import lower
 from gpuvision.translator.instructions import NUMBER, Type
 
+FOR_CALLS = ("frame_count", "called")
+
 
 class CpuRunner:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.lowered = plan, lower(plan)
         self.source, launches = python_source(self.lowered), self.lowered.launches
         self.arguments = [
-            [*(a.key for a in each.arguments), *numbers_of(self.lowered, each)] for each in launches
+            [*(a.key for a in each.arguments), *(FOR_CALLS if each.call else numbers_of(self.lowered, each))]
+            for each in launches
         ]
         signatures = {
             launch.name: tuple(map(self._type_of, keys))
@@ -88,12 +91,12 @@ class CpuRunner:
         shares_frames: bool = False,
     ) -> None:
         """Run `frames` into `results`, from `row` on. Several threads may call this at once."""
-        workspace, start = self._borrow(), frames.start
+        workspace, start, called = self._borrow(), frames.start, dict[Any, int]()
         if past.memory is None and self.has_history:
             past.memory = self.new_history()
         while start < frames.stop:
             wanted = min(self.plan.batch, frames.stop - start)
-            given: dict[Any, Any] = results.arrays | workspace.arenas
+            given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
             given["parameters"], given["history"], given["first_result"] = parameters.packed, past.memory, row
             for number, buffer in enumerate(self.plan.graph.frames):
                 given[buffer] = recordings[number].read(start, start + wanted, self.has_calls)
@@ -108,6 +111,10 @@ class CpuRunner:
             except CallError as error:
                 error.frame += start
                 raise
+            if done < wanted and not self.plan.graph.can_run_again:
+                done = 0  # the same batch comes again, and what its calls gave is still in place
+            else:
+                called.clear()
             for table in self.lowered.tables:
                 workspace.rows.take(results, slice(row, row + done), table, None)
             if done < wanted:

@@ -131,12 +131,12 @@ class BatchInFlight:
         self.streams[0].replay(self.graphs[key])
         self.uploads = []
 
-    def _queue_batch(self) -> None:
+    def _queue_batch(self, with_calls: bool = True) -> None:
         with self._held():
             self.upload()
             if self.lowered.has("header"):
                 self._copy("header", *self.arenas.upward("header"), self.lowered.stride("header"))
-            self._queue_kernels()
+            self._queue_kernels(with_calls)
             if not self.device.shares_host_memory:
                 self._download_results()
 
@@ -167,7 +167,7 @@ class BatchInFlight:
     def _copy(self, name: str, *arguments: Any) -> None:
         self._queue("copy", name, 0, self.streams[0].copy, *arguments)
 
-    def _queue_kernels(self) -> None:
+    def _queue_kernels(self, with_calls: bool) -> None:
         count, (main, *others), waited_for = len(self.batch), self.streams, set().union(*self.waits)
         has_arrived = main.signal() if others else None
         for stream in others:
@@ -177,9 +177,9 @@ class BatchInFlight:
             stream = self.streams[launch.stream]
             for earlier in self.waits[number]:
                 stream.wait_for(is_done[earlier])
-            if launch.call:
+            if launch.call and with_calls:
                 self._queue_call(launch, launch.call, kernel)
-            else:
+            elif not launch.call:
                 grid = 1 if launch.is_in_order else min(count, self.blocks), launch.blocks
                 arguments = (
                     kernel,
@@ -231,7 +231,7 @@ class BatchInFlight:
         slots = slice(0, len(self.batch))
         while self.arenas.grow_if_short(slots):
             self.graphs = {}  # a graph holds addresses, and the tables have moved
-            self._queue_batch()  # the frames are still on the device
+            self._queue_batch(with_calls=False)  # the frames, and what each call gave, are still there
             self.wait()
         began = time.perf_counter_ns()
         self.arenas.rows.unpack(self.arenas.fields, slots, results, self.batch.start)

@@ -15,9 +15,10 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, limits
 from gpuvision.graph.calls import UserFunction, UserKernel
 from gpuvision.graph.nodes import Call, Delay, Graph, Map, reads_whole
+from gpuvision.graph.reads import Reads, name_of
 from gpuvision.language import positions
-from gpuvision.language.functions import digest, identity
 from gpuvision.language.recorder import new_buffer, record, recorder, store
+from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value, as_array
 
 TYPES = (*LIMITS, FLOAT32, FLOAT64)
@@ -34,17 +35,21 @@ def call(
     shape: Any = None,
     dtype: Any = None,
     batched: bool = False,
+    pure: bool | None = None,
     cupy: Callable[..., Any] | None = None,
     cuda: str | None = None,
     threads: int | Sequence[int] = 256,
     blocks: int | Sequence[int] | None = None,
     tolerance: float = 0.0,
 ) -> Any:
-    """Run your own function on each frame's values, as NumPy arrays and numbers. It must be pure.
+    """Run your own function on each frame's values, as NumPy arrays and numbers.
 
     `shape` and `dtype` are the result's, by default the first traced value's. A list of either means several
     results. With `batched=True` the function takes many frames at once, along a leading axis. A Numba
     function is called from compiled code.
+
+    A function that reaches an object, or writes to a value outside itself, is called once a frame, in order,
+    on one thread at a time. Any other is `pure`: it may be called from any thread, in any order, and again.
 
     On a GPU, a `cupy` function or a `cuda` kernel of `blocks` and `threads` stands in for the function.
     `gv.optimize` holds those to its answer, exactly or within `tolerance`.
@@ -55,12 +60,18 @@ def call(
         raise PipelineError("gv.call takes a function, and then its values: gv.call(np.sort, frame).")
     if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
         raise PipelineError(f"tolerance is a number from 0 up, not {tolerance!r}.")
+    if not isinstance(pure, bool | None):
+        raise PipelineError(f"pure is True or False, not {pure!r}.")
     if cupy is not None or cuda is not None:  # a GPU needs its own copy of an array
         values = tuple(_constant(each) if isinstance(each, np.ndarray) else each for each in values)
     traced = [each for each in values if isinstance(each, Value)]
     plain = {place: each for place, each in enumerate(values) if not isinstance(each, Value)}
-    held = function, cupy, *plain.items()
-    code = digest(held)
+    reads = Reads(function, *plain.items())
+    if any(isinstance(each, Value | Table | Row) for each in reads.objects):
+        raise PipelineError(
+            "gv.call's function runs on real pixels, so it cannot reach a traced value or table, or take "
+            "one in a list. Pass each value or column on its own: gv.call(function, frame, level)."
+        )
     if not traced:
         raise PipelineError(
             "gv.call needs a traced value, such as the frame. Otherwise just call the function."
@@ -72,11 +83,12 @@ def call(
     outputs = tuple(Buffer(name, kind, axes, *limits(kind)) for axes, kind in kinds)
     kernel = None if cuda is None else _kernel(cuda, threads, blocks, outputs[0], plain)
     user = UserFunction(
-        *(name, code, function, plain, identity(held), cupy, kernel),
+        *(name, function, plain, reads, cupy, kernel),
         is_batched=bool(batched),
         is_fixed=_which_are_fixed(arguments),
         gives_several=gives_several,
         tolerance=float(tolerance),
+        pure=pure,
     )
     record(Call((), (), outputs, arguments, user))
     # Nothing says what the function makes of a position, so its results may be positions too.
@@ -92,7 +104,7 @@ def call(
 def _name_of(function: Any) -> str:
     while isinstance(function, partial):
         function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
+    return name_of(function)
 
 
 def _constant(given: np.ndarray) -> Value:

@@ -128,7 +128,7 @@ def their_beam(frames):
 JOBS = (
     Job(
         "Otsu droplets",
-        Source("folder of TIFFs", sources.read_images, BALL, sources.as_folder, 500, shift=4, dtype="uint8"),
+        Source("folder of TIFFs", sources.read_folder, BALL, sources.as_folder, 500, shift=4, dtype="uint8"),
         our_droplets,
         their_droplets,
     ),

@@ -13,6 +13,7 @@ from pathlib import Path
 import av
 import cv2
 import h5py
+import imagecodecs
 import numpy as np
 import pyMRAW
 import tifffile
@@ -84,12 +85,16 @@ def read_stack(path):
 
 
 def read_pages(path):
-    return tifffile.imread(path, key=slice(None), maxworkers=1)
+    """imagecodecs beats tifffile and OpenCV, here and on a folder."""
+    return imagecodecs.tiff_decode(path.read_bytes(), index=None)
+
+
+def read_folder(path):
+    return (imagecodecs.tiff_decode(file.read_bytes()) for file in sorted(path.iterdir()))
 
 
 def read_images(path):
-    names = path.iterdir() if path.is_dir() else path.parent.glob(path.name)
-    return (cv2.imread(name, cv2.IMREAD_ANYDEPTH) for name in sorted(map(str, names)))
+    return (cv2.imread(str(file), cv2.IMREAD_ANYDEPTH) for file in sorted(path.parent.glob(path.name)))
 
 
 def read_hdf5(path):

@@ -34,10 +34,12 @@ def frame_by_frame(peer, example):
 
 
 def peers_of(row, frames):
-    each = {"OpenCV": row.opencv, "SciPy": row.scipy, "NumPy": row.numpy}
-    peers = {name: frame_by_frame(peer, peer(frames[0], None)) for name, peer in each.items() if peer}
-    batched = row.batched if isinstance(row.batched, tuple) else (row.batched,)
-    return peers | {f"all frames at once ({k})": peer for k, peer in enumerate(batched, 1)}
+    peers = {}
+    for name, ways in {"OpenCV": row.opencv, "NumPy": row.numpy, "all frames at once": row.batched}.items():
+        for k, way in enumerate(ways if isinstance(ways, tuple) else [ways] if ways else []):
+            peer = way if ways is row.batched else frame_by_frame(way, way(frames[0], None))
+            peers[f"{name}, way {k + 1}" if k else name] = peer
+    return peers
 
 
 def as_pipeline(row):

@@ -15,7 +15,7 @@ FLOAT = ("float32",)
 
 def in_numpy(ops, case, ours, function, opencv=None, **options):
     """`function` works on one frame or on all of them, and the quicker way counts."""
-    return Row(ops, case, ours, opencv, None, function, lambda frames: function(frames, None), **options)
+    return Row(ops, case, ours, opencv, function, lambda frames: function(frames, None), **options)
 
 
 def arithmetic(dtype, side):
@@ -284,7 +284,7 @@ def counting(dtype, side):
             partial(gv.cumsum, axis=axis),
             partial(from_integral, axis=axis),
             numpy=lambda f, out, axis=axis: f.cumsum(axis, "int32", out),
-            batched=() if axis else row_by_row,
+            batched=None if axis else row_by_row,
             types=WHOLE,
         )
     yield Row("integral", "", gv.integral, lambda f, out: cv2.integral(f, out, depth), types=WHOLE)

@@ -14,6 +14,8 @@ MASK = ("bool",)
 SIDES = (100, 1024)
 POOL_LEVEL = 80  # of 255
 
+Ways = Callable | tuple[Callable, ...] | None  # of several, the quickest counts
+
 
 @dataclass
 class Row:
@@ -22,10 +24,9 @@ class Row:
     ops: str  # the names that it stands for, with a dot before a method's. The first heads its line
     case: str
     ours: Callable
-    opencv: Callable | None = None
-    scipy: Callable | None = None
-    numpy: Callable | None = None
-    batched: Callable | tuple[Callable, ...] = ()
+    opencv: Ways = None
+    numpy: Ways = None
+    batched: Ways = None
     types: tuple[str, ...] = field(default=GREY, kw_only=True)
     tolerance: float = field(default=1e-4, kw_only=True)  # as a share of the largest result
     history: int = field(default=0, kw_only=True)  # how many frames a result depends on, if several

@@ -11,7 +11,6 @@ import gpuvision as gv
 from benchmarks.operations.rows import GREY, MASK, Row, as_bytes, frames_of, scale
 
 ROUNDED = {"tolerance": 0.005}  # OpenCV rounds its weights, so whole numbers may differ by one
-MIRROR = {"borderType": cv2.BORDER_REFLECT_101}
 
 
 def floats(frame):
@@ -31,11 +30,15 @@ def sorted_median(frame, out, size):
 
 def filters(dtype, side):
     for size in (5, 31):
+        taps = cv2.getGaussianKernel(size, 0, cv2.CV_32F)  # quicker, when wide, than its fixed-point blur
         yield Row(
             "gaussian",
             f"{size}",
             partial(gv.gaussian, size=size),
-            lambda f, out, size=size: cv2.GaussianBlur(f, (size, size), 0, out),
+            (
+                lambda f, out, size=size: cv2.GaussianBlur(f, (size, size), 0, out),
+                lambda f, out, taps=taps: cv2.sepFilter2D(f, -1, taps, taps, out),
+            ),
             **ROUNDED,
         )
     for size in (3, 51):

@@ -40,8 +40,12 @@ def write_cine(
     version=1,
     setup_length=10_392,
     notes=(8,),
+    periods=None,
 ):
-    """At 20,000 frames a second, from 1 ms before the trigger. `notes` are the lengths of the annotations."""
+    """At 20,000 frames a second, from 1 ms before the trigger.
+
+    `notes` are the lengths of the annotations, and `periods` each frame's time, in those of the camera.
+    """
     count = len(frames) if count is None else count
     height, width = frames.shape[1:3]
     if bits in (10, 12):
@@ -57,7 +61,8 @@ def write_cine(
     struct.pack_into("<IIII", setup, 756, flip_h, flip_v, 0, 20_000)
     struct.pack_into("<I", setup, 800, 749)
     struct.pack_into("<I", setup, 896, min(bits, 12))
-    times = TRIGGER + np.round((np.arange(count) / 20_000 - 0.001) * 2**32).astype("<i8")
+    periods = np.arange(count) if periods is None else np.asarray(periods)
+    times = TRIGGER + np.round((periods / 20_000 - 0.001) * 2**32).astype("<i8")
     blocks = struct.pack("<IHH", 8 + 4 * count, 1003, 1) + bytes(4 * count)
     blocks += struct.pack("<IHH", 8 + 8 * count, 1002, 0) + times.tobytes()
 
@@ -154,7 +159,7 @@ def write_palette_avi(path, frames, *, palette=range(256), count=None):
     return path
 
 
-def write_tiff_pages(file, frames, bits=16, note=None):
+def write_tiff_pages(file, frames, bits=16, note=None, elapsed_ms=None):
     """Append a header and then the pixels for each frame. Returns where the two start, for each."""
     places = []
     for number, frame in enumerate(frames):
@@ -166,10 +171,11 @@ def write_tiff_pages(file, frames, bits=16, note=None):
         numbers = {256: width, 257: height, 258: bits, 259: 1, 262: 1, 273: start, 274: 1, 277: 1}
         numbers |= {278: height, 279: len(pixels), 284: 1, 296: 1}
         entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in numbers.items()]
-        entries.append(struct.pack("<HHII", note or 305, 2, 8, end))
-        following = end + 8 if number + 1 < len(frames) else 0
+        text = json.dumps({"ElapsedTime-ms": elapsed_ms[number]} if elapsed_ms else {"a": 1}).encode() + b"\0"
+        entries.append(struct.pack("<HHII", note or 305, 2, len(text), end))
+        following = end + len(text) if number + 1 < len(frames) else 0
         file.write(struct.pack("<H", 13) + b"".join(entries) + struct.pack("<I", following))
-        file.write(pixels + b'{"a":1}\0')
+        file.write(pixels + text)
         places.append((header, start))
     return places
 
@@ -200,11 +206,11 @@ def write_mmstack(path, frames, places):
     return path
 
 
-def write_ndtiff(path, frames, places):
+def write_ndtiff(path, frames, places, elapsed_ms=None):
     """One file of an NDTiff, version 3, and its lines of the index. A place has a value for each axis."""
     with open(path, "wb") as file:
         file.write(b"II*\0" + struct.pack("<6I", 30, 483729, 3, 0, 2355492, 2) + b"{}")
-        pages = write_tiff_pages(file, frames, note=MICRO_MANAGER_TAG)
+        pages = write_tiff_pages(file, frames, note=MICRO_MANAGER_TAG, elapsed_ms=elapsed_ms)
     with open(path.with_name("NDTiff.index"), "ab") as index:
         for frame, place, (_, start) in zip(frames, places, pages, strict=True):
             for text in (json.dumps(place).encode(), path.name.encode()):

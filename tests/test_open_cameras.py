@@ -92,7 +92,7 @@ def test_a_header_may_have_other_line_ends_and_decimal_commas(tmp_path, line_end
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("20000", "20,000", "'20,000'. Write it in plain digits"),
+        ("Frame : 5", "Frame : 5,000", "'5,000'. Write it in plain digits"),
         ("Image Width : 8", "", "gives no Image Width"),
         ("Width : 8", "Width : 8.5", "Write a whole number"),
         ("Bit : 16", "Bit : 48", "of 48 bits"),

@@ -101,5 +101,6 @@ def test_a_photron_avi_has_the_cameras_rate(tmp_path, ending):
     assert gv.open(path, partial=True).fps == 20_000
     write_palette_avi(path, SCENE[:5])
     with pytest.raises(gv.RecordingError, match=r"has 5 frames, but .* says 9.*fps="):
-        gv.open(path)
+        gv.open(path).times()
+    assert (gv.open(path).fps, len(gv.open(path)[:])) == (None, 5)
     assert gv.open(path, fps=4).times(0, 3).tolist() == [0, 0.25, 0.5]

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuvision.io.byte_file import ByteFile
+from gpuvision.io.errors import RecordingError
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Options, Recording, RecordingError, check_shape
+from gpuvision.io.recording import Options, Recording, check_shape
 
 
 def read(path: Path, options: Options) -> Recording:
@@ -24,7 +26,7 @@ def read(path: Path, options: Options) -> Recording:
         raise RecordingError(
             f"{path} holds {held} frames of {height}×{width} {stored}, not {count}. Check shape and dtype."
         )
-    return PlainRecording(path, (count, height, width), stored, int(options.offset))
+    return PlainRecording(ByteFile(path), (count, height, width), stored, int(options.offset))
 
 
 def _pixel_type(dtype: str | None) -> np.dtype:

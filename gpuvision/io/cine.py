@@ -2,6 +2,7 @@
 
 import struct
 from bisect import bisect_left
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.cine_header import PACKED_BITS, CineHeader, damaged
 from gpuvision.io.cine_levels import LINEAR_LEVELS
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Channel, Options, Recording, RecordingError
+from gpuvision.io.recording import Channel, Options, Recording
 
 # Before each frame's pixels is a note (the format's annotation). It starts with its own length in bytes,
 # and ends with the length of the pixels.
@@ -48,13 +51,13 @@ class CineRecording(Recording):
             file.path,
             (count, header.height, header.width),
             np.uint8 if header.stored_bits in (8, 24) else np.uint16,
-            fps=header.fps,
             bit_depth=packed_depth if self._is_packed else header.real_bits,
             complete=count == header.count,
         )
         self.release = file.close
-        if header.times_at is not None:
-            self.clock = self._seconds_after_trigger
+        # A cine saved with a step does not say so, and numbers its frames as if there were none.
+        seconds = partial(_seconds_after_trigger, file, header) if header.times_at else None
+        self.timing = Timing(header.fps, seconds, step=None, first=header.first, has_trigger=bool(seconds))
         if count:
             self._read(np.arange(1))  # refuses colour or a wrong frame size now, and not in mid-run
 
@@ -136,8 +139,8 @@ class CineRecording(Recording):
         else:
             packed.unpack_10(rows, skip, self._levels, out)
 
-    def _seconds_after_trigger(self, numbers: np.ndarray) -> np.ndarray:
-        assert self._header.times_at is not None
-        times = self._file.values(self._header.times_at + 8 * numbers, "<u8")
-        # Subtracted as integers: a float64 of seconds since 1970 has no room for fractions of a microsecond.
-        return (times - np.uint64(self._header.trigger_time)).view(np.int64) / 2**32
+
+def _seconds_after_trigger(file: ByteFile, header: CineHeader, numbers: np.ndarray) -> np.ndarray:
+    times = file.values(header.times_at + 8 * numbers, "<u8")
+    # Subtracted as integers: a float64 of seconds since 1970 has no room for fractions of a microsecond.
+    return (times - np.uint64(header.trigger_time)).view(np.int64) / 2**32

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpuvision.io.byte_file import ByteFile
-from gpuvision.io.recording import RecordingError, check_shape
+from gpuvision.io.errors import RecordingError
+from gpuvision.io.recording import check_shape
 
-# Compression, Version, (three frame numbers), ImageCount, three offsets, TriggerTime
-FILE_HEADER = "4xHH12xIIIIQ"
+# Compression, Version, (two frame numbers), FirstImageNo, ImageCount, three offsets, TriggerTime
+FILE_HEADER = "4xHH8xiIIIIQ"
 BITMAP_HEADER = "4xii2xHII"  # biWidth, biHeight, biBitCount, biCompression, biSizeImage
 UNCOMPRESSED, JPEG, BAYER = 0, 1, 2  # values of Compression
 PACKED_BITS = {256: 10, 1024: 12}  # by biCompression
@@ -30,7 +31,8 @@ class CineHeader:
     """Everything before the table. Reading it takes the same time however long the file is."""
 
     def __init__(self, file: ByteFile) -> None:
-        compression, version, count, bitmap_at, setup_at, table_at, trigger = _unpack(file, FILE_HEADER, 0)
+        fields = _unpack(file, FILE_HEADER, 0)
+        compression, version, self.first, count, bitmap_at, setup_at, table_at, trigger = fields
         width, height, bit_count, packing, frame_bytes = _unpack(file, BITMAP_HEADER, bitmap_at)
         check_shape(file.path, (count, height, width))
         if compression == JPEG:
@@ -78,7 +80,8 @@ def _frame_bytes(file: ByteFile, height: int, width: int, bits: int, claimed: in
     return padded if claimed == padded else tight
 
 
-def _find_times(file: ByteFile, place: int, stop: int, count: int) -> int | None:
+def _find_times(file: ByteFile, place: int, stop: int, count: int) -> int:
+    """Where the frames' times start, or 0."""
     for _ in range(MOST_BLOCKS):
         if place + 8 > stop:
             break
@@ -88,4 +91,4 @@ def _find_times(file: ByteFile, place: int, stop: int, count: int) -> int | None
         if kind == TIME_BLOCK and length - 8 == 8 * count:
             return place + 8
         place += length
-    return None
+    return 0

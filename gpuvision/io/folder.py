@@ -5,20 +5,22 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.file_names import NUMBER, camera_counts, find_series, in_order
-from gpuvision.io.recording import CutOff, Recording, RecordingError
+from gpuvision.io.errors import CutOff, RecordingError
+from gpuvision.io.file_names import NUMBER, Key, find_series, in_order, timing_by_names
+from gpuvision.io.recording import Options, Recording
 
 ENDINGS = (".tif", ".tiff", ".png", ".bmp", ".pgm", ".jpg", ".jpeg", ".npy")
 OPEN_AT_ONCE = 8  # files; a stack is slow to open, and each thread of a run reads its own stretch
 
 
-def list_files(path: Path, numbering: str | None) -> list[str]:
-    """In order. Brackets in the name of a folder that exists are not part of a pattern."""
+def list_files(path: Path, numbering: str | None) -> dict[str, Key]:
+    """In order, with what each name says. Brackets in the name of a folder that exists are no pattern."""
     path = path.absolute()
     folder = next(parent for parent in (path, *path.parents) if parent.is_dir())
     pattern = str(path.relative_to(folder))
@@ -29,10 +31,10 @@ def list_files(path: Path, numbering: str | None) -> list[str]:
         names = _one_series(folder, names, None if folder == path else pattern)
     if not names:
         raise FileNotFoundError(f"No image ({', '.join(ENDINGS)}) matches {path}. Check the name or pattern.")
-    ordered = in_order(names, numbering)
+    ordered = list(in_order(names, numbering).items())
     if not is_glob:
-        ordered.sort(key=lambda name: len(NUMBER.findall(name)))  # the name with no number comes first
-    return [os.path.join(folder, name) for name in ordered]
+        ordered.sort(key=lambda pair: len(pair[1]))  # the name with no number comes first
+    return {os.path.join(folder, name): key for name, key in ordered}
 
 
 def _one_series(folder: Path, images: list[str], pattern: str | None) -> list[str]:
@@ -85,11 +87,13 @@ def _usual_spelling(name: str) -> str:
 class FolderRecording(Recording):
     """One file for each frame. If the first file is a stack, all may be, and they are joined end to end."""
 
-    def __init__(self, path: Path, files: list[str], open_file: Callable[[Path], Recording]) -> None:
-        self._files = files
+    def __init__(
+        self, path: Path, named: dict[str, Key], open_file: Callable[[Path], Recording], options: Options
+    ) -> None:
+        self._files = files = list(named)
         self._open_file = functools.lru_cache(OPEN_AT_ONCE)(open_file)  # a file closes when it drops out
         first = self._open_file(Path(files[0]))
-        super().__init__(path, first.shape, first.dtype, fps=first.fps, bit_depth=first.bit_depth)
+        super().__init__(path, first.shape, first.dtype, bit_depth=first.bit_depth)
         self.release = self._open_file.cache_clear
         self._kind = _kind_of(first)
         try:
@@ -100,12 +104,38 @@ class FolderRecording(Recording):
         if len(first) != 1 or first.labels:
             stacks = [(len(stack), stack.labels) for stack in map(self._open_like_first, files)]
             lengths = [length for length, _ in stacks]
-            self.labels = {axis: np.concatenate([of[axis] for _, of in stacks]) for axis in first.labels}
-        elif (counts := camera_counts(files)) is not None:
-            self.counter = counts.take
+            for axis in {axis: None for _, labels in stacks for axis in labels}:
+                self.labels[axis] = np.concatenate([of.get(axis, np.zeros(n, int)) for n, of in stacks])
         self._starts = np.cumsum([0, *lengths])
         self.shape = (int(self._starts[-1]), *first.shape[1:])
         _ = self[-1:]  # the last file is the likeliest to be a stray
+        self._keys, self._options = list(named.values()), options
+        self._first_timing = replace(first.timing, seconds=first.timing.seconds and self._seconds)
+        if not self.labels:
+            self._time(np.arange(len(self)))
+
+    def keep_only(self, stored: np.ndarray) -> None:
+        super().keep_only(stored)
+        self._time(stored)
+
+    def _time(self, stored: np.ndarray) -> None:
+        """Only the files of one sequence say whether any of it is missing."""
+        timing, owners = self._first_timing.of(stored), self._owners(stored)
+        joints = np.flatnonzero(np.diff(owners))
+        are_stacks = len(joints) + 1 < len(stored)
+        if are_stacks and timing.seconds and (timing.seconds(joints + 1) < timing.seconds(joints)).any():
+            timing = replace(timing, seconds=None, count_doubt="each of its files has a clock of its own")
+        elif not (timing.seconds and np.diff(timing.seconds(np.array([0, -1])))[0] > 0):
+            keys = [self._keys[owner] for owner in np.unique(owners)]
+            timing = timing_by_names(timing, keys, self._options, are_stacks)
+        self.timing = timing
+
+    def _seconds(self, stored: np.ndarray) -> np.ndarray:
+        seconds = np.full(len(stored), np.nan)
+        for which, recording, numbers in self._by_file(stored):
+            if recording.timing.seconds:
+                seconds[which] = recording.timing.seconds(numbers)
+        return seconds
 
     def sources(self) -> list[Path]:
         return list(map(Path, self._files))
@@ -119,18 +149,27 @@ class FolderRecording(Recording):
             )
         return recording
 
-    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        owners = np.searchsorted(self._starts, numbers, side="right") - 1
-        for owner in np.unique(owners):
-            start, stop = self._starts[owner : owner + 2]
-            recording = self._open_like_first(self._files[owner])
+    def _owners(self, stored: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._starts, stored, side="right") - 1
+
+    def _by_file(self, stored: np.ndarray) -> Iterator[tuple[np.ndarray, Recording, np.ndarray]]:
+        """For each file that has some of these frames: which, the file opened, and their numbers in it."""
+        owners = self._owners(stored)
+        order = np.argsort(owners, kind="stable")
+        for which in filter(len, np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)):
+            start, stop = self._starts[owners[which[0]] :][:2]
+            recording = self._open_like_first(self._files[owners[which[0]]])
             if len(recording) != stop - start:
                 raise RecordingError(
                     f"{recording.path} holds {len(recording)} frames, not {stop - start}. "
                     "Move it away, or open a pattern."
                 )
-            out[owners == owner] = recording[numbers[owners == owner] - start]
+            yield which, recording, stored[which] - start
+
+    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        for which, recording, within in self._by_file(numbers):
+            out[which] = recording[within]
 
 
 def _kind_of(recording: Recording) -> str:
-    return " by ".join([f"{recording.shape[1:]} {recording.dtype}", *recording.labels])
+    return f"{recording.shape[1:]} {recording.dtype}"

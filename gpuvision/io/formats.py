@@ -11,9 +11,11 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from gpuvision.io import folder, photron, sequences
+from gpuvision.io.clock import SPACINGS, Clock
+from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.file_names import NUMBERINGS
 from gpuvision.io.grey import COLOURS
-from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
+from gpuvision.io.recording import Options, Recording
 
 # For each reader's module: the format's name, how its files start, and endings that stand for it too.
 FORMATS: dict[str, tuple[str, bytes | None, str]] = {
@@ -22,6 +24,7 @@ FORMATS: dict[str, tuple[str, bytes | None, str]] = {
     "norpix": ("Norpix .seq", rb"\xed\xfe\0\0", ""),
     "tiff": ("TIFF", rb"II[*+]\0|MM\0[*+]", ""),
     "npy": (".npy", rb"\x93NUMPY", ""),
+    "npz": (".npz", None, ".npz"),
     "image": ("PNG, JPEG, BMP", rb"\x89PNG|\xff\xd8\xff|BM", ""),
     "pgm": ("binary PGM", rb"P5\s", ""),
     "hdf5": ("HDF5", rb"\x89HDF\r\n\x1a\n", ".h5 .hdf5"),
@@ -40,6 +43,7 @@ def open(
     partial: bool = False,
     raw: bool = False,
     fps: float | None = None,
+    spacing: str | None = None,
     channel: int | str | None = None,
     dataset: str | None = None,
     sequence: Mapping[str, int | str] | None = None,
@@ -52,10 +56,11 @@ def open(
 
     Pixels are the camera's own counts. A file that is cut off is an error, unless `partial=True` asks for
     its whole frames. `raw=True` leaves a `.cine` unflipped, and its 10-bit codes as stored. `fps` replaces
-    the file's rate and times. `channel` takes "red", "green", "blue" (or 0, 1, 2) or "luma" from colour.
-    `dataset` chooses within an HDF5 file, and `sequence={"channel": 1}` among a TIFF's pages. `numbering`
-    says how to read file names that could be in either of two orders. `shape` and `dtype` read any file as
-    bare pixels, from byte `offset` on.
+    the file's rate and times. Where the file leaves it open, `spacing` says that the frames are "even", with
+    none missing, or "counted" by their numbers. `channel` takes "red", "green", "blue" (or 0, 1, 2) or "luma"
+    from colour. `dataset` chooses within an HDF5 or `.npz` file, and `sequence={"channel": 1}` among a TIFF's
+    pages. `numbering` says how to read file names that could be in either of two orders. `shape` and `dtype`
+    read any file as bare pixels, from byte `offset` on.
 
     Example::
 
@@ -69,6 +74,8 @@ def open(
         raise ValueError("dtype and offset describe bare pixels. Give their shape too, or leave both out.")
     if fps is not None and (isinstance(fps, str) or not 0 < fps < math.inf):
         raise ValueError(f"fps is a positive number, not {fps!r}.")
+    if spacing not in (None, *SPACINGS):
+        raise ValueError(f"spacing is {' or '.join(SPACINGS)}, not {spacing!r}.")
     if not isinstance(sequence, Mapping | None):
         raise TypeError(f'sequence has a value for each axis, as in {{"channel": 1}}, not {sequence!r}.')
     if numbering not in (None, *NUMBERINGS):
@@ -78,24 +85,22 @@ def open(
     elif channel not in (None, "luma", *COLOURS):
         raise ValueError(f"channel is {', '.join(COLOURS)}, luma or a number from 0, not {channel!r}.")
     options = Options(
-        partial, raw, fps, dataset, dict(sequence or {}), numbering, shape, dtype, offset, channel
+        partial, raw, fps, dataset, dict(sequence or {}), numbering, shape, dtype, offset, channel, spacing
     )
     return _open(Path(path).expanduser(), options)
 
 
 def _open(path: Path, options: Options) -> Recording:
     if path.is_dir() or (not path.exists() and any(sign in str(path) for sign in "*?[#")):
-        files = folder.list_files(path, options.numbering)
+        files = list(named := folder.list_files(path, options.numbering))
         open_each = functools.partial(_open_file, options=Options(options.partial, channel=options.channel))
-        recording = _if_whole(folder.FolderRecording(path, files, open_each), options)
+        recording = _if_whole(folder.FolderRecording(path, named, open_each, options), options)
     else:
         files, recording = [str(path)], _open_file(path, options)
     if recording.labels or options.sequence:
-        recording.keep_only(sequences.choose(recording, options.sequence or {}))
-    if options.fps is None:
-        photron.time_by_header_beside(recording, files)
-    else:
-        recording.fps, recording.clock = float(options.fps), None
+        sequences.keep_one(recording, options.sequence or {})
+    timing = photron.timing_beside(recording, files) or recording.timing
+    recording.clock = Clock(path, len(recording), timing, options.fps and float(options.fps), options.spacing)
     recording.reopen = functools.partial(_reopen, path.absolute(), options, recording.shape)
     return recording
 

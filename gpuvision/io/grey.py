@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuvision.backends.common.frames import SMALLEST_PICTURE
-from gpuvision.io.recording import Channel, RecordingError
+from gpuvision.io.errors import RecordingError
+from gpuvision.io.recording import Channel
 
 COLOURS = ("red", "green", "blue")
 LUMA = np.array([0.299, 0.587, 0.114])  # BT.601

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError, parsing
 from gpuvision.io.extras import require
 from gpuvision.io.grey import has_channels, only_grey
-from gpuvision.io.recording import Channel, Options, Recording, RecordingError, parsing
+from gpuvision.io.recording import Channel, Options, Recording
 
 
 class Hdf5Recording(Recording):
@@ -19,7 +21,8 @@ class Hdf5Recording(Recording):
         shape = dataset.shape[:-1] if self._has_channels else dataset.shape
         self._is_one_image = len(shape) == 2
         count, height, width = (1, *shape)[-3:]
-        super().__init__(path, (count, height, width), dataset.dtype, fps=_fps(dataset) or _fps(dataset.file))
+        super().__init__(path, (count, height, width), dataset.dtype)
+        self.timing = Timing(_fps(dataset) or _fps(dataset.file))
         self._dataset = dataset
         self.release = dataset.file.close
         if self._has_channels:

@@ -6,8 +6,9 @@ from typing import Any
 import imageio.v3 as iio
 import numpy as np
 
+from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import CutOff, Options, Recording, RecordingError
+from gpuvision.io.recording import Options, Recording
 
 PNG_SIGNATURE = b"\x89PNG"
 PNG_DEPTH_AND_COLOUR = slice(24, 26)

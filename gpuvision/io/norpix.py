@@ -5,8 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuvision.io.byte_file import ByteFile
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import Options, Recording
 
 # version, width, height, bits stored, bits used, image bytes, format, frames, block bytes, rate, compression
 HEADER = struct.Struct("<28xi516x7I4xId28xI")
@@ -17,8 +20,8 @@ STREAMPIX_6 = 5  # from this version on, the header is longer and times have mic
 
 def read(path: Path, options: Options) -> Recording:
     """Open an uncompressed sequence."""
-    with path.open("rb") as file:
-        header = file.read(HEADER.size)
+    file = ByteFile(path)
+    header = file.read(0, HEADER.size)
     if len(header) < HEADER.size:
         raise RecordingError(f"{path} is cut off in its header. Copy or export it again.")
     fields = HEADER.unpack(header)
@@ -33,11 +36,11 @@ def read(path: Path, options: Options) -> Recording:
 
     offset = 8192 if version >= STREAMPIX_6 else 1024
     # A recording that was interrupted has its frames, but no count of them.
-    count = count or -(-max(path.stat().st_size - offset, 1) // block_bytes)
+    count = count or -(-max(file.size - offset, 1) // block_bytes)
     stored = np.dtype(f"<u{bits // CHANNELS[kind] // 8}")
     shape = (count, height, width)
     recording = PlainRecording(
-        path,
+        file,
         shape,
         stored,
         offset,
@@ -45,15 +48,17 @@ def read(path: Path, options: Options) -> Recording:
         channels=CHANNELS[kind],
         channel=options.channel,
         is_bgr=True,
-        fps=fps,
         bit_depth=real_bits,
     )
 
     def microseconds(numbers: np.ndarray) -> np.ndarray:
-        times = recording.file.values(offset + numbers * block_bytes + image_bytes, TIME)
+        times = file.values(offset + numbers * block_bytes + image_bytes, TIME)
         milliseconds = times["seconds"].astype(np.int64) * 1000 + times["milliseconds"]
         return milliseconds * 1000 + times["microseconds"] * (version >= STREAMPIX_6)
 
-    if block_bytes >= image_bytes + TIME.itemsize:
-        recording.clock = lambda numbers: (microseconds(numbers) - microseconds(np.arange(1))) / 1e6
+    has_times = block_bytes >= image_bytes + TIME.itemsize and len(recording) > 0
+    zero = microseconds(np.arange(1)) if has_times else 0  # a float has no room for microseconds since 1970
+    recording.timing = Timing(
+        fps, (lambda numbers: (microseconds(numbers) - zero) / 1e6) if has_times else None
+    )
     return recording

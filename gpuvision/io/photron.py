@@ -1,12 +1,16 @@
 """Photron recordings: bare pixels in a `.mraw` file, beside a `.cih` or `.cihx` header of the same name."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from gpuvision.io.byte_file import ByteFile
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError
 from gpuvision.io.photron_header import PhotronHeader
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Options, Recording, RecordingError
+from gpuvision.io.recording import Options, Recording
 
 PIXELS = (".mraw",)
 HEADERS = (".cihx", ".cih")  # the newer kind first
@@ -44,7 +48,7 @@ def read(path: Path, options: Options) -> Recording:
     stride = pixels * header.stored_bits // 8
     kind = PackedRecording if header.stored_bits == 12 else PlainRecording
     recording = kind(
-        _companion(path, PIXELS),
+        ByteFile(_companion(path, PIXELS)),
         (header.count, header.height, header.width),
         np.dtype("u1" if header.stored_bits == 8 else "<u2"),
         offset=0,
@@ -58,33 +62,27 @@ def read(path: Path, options: Options) -> Recording:
             f"{header.path.name} says {header.count}. Use the header that was saved with it, or describe "
             "its pixels with gv.open(path, shape=..., dtype=...)."
         )
-    if options.fps is None:
-        _set_times(recording, header)
+    recording.timing = header.timing()
     return recording
 
 
-def time_by_header_beside(recording: Recording, files: list[str]) -> None:
+def timing_beside(recording: Recording, files: list[str]) -> Timing | None:
     """A video's own rate is only for playback, and images have none. The camera's is in the header."""
     first = Path(files[0])
     if len(files) == 1 and first.suffix.lower() not in EXPORTS:
-        return
+        return None
     stems = [first.stem[: -digits or None] for digits in range(MOST_DIGITS + 1 if len(files) > 1 else 1)]
-    if header_path := _find(first.parent, stems, HEADERS):
+    if not (header_path := _find(first.parent, stems, HEADERS)):
+        return None
+    try:
         header = PhotronHeader(header_path)
+    except RecordingError as error:
+        doubt = f"the header beside it cannot be read ({error})"
+    else:
         if len(recording) == header.count or (len(recording) < header.count and not recording.complete):
-            _set_times(recording, header)
-        elif recording.fps:
-            raise RecordingError(
-                f"{recording.path} has {len(recording)} frames, but {header.path.name} says {header.count}, "
-                f"so its rate of {header.fps:g} may not hold. Give the rate with gv.open(path, fps=...)."
-            )
-
-
-def _set_times(recording: Recording, header: PhotronHeader) -> None:
-    recording.counter = counter = lambda numbers: header.first_frame + numbers * header.step
-    if header.fps > 0:
-        recording.fps = header.fps
-        recording.clock = lambda numbers: counter(numbers) / header.fps
+            return header.timing()
+        doubt = f"it has {len(recording)} frames, but {header.path.name} says {header.count}"
+    return replace(recording.timing, fps=None, seconds=None, rate_doubt=doubt)
 
 
 def _companion(path: Path, endings: tuple[str, ...]) -> Path:

@@ -1,10 +1,12 @@
 """Photron's headers. A `.cih` is lines of `Key : value`, and a `.cihx` is XML between two runs of binary."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gpuvision.io.recording import RecordingError
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError
 
 LONGEST_HEADER = 2**20  # real ones are tens of kilobytes
 
@@ -42,9 +44,15 @@ class PhotronHeader:
         effective_bits = min(self._whole("EffectiveBit Depth", self.stored_bits), self.stored_bits)
         self.bit_depth = self.stored_bits if is_shifted else effective_bits
         self.is_colour = bool(re.search("bayer|color", self._fields.get("Color Type", ""), re.IGNORECASE))
-        self.fps = self._number("Record Rate(fps)", 0)
-        self.first_frame = self._whole("Start Frame", 0)  # counted from the trigger
-        self.step = max(self._whole("Save Step", 1), 1)  # only every so many frames were saved
+
+    def timing(self) -> Timing:
+        first = self._whole("Start Frame", 0)  # counted from the trigger
+        step = max(self._whole("Save Step", 1), 1)  # only every so many frames were saved
+        timing = Timing(numbers=lambda indices: first + indices * step, step=step, has_trigger=True)
+        try:
+            return replace(timing, fps=self._number("Record Rate(fps)", 0))
+        except RecordingError as error:
+            return replace(timing, rate_doubt=str(error).rstrip("."))
 
     def _number(self, key: str, default: int | None) -> float:
         written = self._fields.get(key)

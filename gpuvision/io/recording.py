@@ -1,11 +1,10 @@
 """What every reader shares: NumPy's indexing, over frames that are read only when asked for."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuvision.io import recycling
+from gpuvision.io.clock import Clock, Timing
+from gpuvision.io.errors import RecordingError
 
 # Frames are read this many bytes at a time: enough to hide a read's fixed cost, too few to matter in memory.
 PIECE_BYTES = 8 * 2**20
@@ -22,28 +23,6 @@ MOST_PIXELS = 2**30
 MOST_FRAMES = 2**40
 
 Channel = int | str | None
-
-
-class RecordingError(ValueError):
-    """A file cannot be read as grey frames. The message names the file, the cause and the way out.
-
-    Example: `gv.open("notes.txt")` raises it.
-    """
-
-
-class CutOff(RecordingError):
-    """A file ends before it should, or is damaged in a way that looks the same."""
-
-
-@contextmanager
-def parsing(path: Path) -> Iterator[None]:
-    """Another library's parser can fail in any way on a damaged file."""
-    try:
-        yield
-    except RecordingError:
-        raise
-    except Exception as error:
-        raise RecordingError(f"{path} is damaged ({error!r:.120}). Copy or export it again.") from error
 
 
 @dataclass(frozen=True)
@@ -60,6 +39,7 @@ class Options:
     dtype: Any = None
     offset: int = 0
     channel: Channel = None
+    spacing: str | None = None
 
 
 def check_shape(path: Path, shape: tuple[int, int, int]) -> None:
@@ -75,8 +55,8 @@ def check_shape(path: Path, shape: tuple[int, int, int]) -> None:
 class Recording(ABC):
     """The frames in a file, indexed like an (n, h, w) NumPy array, from any number of threads.
 
-    It has `shape`, `dtype` (in native byte order), `bit_depth` (pixels are below 2**bit_depth), `fps` (the
-    camera's rate, or None), `timestamps`, `path`, and `complete` (False for a cut-off file). Every index
+    It has `shape`, `dtype` (in native byte order), `bit_depth` (pixels are below 2**bit_depth), `path`,
+    `complete` (False for a cut-off file), and a clock: `fps`, `frame_numbers` and `times`. Every index
     returns a new array, which outlives the recording. Pickling keeps the path, not the pixels.
 
     Example::
@@ -95,7 +75,6 @@ class Recording(ABC):
         shape: tuple[int, int, int],
         dtype: DTypeLike,
         *,
-        fps: float | None = None,
         bit_depth: int | None = None,
         complete: bool = True,
     ) -> None:
@@ -104,13 +83,11 @@ class Recording(ABC):
         self.shape = shape
         self.dtype = np.dtype(dtype).newbyteorder("=")
         self.can_read_into = self.dtype.kind != "b"  # a file's true may be any byte, and a GPU's must be 1
-        self.fps = fps if fps is not None and 0 < fps < math.inf else None
         stored_bits = 8 * self.dtype.itemsize
         self.bit_depth = bit_depth if bit_depth and 0 < bit_depth < stored_bits else stored_bits
         self.complete = complete
-        # A reader replaces these if its file knows better. The first two are given frames' indices.
-        self.clock: Callable[[np.ndarray], np.ndarray] | None = None  # gives seconds
-        self.counter: Callable[[np.ndarray], np.ndarray] = np.asarray  # gives the camera's counts
+        # A reader replaces these if its file knows better.
+        self.timing = Timing()
         self.labels: dict[str, np.ndarray] = {}  # each stored frame's channel, position and so on
         self.release: Callable[[], object] = lambda: None  # lets go of the file
         self._kept: np.ndarray | None = None
@@ -124,6 +101,32 @@ class Recording(ABC):
     def keep_only(self, stored: np.ndarray) -> None:
         """From now on, be just these of the stored frames."""
         self._kept, self.shape = stored, (len(stored), *self.shape[1:])
+        self.timing = self.timing.of(stored)
+
+    @cached_property
+    def clock(self) -> Any:
+        """What answers about time: a `Clock`, or a `Window` on the frames that these are made from."""
+        return Clock(self.path, len(self), self.timing)
+
+    @property
+    def fps(self) -> float | None:
+        """The camera's rate, or None. A movement for each of its frames, times this, is pixels a second."""
+        return self.clock.fps
+
+    @property
+    def frame_step(self) -> int:
+        """The regular step between saved frames' numbers: 10 if every tenth was saved. It is no gap."""
+        return self.clock.frame_step
+
+    @property
+    def has_frame_numbers(self) -> bool:
+        """False if the file leaves it open whether frames are missing. `frame_numbers` then raises."""
+        return self.clock.has_frame_numbers
+
+    @property
+    def has_times(self) -> bool:
+        """Whether `times` gives seconds. If not, it gives NaN for a file that has no rate, or it raises."""
+        return self.clock.has_times
 
     @property
     def timestamps(self) -> np.ndarray | None:
@@ -132,24 +135,21 @@ class Recording(ABC):
         Zero is the trigger, or in a format with no trigger the first frame.
         Example: `np.diff(frames.timestamps).max()`
         """
-        return None if self.clock is None else self.times()
+        return self.clock.timestamps
 
     def times(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Seconds for a range of frames: their timestamps, or else by `frame_numbers` and `fps`, or else NaN.
 
         Example: `frames.times(100, 200)`
         """
-        numbers = np.arange(*slice(start, stop).indices(len(self)))
-        if self.clock is None:
-            return (self.counter(numbers) - self.counter(np.arange(1))) / (self.fps or math.nan)
-        return self.clock(numbers)
+        return self.clock.times(start, stop)
 
     def frame_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The camera's count for each of a range of frames, as int64. It jumps where frames are missing.
 
         Example: files numbered 0, 1, 2, 3, 7, 8 give `frames.frame_numbers(2, 5)` as 2, 3, 7.
         """
-        return self.counter(np.arange(*slice(start, stop).indices(len(self)), dtype=np.int64))
+        return self.clock.frame_numbers(start, stop)
 
     def sources(self) -> list[Path]:
         """The files that hold the pixels."""

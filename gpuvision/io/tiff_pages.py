@@ -1,16 +1,24 @@
-"""TIFF pages one at a time: check that each is whole and like the first, and decode it to grey."""
+"""Where each TIFF page's pixels are, and whether it is like the first.
+
+Parsing a header takes longer than reading a frame. So tifffile parses one, and every header whose bytes
+match it, in all that describes the pixels, is known to be alike. No page is read without that check.
+"""
 
 import threading
-import weakref
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffTag
 
-from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Channel, Recording, RecordingError, parsing
+from gpuvision.io.byte_file import ByteFile
+from gpuvision.io.errors import RecordingError, parsing
 
-NOT_COLOUR = "If it is meant as 3 or 4 grey frames, write it with photometric='minisblack'."
+BLOCK = 1024  # headers that are checked together
+BLOCKS_KEPT = 16  # each thread of a run reads its own stretch
+# Size, bits, compression, colour, bit order, samples, strips, planes, predictor, palette, tiles, type, JPEG
+LAYOUT_TAGS = {256, 257, 258, 259, 262, 266, 277, 278, 284, 317, 320, 322, 323, 338, 339, 347, 32997}
+OFFSETS, LENGTHS = (273, 324), (279, 325)  # of strips, or of tiles
+DESCRIPTION = 270
 
 
 def is_plain_grey(page: TiffPage) -> bool:
@@ -18,74 +26,128 @@ def is_plain_grey(page: TiffPage) -> bool:
     return page.ndim == 2 and (page.photometric != PHOTOMETRIC.PALETTE or page.parent.is_imagej)
 
 
-def whole_page(file: TiffFile, header: int) -> TiffPage | None:
-    """The page whose header starts there, if the file has all of its pixels."""
-    file.filehandle.seek(int(header))
-    try:
-        page = TiffPage(file, index=0)
-    except Exception:  # a damaged header can fail anywhere in the parser
-        return None
-    # tifffile fills a missing strip with zeros, which would pass for a dark frame.
-    strips = zip(page.dataoffsets, page.databytecounts, strict=False)
-    present = [0 < start < start + length <= file.filehandle.size for start, length in strips]
-    return page if all(present) and len(present) >= np.prod(page.chunked) else None
+class Block(NamedTuple):
+    starts: np.ndarray  # of each page's pixels, or -1 if they need decoding
+    # For each of those: a parsed page that is like it, and the start and length of each strip or tile
+    encoded: dict[int, tuple[TiffPage, np.ndarray]]
 
 
-def checked_page(path: Path, file: TiffFile, number: int, header: int) -> TiffPage:
-    """Parse a page's header, and refuse a page that cannot be a frame of this recording."""
-    page, first = whole_page(file, header), file.pages.first
-    if page is None:
-        raise RecordingError(f"Frame {number} of {path} is cut off or damaged. Export it again.")
-    if page.shape != first.shape or page.dtype != first.dtype:
-        raise RecordingError(
-            f"{path} has pages of different sizes or types: page 0 is {first.shape} "
-            f"{first.dtype} and page {number} is {page.shape} {page.dtype}. "
-            "Read pages that match with tifffile.imread(path, key=range(start, stop))."
-        )
-    if page.imagedepth > 1 or '"truncated": true' in page.description:
-        raise RecordingError(
-            f"Page {number} of {path} holds a stack of its own. Save it with a page for each frame."
-        )
-    return page
+class Pages:
+    def __init__(self, file: ByteFile, tiff: TiffFile, headers: np.ndarray) -> None:
+        self.file, self.tiff, self.headers = file, tiff, headers
+        self._first = tiff.pages.first
+        self._blocks: dict[int, Block] = {}
+        self._lock = threading.Lock()
+        tiff.filehandle.set_lock(True)  # the threads share its position
+
+    def whole(self, number: int) -> TiffPage | None:
+        """The page, parsed, if the file has all of its pixels."""
+        try:
+            with self.tiff.filehandle.lock:
+                self.tiff.filehandle.seek(int(self.headers[number]))
+                page = TiffPage(self.tiff, index=0) if number else self._first
+        except Exception:  # a damaged header can fail anywhere in the parser
+            return None
+        # tifffile fills a missing strip with zeros, which would pass for a dark frame.
+        strips = zip(page.dataoffsets, page.databytecounts, strict=False)
+        present = [0 < start < start + length <= self.file.size for start, length in strips]
+        return page if all(present) and len(present) >= np.prod(page.chunked) else None
+
+    def checked(self, number: int) -> TiffPage:
+        """The page, parsed. One that cannot be a frame of this recording is refused."""
+        page, first, path = self.whole(number), self._first, self.file.path
+        if page is None:
+            raise RecordingError(f"Frame {number} of {path} is cut off or damaged. Export it again.")
+        if (
+            page.shape != first.shape
+            or page.dtype != first.dtype
+            or page.bitspersample != first.bitspersample
+        ):
+            raise RecordingError(
+                f"{path} has pages of different sizes or types: page 0 is {first.shape} "
+                f"{first.dtype} and page {number} is {page.shape} {page.dtype}. "
+                "Read pages that match with tifffile.imread(path, key=range(start, stop))."
+            )
+        if page.imagedepth > 1 or '"truncated": true' in page.description:
+            raise RecordingError(
+                f"Page {number} of {path} holds a stack of its own. Save it with a page for each frame."
+            )
+        return page
+
+    def starts(self, numbers: np.ndarray) -> np.ndarray:
+        """Where each page's pixels start, or -1 if they need decoding."""
+        blocks, within = np.divmod(numbers, BLOCK)
+        starts = np.empty_like(within)
+        for block in set(blocks.tolist()):
+            starts[blocks == block] = self.block(block).starts[within[blocks == block]]
+        return starts
+
+    def block(self, index: int) -> Block:
+        with self._lock:
+            if index not in self._blocks:
+                if len(self._blocks) == BLOCKS_KEPT:
+                    del self._blocks[next(iter(self._blocks))]
+                with parsing(self.file.path):
+                    self._blocks[index] = self._check(index * BLOCK)
+            return self._blocks[index]
+
+    def _check(self, first: int) -> Block:
+        headers, form = self.headers[first : first + BLOCK], self.tiff.tiff
+        count = len(headers)
+        block = Block(np.full(count, -1), {})
+        left, stored = np.arange(count), np.empty((count, 0), np.uint8)
+        while len(left):
+            model = self.checked(first + left[0])
+            link_at = form.tagnosize + self.file.unpack(form.tagnoformat, model.offset)[0] * form.tagsize
+            if stored.shape[1] < link_at + form.offsetsize:
+                stored = self.file.gather(headers, link_at + form.offsetsize)
+            telling = stored[left][:, _telling_bytes(model)]
+            alike = left[(telling == telling[0]).all(axis=1)]
+            alike, strips = self._strips(model, alike, stored[alike])
+
+            linked = alike[first + alike + 1 < len(self.headers)]
+            links = stored[linked, link_at : link_at + form.offsetsize].view(form.offsetformat)[:, 0]
+            if (links != self.headers[first + linked + 1]).any():
+                raise RecordingError(f"The pages of {self.file.path} are not where it says. Export it again.")
+            if model.is_final and is_plain_grey(model):
+                from_start = strips - strips[:, :1] * [1, 0]
+                is_in_line = (from_start == from_start[0]).all(axis=(1, 2))
+                block.starts[alike[is_in_line]] = strips[is_in_line, 0, 0]
+            for place in np.flatnonzero(block.starts[alike] < 0):
+                block.encoded[int(alike[place])] = model, strips[place]
+            left = np.setdiff1d(left, alike, assume_unique=True)
+        return block
+
+    def _strips(
+        self, model: TiffPage, alike: np.ndarray, stored: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of pages with these headers, the first being `model`: those that are whole, and their strips."""
+        parsed = np.array(list(zip(model.dataoffsets, model.databytecounts, strict=False)), np.int64)
+        tags = [model.tags.get(codes[model.is_tiled]) for codes in (OFFSETS, LENGTHS)]
+        if len(alike) > 1 and all(tags):
+            strips = np.stack(
+                [self._values(tag, tag.offset - model.offset, stored) for tag in tags if tag], -1
+            )
+            if np.array_equal(strips[0], parsed):  # or else tifffile had to mend the header
+                is_whole = (strips > 0).all(axis=(1, 2)) & (strips.sum(axis=2) <= self.file.size).all(axis=1)
+                return alike[is_whole], strips[is_whole]
+        return alike[:1], parsed[np.newaxis]
+
+    def _values(self, tag: TiffTag, entry_at: int, stored: np.ndarray) -> np.ndarray:
+        """A tag's numbers, for each header. They are in its entry if they fit, and else it points to them."""
+        form, length = self.tiff.tiff, tag.valuebytecount
+        values = stored[:, entry_at + form.tagsize - form.offsetsize : entry_at + form.tagsize]
+        if length > form.offsetsize:
+            values = self.file.gather(values.view(form.offsetformat)[:, 0].astype(np.int64), length)
+        return values[:, :length].view(f"{form.byteorder}u{length // tag.count}").astype(np.int64)
 
 
-class PagedRecording(Recording):
-    """A TIFF whose pages are compressed, packed, stored as colour, or set apart by their headers."""
-
-    def __init__(
-        self, path: Path, headers: np.ndarray, channel: Channel, *, fps: float | None, complete: bool
-    ) -> None:
-        self._channel = channel
-        self._file = TiffFile(path)
-        self._headers = headers
-        self._lock = threading.Lock()  # the threads share one position in the file
-        first = self._file.pages.first
-        shape = (len(headers), first.imagelength, first.imagewidth)
-        dtype = np.dtype(first.dtype)
-        super().__init__(path, shape, dtype, fps=fps, bit_depth=first.bitspersample, complete=complete)
-        self.release = weakref.finalize(self, self._file.close)
-        if not (first.is_final and is_plain_grey(first)):
-            self._grey(0)  # refuses colour or an unknown codec now, and not in mid-run
-
-    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        for position, number in enumerate(numbers.tolist()):
-            with self._lock, parsing(self.path):
-                out[position] = self._grey(number)
-
-    def _grey(self, number: int) -> np.ndarray:
-        page = checked_page(self.path, self._file, number, self._headers[number])
-        pixels = page.asarray(maxworkers=1)
-        if is_plain_grey(page):
-            return pixels
-        if page.colormap is not None and page.ndim == 2:
-            # TIFF stores a palette in 16 bits, though some writers fill only the low byte.
-            palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
-            channels = palette.T[pixels.astype(np.intp)]
-        else:
-            channels = np.moveaxis(pixels, page.axes.index("S"), -1)
-        is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE) or (
-            page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-        )
-        if isinstance(self._channel, str) and channels.shape[-1] > 2 and not is_rgb:
-            raise RecordingError(f"The channels of {self.path} are not red, green and blue. Give a number.")
-        return only_grey(channels, f"Frame {number} of {self.path}", self._channel, NOT_COLOUR)
+def _telling_bytes(page: TiffPage) -> list[int]:
+    """Which bytes of the page's header say how its pixels are stored, counting from the header's start."""
+    form = page.parent.tiff
+    places = [*range(form.tagnosize)]
+    for tag in page.tags.values():  # an entry is a code, a type, a count, and then values or where they are
+        has_count = tag.code in (*OFFSETS, *LENGTHS, DESCRIPTION)
+        length = form.tagsize if tag.code in LAYOUT_TAGS else 4 + form.offsetsize * has_count
+        places += range(tag.offset - page.offset, tag.offset - page.offset + length)
+    return places

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.extras import require
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Channel, CutOff, Options, Recording, RecordingError
+from gpuvision.io.recording import Channel, Options, Recording
 from gpuvision.io.video_index import VideoIndex, open_container
 
 MOST_DECODERS = 8  # each thread of a run reads its own stretch
@@ -51,7 +52,7 @@ class Decoder:
     def frame(self, number: int) -> Any:
         """None if the frame is not where the index says."""
         stamps = self.index.stamps
-        if stamps is None:  # frames can only be counted from the start
+        if not self.index.can_seek:  # frames can only be counted from the start
             if number < self.position:
                 self._rewind()
             found = next((frame for n, frame in enumerate(self.frames, self.position) if n == number), None)
@@ -86,12 +87,11 @@ class VideoRecording(Recording):
             path,
             (index.count, index.height, index.width),
             np.uint8 if index.bits <= 8 else np.uint16,
-            fps=index.fps,
             bit_depth=index.bits if index.bits > 8 and not index.is_rgb and channel is None else None,
             complete=index.complete,
         )
-        self.clock = index.seconds
-        if not index.is_listed and index.stamps is not None and len(self):
+        self.timing = index.timing()
+        if not index.is_listed and index.can_seek and len(self):
             try:  # some containers do not mark a packet that was cut short
                 _ = self[-1]
             except CutOff:

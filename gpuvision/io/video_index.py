@@ -1,14 +1,14 @@
 """How many frames a video has, and the time stamp by which each is found."""
 
-import math
 from array import array
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuvision.io.recording import RecordingError
+from gpuvision.io.clock import Timing
+from gpuvision.io.errors import RecordingError
 
 # FFmpeg goes by a file's contents, and a playlist named like a video could send it to other files or hosts.
 ONLY_PLAIN_FILES = {"protocol_whitelist": "file", "format_whitelist": "mov,avi,matroska,mpeg,mpegts,asf"}
@@ -36,48 +36,64 @@ class VideoIndex:
             self.height, self.width = codec.height, codec.width
             self.bits: int = codec.format.components[0].bits
             self.is_rgb: bool = codec.format.is_rgb
-            self.fps = float(stream.average_rate or stream.guessed_rate or 0)
+            self._average_rate, self._guessed_rate = stream.average_rate, stream.guessed_rate
             self._tick = float(stream.time_base)
             self._is_avi = container.format.name == "avi"
             self._is_reordered = bool(codec.has_b_frames)
-            self._can_seek = self._can_trust_a_seek(container.format.name)
+            self._container_name = container.format.name
             self.count: int = stream.frames
             self.complete = True
             self.is_listed = self._lists_every_frame(stream)
             if not self.is_listed:
-                stamps, self.complete = self._skim(container)
-                self.count = len(stamps)
-                self.stamps = self._usable(stamps)
+                self.stamps, self.complete = self._skim(container)
+                self.count = len(self.stamps)
 
     @cached_property
-    def stamps(self) -> np.ndarray | None:
-        """Each frame's stamp, in the order shown. None if a seek cannot be trusted to find it."""
+    def stamps(self) -> np.ndarray:
+        """Each frame's stamp, in the order shown."""
         with open_container(self.path) as container:
             stream = container.streams.video[0]
             first = next(container.demux(stream))
             if not self._is_reordered and first.pts == stream.index_entries[0].timestamp:
-                return self._usable(np.array([entry.timestamp for entry in stream.index_entries]))
+                return np.array([entry.timestamp for entry in stream.index_entries])
         with open_container(self.path) as container:
             stamps, _ = self._skim(container)
         if len(stamps) != self.count:
             raise RecordingError(
                 f"{self.path} lists {self.count} frames but has {len(stamps)}. Export it again."
             )
-        return self._usable(stamps)
+        return stamps
 
-    def seconds(self, numbers: np.ndarray) -> np.ndarray:
-        if self.stamps is None:
-            return numbers / (self.fps or math.nan)
-        return (self.stamps[numbers] - self.stamps[0]) * self._tick
-
-    def _usable(self, stamps: np.ndarray) -> np.ndarray | None:
-        return stamps if self._can_seek and (np.diff(stamps) > 0).all() else None
-
-    def _can_trust_a_seek(self, container_name: str) -> bool:
-        if self._is_avi:  # it records only the order of decoding, and a seek would skip changes of palette
+    @cached_property
+    def can_seek(self) -> bool:
+        """Whether a seek can be trusted to find a frame by its stamp."""
+        if self._is_avi:  # a seek would skip changes of palette
             changes_palette = self._header_after(b"vids")[6:7] == b"\1"  # AVISF_VIDEO_PALCHANGES
-            return not (self._is_reordered or changes_palette)
-        return container_name != "mpeg"  # it stamps only some frames, and FFmpeg guesses the rest
+            return self._are_stamps_times and not changes_palette
+        return self._are_stamps_times
+
+    @cached_property
+    def _are_stamps_times(self) -> bool:
+        # MPEG stamps only some frames, and FFmpeg guesses the rest. AVI records only the order of decoding.
+        is_guessed = self._container_name == "mpeg" or (self._is_avi and self._is_reordered)
+        return not is_guessed and bool((np.diff(self.stamps) > 0).all())
+
+    def timing(self) -> Timing:
+        """Only AVI and Matroska state a rate. The others have a mean, which dropped frames lower."""
+        is_stated = self._container_name.startswith(("avi", "matroska"))
+        rate = float((self._average_rate if is_stated else self._guessed_rate) or self._average_rate or 0)
+        has_gaps = self._is_avi and self._is_reordered and len(set(np.diff(self.stamps))) > 1
+        doubt = "frames were dropped, and an AVI with B-frames does not say which" if has_gaps else ""
+        seconds = None if doubt else partial(self._seconds_of, rate)
+        return Timing(rate, seconds, step=None if is_stated else 1, count_doubt=doubt)
+
+    def _seconds_of(self, rate: float, numbers: np.ndarray) -> np.ndarray:
+        if not self._are_stamps_times:
+            return numbers / (rate or np.nan)
+        # Stamps are rounded to ticks. At 600 frames a second, Matroska's milliseconds go 0, 2, 3, 5.
+        seconds = (self.stamps[numbers] - self.stamps[0]) * self._tick
+        unrounded = np.rint(seconds * rate) / (rate or np.nan)
+        return np.where(np.abs(unrounded - seconds) <= 0.501 * self._tick, unrounded, seconds)
 
     def _header_after(self, mark: bytes) -> bytes:
         with self.path.open("rb") as file:

@@ -9,6 +9,7 @@ import numpy as np
 class Window:
     """Frames `start` to `stop` of anything sliceable, numbered from 0, for a pipeline to run on.
 
+    It keeps the whole recording's clock, and `start` is its first frame's index there. See `Recording`.
     Given a `reader`, it fetches the next frames on that while the last are being worked on.
 
     Example: `sparks.run(Window(gv.open("run7.cine"), 1_000_000, 2_000_000))`
@@ -19,6 +20,7 @@ class Window:
         self._numbers = range(len(frames))[start:stop]
         self._reader = reader
         self._ahead: dict[range, Future[np.ndarray]] = {}
+        self.start: int = self._numbers.start + (frames.start if isinstance(frames, Window) else 0)
         self.shape = (len(self._numbers), *frames.shape[1:])
         self.dtype = frames.dtype
         self.can_read_into = getattr(frames, "can_read_into", False)
@@ -26,12 +28,37 @@ class Window:
     def __len__(self) -> int:
         return len(self._numbers)
 
+    @property
+    def fps(self) -> float | None:
+        return getattr(self._frames, "fps", None)
+
+    @property
+    def frame_step(self) -> int:
+        return getattr(self._frames, "frame_step", 1)
+
+    @property
+    def has_frame_numbers(self) -> bool:
+        return getattr(self._frames, "has_frame_numbers", True)
+
+    @property
+    def has_times(self) -> bool:
+        return getattr(self._frames, "has_times", self.fps is not None)
+
+    @property
+    def timestamps(self) -> np.ndarray | None:
+        return None if getattr(self._frames, "timestamps", None) is None else self.times()
+
     def frame_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """As `Recording.frame_numbers`: the count in the whole recording, for a range of this window."""
         wanted = self._numbers[start:stop]
         if hasattr(self._frames, "frame_numbers"):
             return self._frames.frame_numbers(wanted.start, wanted.stop)
         return np.arange(wanted.start, wanted.stop, dtype=np.int64)
+
+    def times(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        wanted = self._numbers[start:stop]
+        if callable(getattr(self._frames, "times", None)):
+            return self._frames.times(wanted.start, wanted.stop)
+        return self.frame_numbers(start, stop) / (self.fps or np.nan)
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """As `Recording.read_into`."""

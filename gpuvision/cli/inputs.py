@@ -30,12 +30,15 @@ class Inputs:
     threads: Annotated[int | None, Option(help="On the CPU.", show_default="all cores")] = None
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False
     fps: Annotated[float | None, Reading(help="The camera's rate, in place of the file's.")] = None
+    spacing: Annotated[str | None, Reading(help="Of frames whose times are in doubt: even or counted.")] = (
+        None
+    )
     raw: Annotated[bool, Reading("--raw", help="Leave a .cine unflipped and non-linear.")] = False
     partial: Annotated[bool, Reading("--partial", help="Read a cut-off file's whole frames.")] = False
     channel: Annotated[str | None, Reading(help="Of colour: red, green, blue, luma or a number.")] = None
-    dataset: Annotated[str | None, Reading(help="Within an HDF5 file.")] = None
+    dataset: Annotated[str | None, Reading(help="Within an HDF5 or .npz file.")] = None
     sequence: Annotated[str | None, Reading(help="Within a TIFF: position=2,channel=0.")] = None
-    numbering: Annotated[str | None, Reading(help="Of names in doubt: counter, decimal or signed.")] = None
+    numbering: Annotated[str | None, Reading(help="Of names: counter, decimal, signed or thousands.")] = None
     shape: Annotated[str | None, Reading(help="Height x width of bare pixels: 128x256.")] = None
     dtype: Annotated[str | None, Reading(help="The type of bare pixels: uint16.")] = None
     offset: Annotated[int, Reading(help="Bytes before the first bare pixel.")] = 0

@@ -67,6 +67,7 @@ class Recording(ABC):
     """
 
     is_thread_safe = True
+    is_read_in_order = False  # True where a jump costs far more than reading on
     ndim = 3
 
     def __init__(
@@ -250,6 +251,11 @@ class Recording(ABC):
         for piece in self._pieces(len(numbers)):
             out[piece] = self._read(numbers[piece])[crop]
         return out
+
+
+def times_or_nan(frames: Any, start: int, stop: int) -> np.ndarray:
+    """For a table's column of times, which must not stop a run that needs none."""
+    return frames.times(start, stop) if getattr(frames, "has_times", False) else np.full(stop - start, np.nan)
 
 
 def _is_basic(index: Any) -> bool:

@@ -23,6 +23,7 @@ class Window:
         self.start: int = self._numbers.start + (frames.start if isinstance(frames, Window) else 0)
         self.shape = (len(self._numbers), *frames.shape[1:])
         self.dtype = frames.dtype
+        self.is_read_in_order = getattr(frames, "is_read_in_order", False)
         self.can_read_into = getattr(frames, "can_read_into", False)
 
     def __len__(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import gpuvision
 from gpuvision.graph.reads import name_of
 from gpuvision.io.columns import Output
-from gpuvision.io.recording import Recording
+from gpuvision.io.recording import Recording, times_or_nan
 from gpuvision.run.program import Program
 
 FORMAT, VERSION = "gpuvision run", 1
@@ -60,7 +60,7 @@ def difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None
 
 def _describe_recording(recording: Recording, frames: range) -> dict[str, Any]:
     sample = frames[:: math.ceil(len(frames) / FRAMES_HASHED)]
-    contents = (array for n in sample for array in (recording[n], recording.times(n, n + 1)))
+    contents = (array for n in sample for array in (recording[n], times_or_nan(recording, n, n + 1)))
     return {
         "name": recording.path.absolute().name,
         "shape": list(recording.shape),

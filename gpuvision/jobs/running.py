@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuvision.io.columns import plan_outputs
 from gpuvision.io.extras import require
-from gpuvision.io.recording import Recording
+from gpuvision.io.recording import Recording, times_or_nan
 from gpuvision.io.window import Window
 from gpuvision.io.writers import open_writer
 from gpuvision.jobs.description import describe
@@ -61,7 +61,7 @@ def run_to_file(
                 for result in results:
                     start = numbers.start + journal.done
                     stop = start + result.frames
-                    labels = np.arange(start, stop), recordings[0].times(start, stop)
+                    labels = np.arange(start, stop), times_or_nan(recordings[0], start, stop)
                     marks = {o.name: writers[o.name].append(o.columns(result, *labels)) for o in outputs}
                     journal.record(journal.done + result.frames, marks)
                     progress(journal.done, len(numbers))

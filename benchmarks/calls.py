@@ -40,4 +40,4 @@ def run():
         for form, target in (("Python", 5), ("Numba", 0.2)):
             figures = f"{micros[form]:.2f} against {micros['none']:.2f} µs"
             added = micros[form] - micros["none"]
-            report(f"An empty {form} step, {work}", figures, added, target, at_most=True, unit=" µs")
+            report(f"A {form} step, {work}", figures, added, target, at_most=True, unit=" µs")

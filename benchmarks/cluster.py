@@ -26,10 +26,10 @@ def run():
         path = write_cine(Path(folder) / "long.cine", melt_pools(240), 8, count=FRAMES)
         recording = stack.enter_context(gv.open(path))
         rivals = {"no Dask": lambda: meltpool.monitor.run(recording, **ONE_THREAD)}
-        for name, workers in (("one", 1), ("two", 2)):
+        for name, workers in (("one worker", 1), ("two workers", 2)):
             cluster = stack.enter_context(LocalCluster(n_workers=workers, **LOCAL))
             client = stack.enter_context(Client(cluster, set_as_default=False))
             rivals[name] = lambda client=client: meltpool.monitor.run(recording, client=client, backend="cpu")
         times = race(rivals)
-    compare("monitor on two Dask workers", times, FRAMES, "one", 1.6, ours="two")
-    compare("monitor on one Dask worker", times, FRAMES, "no Dask", ours="one")
+    compare("`meltpool.monitor` on two Dask workers", times, FRAMES, "one worker", 1.6, ours="two workers")
+    compare("The same on one", times, FRAMES, "no Dask", ours="one worker")

@@ -68,7 +68,7 @@ def kept_by_each_value(count=200):
 
 def measure():
     seconds(results(1))  # imports LLVM
-    report("meltpool.features", "", seconds(meltpool.features), unit=" s")
+    report("`meltpool.features`", "", seconds(meltpool.features), unit=" s")
     report(
         "SURF, 680×850",
         "",
@@ -77,16 +77,21 @@ def measure():
         at_most=True,
         unit=" s",
     )
-    report("ten steps", "", seconds(ten_steps(5)), unit=" s")
+    report("A pipeline of ten steps", "", seconds(ten_steps(5)), unit=" s")
     report(
-        "the same, after an edit to one", "", seconds(ten_steps(7), is_cold=False), 1, at_most=True, unit=" s"
+        "The same, after an edit to one", "", seconds(ten_steps(7), is_cold=False), 1, at_most=True, unit=" s"
     )
     for make, few, many in ((filters, 5, 50), (results, 20, 200)):
         short, long = (min(seconds(make(count)) for _ in range(2)) for count in (few, many))
         figures = f"{long:.2f} against {short:.2f} s"
-        report(f"{many} {make.__name__} over {few}", figures, long / short, 12, at_most=True)
+        report(f"{many} {make.__name__}, over {few}", figures, long / short, 12, at_most=True)
     if Path("/proc/self/statm").exists():
-        report("memory kept by each new value of a global", "", kept_by_each_value() / 1000, unit=" kB")
+        report(
+            "Memory kept by each new value of a global, past a pipeline's 32 programs",
+            "",
+            kept_by_each_value() / 1000,
+            unit=" kB",
+        )
 
 
 def run():

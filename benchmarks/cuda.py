@@ -130,7 +130,7 @@ def report_metering(name, pipeline, side):
         with gv.meter():
             plain()
 
-    times = race({"metered": with_meter, "plain": plain}, rounds=3)
+    times = race({"metered": with_meter, "plain": plain})
     figures = f"{times['metered']:.2f} against {times['plain']:.2f} s"
     ratio = times["metered"] / times["plain"]
     report(f"Emulator's time with a meter, {name}, {side}×{side}", figures, ratio, 2, at_most=True)

@@ -36,7 +36,7 @@ def run():
             "OpenCV": lambda f=frames: opencv(f),
         }
         compare(
-            f"Gaussian and threshold, {frames.shape[1]}×{frames.shape[2]}",
+            f"5×5 Gaussian and threshold, {frames.shape[1]}×{frames.shape[2]}",
             race(rivals),
             len(frames),
             "OpenCV",
@@ -48,4 +48,6 @@ def run():
         programs = {n: windowed(op, n).compile((1024, 1024), "uint8", **ONE_THREAD) for n in (21, 201)}
         times = race({size: partial(program.run, frames) for size, program in programs.items()}, repeats=3)
         figures = f"{times[201] / len(frames) * 1e6:,.0f} against {times[21] / len(frames) * 1e6:,.0f} µs"
-        report(f"{op.__name__} of 201 over one of 21, 1024×1024", figures, times[201] / times[21])
+        report(
+            f"Time of a `{op.__name__}` of 201, over one of 21, 1024×1024", figures, times[201] / times[21]
+        )

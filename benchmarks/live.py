@@ -28,12 +28,17 @@ def replays():
     for name, pipeline in {"monitor": meltpool.monitor, "predictor": meltpool.predictor(model)}.items():
         program = pipeline.compile((100, 100), "uint8", backend="cpu")
         found = gv.replay(program, frames, fps=50_000, seconds=5)
-        figures = f"p99 {found.p99_us:,.1f} µs, worst {found.max_us:,.0f} µs"
-        report(f"{name} at 50,000 fps: median latency", figures, found.p50_us, 50, at_most=True, unit=" µs")
+        figures = f"99% within {found.p99_us:,.1f} µs, worst {found.max_us:,.0f} µs"
+        report(f"`meltpool.{name}`: median latency", figures, found.p50_us, 50, at_most=True, unit=" µs")
         report(
-            f"{name} at 50,000 fps: dropped", f"of {found.frames:,}", found.dropped, 0, at_most=True, unit=""
+            f"`meltpool.{name}`: frames dropped",
+            f"of {found.frames:,}",
+            found.dropped,
+            0,
+            at_most=True,
+            unit="",
         )
-        report(f"{name}: highest rate held", "", highest_rate_held(program, frames), unit=" fps")
+        report(f"`meltpool.{name}`: highest rate", "", highest_rate_held(program, frames), unit=" fps")
 
 
 def verdict():
@@ -54,7 +59,7 @@ def verdict():
         }
         is_busy = ladder.was_busy or any(found.was_busy for found in replays.values())
         report(
-            f"drops in {20 * REPLAY_S:g} s, of stages said to keep up with {share:.0%} of fuse's live rate",
+            f"Drops in {20 * REPLAY_S:g} s, of stages said to keep up with {share:.0%} of fuse's live rate",
             f"{', '.join(replays) or 'none'} at {share * limit:,.0f} fps{', on a BUSY machine' * is_busy}",
             sum(found.dropped for found in replays.values()),
             0,
@@ -74,7 +79,7 @@ def pushes():
                     rows += live.poll().frames
     rows += live.poll().frames
     report(
-        "one frame a push, polling after each 100",
+        "One frame a `push` from Python, polling after each hundred",
         "",
         rows / (time.perf_counter() - start),
         100_000,
@@ -107,7 +112,12 @@ def soak():
     check(live.poll())
     faults += abs(SOAK_FRAMES - seen)
     report(
-        "soak: lost, repeated or out of order", f"of {SOAK_FRAMES:,} frames", faults, 0, at_most=True, unit=""
+        "Frames lost, repeated or out of order through the ring",
+        f"of {SOAK_FRAMES:,} frames",
+        faults,
+        0,
+        at_most=True,
+        unit="",
     )
 
 

@@ -32,7 +32,7 @@ def measure(frames, template, method, target):
             "OpenCV": lambda: opencv(frames, template, method),
         }
     )
-    compare(f"{method}, {len(template)} in {frames.shape[1]}", times, len(frames), "OpenCV", target)
+    compare(f"`{method}`, {len(template)}² in {frames.shape[1]}² uint8", times, len(frames), "OpenCV", target)
 
 
 def run():

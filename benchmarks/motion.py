@@ -60,9 +60,15 @@ def following():
         with tempfile.TemporaryDirectory() as cache, multiprocessing.get_context("spawn").Pool(1) as pool:
             costs[count] = pool.apply(first_call, (count, cache))
     (one, _), (many, peak) = costs.values()
-    work = f"follow's first call, {POINTS:,} points"
-    report(f"{work}, beside one", f"{many:.1f} against {one:.1f} s", many / one, 1.2, at_most=True)
-    report(f"{work}, peak memory", "", peak / 1e9, 1, at_most=True, unit=" GB")
+    work = f"`follow`'s first call with {POINTS:,} points"
+    report(
+        f"{work}, which compiles: time over that with one",
+        f"{many:.1f} against {one:.1f} s",
+        many / one,
+        1.2,
+        at_most=True,
+    )
+    report(f"{work}: peak memory", "", peak / 1e9, 1, at_most=True, unit=" GB")
 
     frames, points = drifting(60, POINTS)
     theirs = opencv_follow(frames, points)[..., 0]
@@ -72,7 +78,7 @@ def following():
         "gpuvision": lambda: tracking.follow(frames, next(others), **ONE_THREAD),
         "OpenCV": lambda: opencv_follow(frames, points),
     }
-    compare(f"follow, {POINTS:,} points", race(rivals, 3), len(frames), "OpenCV", 1)
+    compare(f"`follow`, {POINTS:,} points", race(rivals), len(frames), "OpenCV", 1)
 
 
 def flow():
@@ -86,9 +92,9 @@ def flow():
 
     ours, (dx, dy, _) = piv.flow.run(frames, **ONE_THREAD), openpiv()[0]
     difference = np.nanmedian(np.hypot(ours["dx"][1] - dx, ours["dy"][1] - dy))
-    report("piv.flow, median difference from OpenPIV", "", difference, 0.1, at_most=True, unit=" px")
+    report("`piv.flow`, median difference from OpenPIV", "", difference, 0.1, at_most=True, unit=" px")
     times = race({"gpuvision": lambda: piv.flow.run(frames, **ONE_THREAD), "OpenPIV": openpiv})
-    compare("piv.flow, 32-pixel windows", times, len(frames) - 1, "OpenPIV", 3)
+    compare("`piv.flow`, 32-pixel windows", times, len(frames) - 1, "OpenPIV", 3)
 
 
 @gv.pipeline
@@ -126,11 +132,11 @@ def locating():
     frames = gv.open(BEADS)[:300]
     figures = diffusion(our_tracks(frames)), diffusion(trackpy_tracks(frames))
     for name, ours, theirs in zip(("exponent", "coefficient"), *figures, strict=True):
-        work, off = f"Diffusion {name}, beside trackpy", abs(ours / theirs - 1) * 100
+        work, off = f"The beads' diffusion {name}: difference from trackpy's", abs(ours / theirs - 1) * 100
         report(work, f"{ours:.5f} against {theirs:.5f}", off, 1, at_most=True, unit="%")
-    frames = frames[:50]
-    times = race({"gpuvision": lambda: our_tracks(frames), "trackpy": lambda: trackpy_tracks(frames)}, 3)
-    compare("Locating and linking, 640×424", times, len(frames), "trackpy", 10)
+    frames = frames[:30]
+    times = race({"gpuvision": lambda: our_tracks(frames), "trackpy": lambda: trackpy_tracks(frames)})
+    compare("Locating and linking about 510 beads, 640×424", times, len(frames), "trackpy", 10)
 
 
 def run():

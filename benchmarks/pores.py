@@ -7,9 +7,9 @@ from benchmarks.harness import report
 from gpuvision.apps import meltpool
 
 INPUTS = {
-    "all statistics": meltpool.pores.STATISTICS,
-    "area's mean and variance": ("area_mean", "area_variance"),
-    "area's mean": ("area_mean",),
+    "all the monitor's statistics": meltpool.pores.STATISTICS,
+    "the area's mean and variance": ("area_mean", "area_variance"),
+    "the area's mean": ("area_mean",),
 }
 
 
@@ -23,7 +23,7 @@ def run():
         predictor = meltpool.predictor(meltpool.train(*training, inputs=inputs))
         scores = np.array([predictor.run(clip)["pore_score"][-1] for clip in clips])
         report(
-            f"simulated pore density from {name}: R²",
+            f"R² from {name}",
             f"{len(clips)} held-out windows",
             r2_score(truth, scores),
             unit="",

@@ -124,7 +124,7 @@ def run():
 
     np.testing.assert_allclose(round_trip.run(frames[:1])["image"], plain(frames[:1]), atol=1e-3)
     times = race({"gpuvision": lambda: round_trip.run(frames, **ONE_THREAD), "OpenCV": lambda: plain(frames)})
-    compare("pyramid: build and collapse", times, len(frames), "OpenCV", 1.7)
+    compare("Build and collapse a 5-level pyramid, 1024×1024 float32", times, len(frames), "OpenCV", 1.7)
 
     ours = denoise.run(frames[:1])["image"]
     np.testing.assert_allclose(ours, filtering(frames[:1]), atol=0.05)
@@ -135,9 +135,9 @@ def run():
         "two threads": lambda: denoise.run(frames, backend="cpu", threads=2),
     }
     times = race(rivals)
-    compare("pyramid with a bilateral filter", times, len(frames), "OpenCV", 1.1)
-    compare("pyramid with a bilateral filter", times, len(frames), "Halide", 1)
-    report("the same, two threads over one", "", times["gpuvision"] / times["two threads"], 1.6)
+    compare("The same with a 5×5 bilateral filter on each level", times, len(frames), "OpenCV", 1.1)
+    compare("The same with a 5×5 bilateral filter on each level", times, len(frames), "Halide", 1)
+    report("The same, two threads over one", "", times["gpuvision"] / times["two threads"], 1.6)
 
     times = race(
         {
@@ -145,4 +145,4 @@ def run():
             for n in (1, 2)
         }
     )
-    report("the same, one image a call", "", times[1] / times[2])
+    report("The same, one image a call", "", times[1] / times[2])

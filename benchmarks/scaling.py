@@ -13,7 +13,7 @@ def tenfold(what, few, many):
     times = race(
         {"few": lambda: largest.run(few, **ONE_THREAD), "many": lambda: largest.run(many, **ONE_THREAD)}, 10
     )
-    report(f"ten times the {what}: time", "", times["many"] / times["few"], 12, at_most=True)
+    report(f"Time for ten times the {what}", "", times["many"] / times["few"], 12, at_most=True)
 
 
 def dots(count):
@@ -29,14 +29,14 @@ def run():
     tenfold("regions", dots(500), dots(5000))
 
     times = race({n: lambda n=n: meltpool.features.run(frames, backend="cpu", threads=n) for n in (1, 2)}, 10)
-    report("meltpool.features, two threads over one", "", times[1] / times[2], 1.7)
+    report("`meltpool.features`, two threads over one", "", times[1] / times[2], 1.7)
 
     one = frames[:1]
     rivals = {"each": lambda: [meltpool.features.run(one, **ONE_THREAD) for _ in range(CALLS)]}
     times = race(rivals | {"all": lambda: meltpool.features.run(frames[:CALLS], **ONE_THREAD)}, 20)
     figures = f"{times['each'] / CALLS * 1e6:.1f} µs in all"
     report(
-        "a warm call on one frame: overhead",
+        "Overhead of a warm call on one frame",
         figures,
         (times["each"] - times["all"]) / CALLS * 1e6,
         15,

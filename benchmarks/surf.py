@@ -20,11 +20,11 @@ def run():
         found = surf.homography(image, gv.open(BOAT / f"img{view}.pgm")[0])
         error = corner_error(found, np.loadtxt(BOAT / f"H1to{view}p"), image.shape)
         report(
-            f"SURF homography, view 1 to {view}: mean corner error", "", error, 3, at_most=True, unit=" px"
+            f"Mean corner error of the homography, view 1 to {view}", "", error, 3, at_most=True, unit=" px"
         )
 
     count = len(surf.detect(image))
-    report("SURF keypoints in view 1", "", count, 1000, unit="")
+    report("Keypoints in view 1", "", count, 1000, unit="")
     # The same octaves, layers and sampling as ours, and its strongest points up to the same number.
     options = {"nr_octaves": 4, "nr_scales": 4, "initial_step_size": 2, "threshold": 0.1, "max_points": count}
     for step in (2, 1):
@@ -46,10 +46,10 @@ def run():
         },
         rounds=10,
     )
-    compare("SURF", times, 1, f"mahotas ({theirs:,} points)", 4)
-    compare("SURF", times, 1, "OpenCV's SIFT")
+    compare("Finding and describing them", times, 1, f"mahotas ({theirs:,} points)", 4)
+    compare("Finding and describing them", times, 1, "OpenCV's SIFT")
     report(
-        "SURF under the profiler, time over without",
+        "Time under `gv.profile()`, over the time without",
         "",
         times["profiled"] / times["gpuvision"],
         1.05,

@@ -20,8 +20,8 @@ def specialising():
     usual = {"use_dark": True, "dark": dark, "smoothing": particles.GAUSSIAN, "measure_shape": True}
     found = gv.specialization(particles.survey, melt_pools(500), **ONE_THREAD, **usual)
     report(
-        "survey with dark, Gaussian and shape: specialised",
-        f"pays after {found.payback_frames:,.0f} frames",
+        "`particles.survey` specialised, beside the general program",
+        f"repaid after {found.payback_frames:,.0f} frames",
         found.speedup,
         1.5,
     )
@@ -43,7 +43,7 @@ def tuning():
             program.run(frames)
             totals[program] += time.perf_counter() - start
     report(
-        f"{CALLS:,} calls with tuning on, time over the default's",
+        f"Time of {CALLS:,} calls with tuning on, over the default's, compiles aside",
         "",
         totals[tuned] / totals[default],
         1.05,
@@ -56,7 +56,7 @@ def tuning():
     chosen = times[tuple(tuned.tuning.best.values())]
     figures = f"{BUDGET} trials, {len(times)} settings"
     report(
-        "tuned plan, time over an exhaustive search's best",
+        "Time of the tuned plan, over the best of all settings",
         figures,
         chosen / min(times.values()),
         1.05,

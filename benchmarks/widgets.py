@@ -33,7 +33,14 @@ def step_through(what, viewer):
         milliseconds.append((time.perf_counter() - start) * 1e3)
     assert not viewer.error.value, viewer.error.value
     median, worst = np.percentile(milliseconds, [50, 99])
-    report(f"a step of view, {what}: p99", f"median {median:.1f} ms", worst, 10, at_most=True, unit=" ms")
+    report(
+        f"99% of the steps of `lab.view`: {what}",
+        f"median {median:.1f} ms",
+        worst,
+        10,
+        at_most=True,
+        unit=" ms",
+    )
 
 
 def watch_a_camera(what, pipeline, frames):
@@ -53,10 +60,16 @@ def watch_a_camera(what, pipeline, frames):
     assert not watcher.error.value, watcher.error.value
     stream = live.report()
     assert rows + live.poll().frames == stream.frames
-    report(f"watch, {what}: pictures", f"pushed {FPS * SECONDS / took:,.0f} fps", count / took, 10, unit="/s")
     report(
-        f"watch, {what}: drops",
-        f"p99 latency {stream.p99_us:,.0f} µs",
+        f"Pictures that `lab.watch` shows of {what}",
+        f"pushed {FPS * SECONDS / took:,.0f} fps",
+        count / took,
+        10,
+        unit="/s",
+    )
+    report(
+        "Frames that the stream drops meanwhile",
+        f"99% within {stream.p99_us:,.0f} µs",
         stream.dropped,
         0,
         at_most=True,
@@ -67,12 +80,18 @@ def watch_a_camera(what, pipeline, frames):
 def run():
     frames = Looped(meltpool.simulate(1000).frames)
     result = meltpool.features.run(frames)
-    step_through("a million frames", lab.view(frames, result))
-    step_through("with features' variables", lab.view(frames, result, pipeline=meltpool.features))
-    step_through("with monitor's variables", lab.view(frames, result, pipeline=meltpool.monitor))
+    step_through("a million lazy 100×100 frames, with results", lab.view(frames, result))
+    step_through(
+        "the same, with the variables of `meltpool.features`",
+        lab.view(frames, result, pipeline=meltpool.features),
+    )
+    step_through(
+        "those of `meltpool.monitor`, which looks back 100 frames",
+        lab.view(frames, result, pipeline=meltpool.monitor),
+    )
     large = np.tile(frames[:1].astype(np.uint16) * 16, (1, 21, 21))[:, :2048, :2048]
     viewer = lab.view(np.broadcast_to(large, (1000, 2048, 2048)))
     viewer.screen.size = [880, 520]  # the largest that it gets
     step_through("2048×2048 uint16", viewer)
-    watch_a_camera("features at 20,000 fps", meltpool.features, frames.frames)
-    watch_a_camera("spatter's tracks at 20,000 fps", meltpool.spatter, frames.frames)
+    watch_a_camera("`meltpool.features`", meltpool.features, frames.frames)
+    watch_a_camera("`meltpool.spatter`, with tracks", meltpool.spatter, frames.frames)

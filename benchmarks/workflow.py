@@ -39,23 +39,23 @@ def run():
         "gpuvision": lambda: ladder.best.run(frames),
         "our baseline": lambda: ladder["baseline"].program.run(frames),
     }
-    compare("meltpool.features, best stage", race(rivals), len(frames), "our baseline", 5)
+    compare("`meltpool.features`, its best stage", race(rivals), len(frames), "our baseline", 5)
 
     meltpool.features.run(frames, **ONE_THREAD)
     few, many = working_memory(frames), working_memory(np.broadcast_to(frames[0], (220_000, 100, 100)))
     figures = f"{many / 2**20:.1f} against {few / 2**20:.1f} MiB"
-    report("working memory, 2.2 billion pixels beside 0.2", figures, many / few, 1.1, at_most=True)
+    report("Working memory for 2.2 billion pixels, over that for 0.2", figures, many / few, 1.1, at_most=True)
 
     with tempfile.TemporaryDirectory() as cache:
         report(
-            "a new process's first run, cold cache",
+            "A new process's first run, with an empty cache",
             "",
             seconds_in_new_process(cache, "-c", FIRST_RUN),
             unit=" s",
         )
-        report("the same, warm cache", "", seconds_in_new_process(cache, "-c", FIRST_RUN), unit=" s")
+        report("The same with a warm cache", "", seconds_in_new_process(cache, "-c", FIRST_RUN), unit=" s")
         report(
-            "import gpuvision",
+            "A new process that imports gpuvision",
             "",
             seconds_in_new_process(cache, "-c", "import gpuvision"),
             1,
@@ -64,4 +64,11 @@ def run():
         )
     with tempfile.TemporaryDirectory() as cache:
         demo = seconds_in_new_process(cache, "-m", "gpuvision", "demo")
-        report("gpuvision demo, cold cache", "", demo, 19, at_most=True, unit=" s")
+        report(
+            "`gpuvision demo` with an empty cache, most of which is timing",
+            "",
+            demo,
+            19,
+            at_most=True,
+            unit=" s",
+        )

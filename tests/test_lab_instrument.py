@@ -72,7 +72,7 @@ def test_noise_stays_dark_beside_one_object(side, frame):
     viewer = lab.view(frames)
     viewer.frame.value = frame
     assert np.median(grey(viewer)) < 50 and grey(viewer).max() > 240
-    assert (viewer.contrast.min, viewer.contrast.max) == (0, 65535)
+    assert (viewer.contrast.min, viewer.contrast.max) == (0, 4095)  # the 12 bits that are in use
 
 
 def test_a_hot_pixel_does_not_darken_the_picture():
@@ -150,7 +150,8 @@ def test_contours_tails_arrows_and_outlines():
         frame[2 + 3 * n : 5 + 3 * n, 3:6] = frame[19 - 3 * n : 23 - 3 * n, 20 + n : 24 + n] = 1
     result = found.run(frames, backend="reference")
     viewer = lab.view(frames, result, frame=5, show=["tails", "arrows", "edge", "outlines"])
-    tails, arrows, contours, outlines = (drawn(viewer, place) for place in range(4))
+    tail, other_tail, arrows, contours, outlines = (drawn(viewer, place) for place in range(5))
+    tails = tail + other_tail
     steps = np.arange(6)
     assert np.allclose(tails, [4 + (3 + 3 * steps) * 1j, 21.5 + steps + (20.5 - 3 * steps) * 1j], atol=1e-3)
     assert np.allclose([arrow[1] - arrow[0] for arrow in arrows], [1 - 3j, 3j], atol=1e-3)

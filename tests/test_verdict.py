@@ -12,6 +12,7 @@ from gpuvision.apps import meltpool
 from gpuvision.lab.batches import Batches
 from gpuvision.ladder import climbing, table
 from gpuvision.ladder.goal import Goal, Trial
+from gpuvision.measure import timing
 from gpuvision.measure.recorded import recorded_runs
 from gpuvision.run import replay as replaying
 from gpuvision.run.report import BUSY, Report
@@ -178,6 +179,53 @@ def test_a_batch_that_fills_after_the_deadline_fails_whatever_its_replay_saw():
 def test_a_ladder_that_ends_early_prints(climb):
     with_a_call = gv.pipeline(lambda frame: {"sum": gv.call(np.flipud, frame).sum()})
     assert "flipud" in str(climb(pipeline=with_a_call, stage="prune"))
+
+
+class Model:
+    """Like a library's background model: with `learns`, each answer depends on all the frames so far."""
+
+    def __init__(self, learns):
+        self.learns, self.seen = learns, 0
+
+    def apply(self, frame):
+        self.seen += int(frame.any())
+        return frame // 2 + np.uint8(self.seen % 97 * self.learns)
+
+
+def with_a_model(learns):
+    model = Model(learns)
+    return model, gv.pipeline(lambda frame, level=50: {"count": (gv.call(model.apply, frame) > level).sum()})
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_step_with_state_is_checked_or_said_not_to_be(climb, learns):
+    own = Model(learns)
+    ladder = climb(
+        pipeline=with_a_model(learns)[1],
+        stage="tune",
+        every=2,
+        check=lambda frame: {"count": (own.apply(frame) > 50).sum()},
+    )
+    assert (ladder.check, ladder.check_fields, ladder.winner.name) == (None, ("count",), "batch")
+    assert (ladder["fuse"].same, ladder["every"].errors is None) == (None if learns else True, learns)
+    assert ("CANNOT be checked" in ladder.verdict, "unchecked" in str(ladder)) == (learns, learns)
+    assert "reset that state" in ladder.verdict and "may keep state" in ladder["tune"].reason
+
+
+def test_the_viewer_never_runs_a_step_with_state():
+    model, pipeline = with_a_model(learns=True)
+    result, seen = pipeline.run(FRAMES, backend="cpu"), model.seen
+    viewer = lab.view(FRAMES, result, pipeline=pipeline)
+    viewer.frame.value = 5
+    assert f"count = {result['count'][5]}" in viewer.readout.value and "pure=True" in viewer.readout.value
+    with pytest.raises(ValueError, match="pure=True"):
+        lab.adjust(pipeline, FRAMES)
+    assert model.seen == seen
+
+
+def test_specialization_does_not_blame_itself_for_a_step_s_state(monkeypatch):
+    monkeypatch.setattr(timing, "frames_per_second", lambda *_: 1000)
+    assert "not compared" in str(gv.specialization(with_a_model(learns=True)[1], FRAMES, backend="cpu"))
 
 
 def test_ladders_and_timings_as_they_were_released_open_whole():

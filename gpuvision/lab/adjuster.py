@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuvision.backends.common.frames import Frames
 from gpuvision.lab.controls import Parameters, Ranges
-from gpuvision.lab.viewer import Viewer, compile_variables
+from gpuvision.lab.viewer import Viewer, compile_variables, why_not_again
 from gpuvision.run.pipeline import Pipeline
 
 MOST_FRAMES, MOST_PIXELS = 5000, 2**25  # what reruns while a slider still feels direct
@@ -24,6 +24,7 @@ def adjust(
     frame: int = 0,
     show: Sequence[str] | None = None,
     plot: Sequence[str] | None = None,
+    um_per_pixel: float | None = None,
     **parameters: Any,
 ) -> "Adjuster":
     """Move a parameter and see the results change, with no recompile. A long recording's plots are sampled.
@@ -39,7 +40,7 @@ def adjust(
     pipeline.arguments.check_names(ranges or {})
     start = pipeline.arguments.bind(parameters, recording.dtype)
     chosen = Parameters(start, ranges or {}, pipeline.arguments.constants)
-    return Adjuster(pipeline, recording, chosen, frame=frame, show=show, plot=plot)
+    return Adjuster(pipeline, recording, chosen, frame=frame, show=show, plot=plot, um_per_pixel=um_per_pixel)
 
 
 class Sample:
@@ -85,6 +86,8 @@ class Adjuster(Viewer):
         """Nothing is kept until all of it has worked."""
         values = {**self.values, **changes}
         variables = compile_variables(self._with_variables, self.recording, values)
+        if reason := why_not_again(variables):
+            raise ValueError(f"adjust runs frames again at each move, but {reason}. Or else use lab.view.")
         sample, lookback = self._sample, variables.plan.graph.lookback
         if sample is None or sample.lookback != lookback:
             sample = Sample(self.recording, lookback)

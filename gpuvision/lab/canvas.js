@@ -80,6 +80,7 @@ function render({ model, el }) {
       Object.assign(pen, { strokeStyle: colour, lineWidth: width });
       trace(pen, points, toScreen);
     }
+    pen.fillStyle = scene.ink;
     for (const [text, x, y, textAlign, weight] of scene.labels) {
       Object.assign(pen, { font: `${weight} 12px sans-serif`, textAlign, textBaseline: "middle" });
       pen.fillText(text, x, y);
@@ -115,17 +116,18 @@ function render({ model, el }) {
   };
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
-    press = { place: placeOf(event), x: event.x, y: event.y, isBox: event.shiftKey };
+    const shape = event.shiftKey ? "box" : model.get("is_measuring") && "line"; // what a drag draws
+    press = { place: placeOf(event), x: event.x, y: event.y, shape };
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    if (press?.isBox) tell("box", [...press.place, ...placeOf(event)]);
+    if (press?.shape) tell(press.shape, [...press.place, ...placeOf(event)]);
     else if (press) hold(press.place, event, model.get("viewport")[0]);
     tell("pointer", placeOf(event));
   };
   canvas.onpointerup = (event) => {
     if (press && Math.hypot(event.x - press.x, event.y - press.y) < CLICK_PIXELS) {
-      if (press.isBox) tell("box", []);
+      if (press.shape) tell(press.shape, []);
       else model.send({ clicked: press.place });
     }
   };

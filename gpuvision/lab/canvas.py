@@ -30,6 +30,7 @@ class Scene:
     extent: tuple[float, float]  # of the content, at a zoom of 1
     deepest: float  # zoom
     background: str = "white"
+    ink: str = "black"  # of the labels
     image: Image.Image | None = None
     corners: tuple[tuple[float, float], ...] = ()  # the image's top left and bottom right
     strokes: list[tuple[str, float, np.ndarray]] = field(default_factory=list)  # colour, width, points
@@ -51,7 +52,7 @@ class Scene:
         for colour, thickness, points in self.strokes:
             axes.plot(points.real, points.imag, color=colour, linewidth=thickness * 0.72)  # in points
         for text, x, y, side, weight in self.labels:
-            axes.text(x, y, text, ha=side, va="center", weight=weight, size=8)
+            axes.text(x, y, text, ha=side, va="center", weight=weight, size=8, color=self.ink)
         axes.set(xlim=(0, self.size[0]), ylim=(self.size[1], 0), aspect="auto")
         axes.set_axis_off()
 
@@ -68,6 +69,8 @@ class Canvas(anywidget.AnyWidget):
     viewport = traitlets.List([1, 0.5, 0.5]).tag(sync=True)
     pointer: Any = traitlets.List().tag(sync=True)
     box: Any = traitlets.List().tag(sync=True)
+    line: Any = traitlets.List().tag(sync=True)  # its two ends. While `is_measuring`, a drag draws it
+    is_measuring = traitlets.Bool().tag(sync=True)
 
 
 def lines(*corners: Any) -> np.ndarray:

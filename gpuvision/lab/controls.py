@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import uuid
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -14,7 +15,30 @@ import traitlets
 from gpuvision.language.tracing import INTEGER_BOUNDS
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+LEVEL = re.compile("level|thresh", re.IGNORECASE)  # in the name of a parameter that is a pixel's value
+BINS, MOST_COUNTED = 128, 2**16
+BEHIND = """<style>.{name} .slider-container {{ background: url("data:image/svg+xml,<svg \
+xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {bins} 99' preserveAspectRatio='none'><path fill='gray' \
+opacity='0.5' d='M0 99{bars}V99'/></svg>") 0 0 / 100% 100% }}</style>"""
 Ranges = Mapping[str, tuple[float, float]]
+
+
+class Histogram(widgets.HTML):
+    """Paints an image's histogram behind a slider, through a style sheet. It takes no room of its own."""
+
+    def __init__(self, slider: widgets.DOMWidget) -> None:
+        super().__init__(layout={"display": "none"})
+        self.name, self.counts = f"gpuvision-{uuid.uuid4()}", np.zeros(BINS)
+        slider.add_class(self.name)
+
+    def show(self, image: np.ndarray, low: float, high: float) -> None:
+        """Heights are logarithmic, or the background would hide all else."""
+        pixels = image.ravel()[:: image.size // MOST_COUNTED | 1].astype(float)
+        bins = BINS if image.dtype.kind == "f" else int(np.clip(high - low, 1, BINS))  # or some hold no value
+        self.counts = np.histogram(pixels, bins, (low, high))[0]
+        heights = np.log1p(self.counts) / np.log1p(max(self.counts.max(), 1))
+        bars = "".join(f"V{99 * (1 - height):.0f}h1" for height in heights)
+        self.value = BEHIND.format(name=self.name, bins=bins, bars=bars)
 
 
 class Number(widgets.HBox):
@@ -33,7 +57,8 @@ class Number(widgets.HBox):
         self.box = widgets.Text(continuous_update=False, layout={"width": "100px", "flex": "none"})
         self.note = widgets.Label()
         label = widgets.Label(name, layout={"min_width": self.LABEL_WIDTH, "flex": "none"})
-        self.children = label, self.box, self.note, self.slider
+        self.histogram = Histogram(self.slider)
+        self.children = label, self.box, self.note, self.slider, self.histogram
         self._show()
         self.observe(self._show, "value")
         self.slider.observe(self._slid, "value")
@@ -120,6 +145,12 @@ class Parameters:
         changes = self._differing(values)
         self.values |= changes
         self._show(changes)
+
+    def show_histograms(self, image: np.ndarray) -> None:
+        for name, control in self.controls.items():
+            if isinstance(control, Number) and LEVEL.search(name):
+                ends = np.array([control.slider.min, control.slider.max]) / 10**control.digits
+                control.histogram.show(image, *ends)
 
     def _show(self, names: Collection[str]) -> None:
         for name in names:

@@ -12,19 +12,24 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.patches import Patch
 
-from gpuvision.lab import layers, shading, traces
-from gpuvision.lab.canvas import Canvas, Scene, lines
+from gpuvision.lab import layers, scales, shading, traces
+from gpuvision.lab.canvas import Canvas, Scene
 from gpuvision.lab.chart_parts import axes_at
+from gpuvision.lab.controls import Histogram, Parameters
 from gpuvision.lab.panel import Panel
 from gpuvision.lab.pictures import GREY, WIDTH, YELLOW, Picture, new_figure, number, styled
+from gpuvision.run.parameters import positive
 
 PLOTS, RAW = 3, "the frame"
 LOWEST, USUAL, TALLEST, PLOT = 120, 320, 520, 90  # heights in pixels on screen: of a picture, and of one plot
 HINT = "Wheel to zoom, drag to pan, double-click for all. Shift-drag a crop."
+MEASURING = "Drag from one point to another. Press Ruler again to pan."
 
 
 class Display(Panel):
-    """Its controls are `image`, `contrast`, and `shown[name]` for each layer. `crop` is the dragged box."""
+    """Its controls are `image`, `contrast`, and `shown[name]` for a layer. Drags set `crop` and `ruler`."""
+
+    _parameters = Parameters({}, {}, ())
 
     def __init__(
         self,
@@ -33,11 +38,13 @@ class Display(Panel):
         returned: Mapping[str, Any],
         show: Sequence[str] | None,
         plot: Sequence[str] | None,
+        um_per_pixel: float | None,
     ) -> None:
         """Contrast comes from the `sample` of frames, layers from `recent`, and plots from `returned`."""
+        positive("um_per_pixel", um_per_pixel)
         super().__init__()
         self.shape, self.pixels, self.recent = sample.shape[1:], sample[0], recent
-        self.caption, self.subject = "", ""
+        self.caption, self.subject, self.clock, self.um_per_pixel = "", "", "", um_per_pixel
         values = {name: field[-1] for name, field in recent.items()}
         numbers = [n for n, f in returned.items() if getattr(f, "ndim", 0) == 1 and f.dtype.kind in "biuf"]
         self.plotted = numbers[:PLOTS] if plot is None else _known(plot, numbers, "result to plot")
@@ -52,15 +59,18 @@ class Display(Panel):
         self.usual_contrast = shading.contrast_of(sample)
         self.contrast = widgets.FloatRangeSlider(description="Contrast", layout={"flex": "1"})
         self.contrast.add_class("gpuvision-contrast")
+        self.histogram = Histogram(self.contrast)
         self.auto = widgets.Checkbox(True, description="auto", indent=False, layout={"width": "60px"})
         self._fitted = deque([self.contrast.value], maxlen=20)
         self.screen = Canvas(heights=[LOWEST, self.shape[0] / self.shape[1], TALLEST])
         self.plots = Canvas(heights=[PLOT * len(self.plotted) + traces.BOTTOM, 0, 10**4])
-        self.probe, self.readout = widgets.HTML(), widgets.HTML()
+        self.probe, self.readout = widgets.HTML(layout={"flex": "1"}), widgets.HTML()
+        self.measuring = widgets.ToggleButton(description="Ruler", layout={"width": "70px", "flex": "none"})
+        widgets.dlink((self.measuring, "value"), (self.screen, "is_measuring"))
         self._arrange()
-        self.on_change(self._paint, self.image, self.auto, *self.shown.values())
+        self.on_change(self._paint, self.image, self.auto, self.measuring, *self.shown.values())
         self.on_change(self._contrast_moved, self.contrast)
-        self.on_change(self._paint, self.screen, traits=("size", "viewport", "box"))
+        self.on_change(self._paint, self.screen, traits=("size", "viewport", "box", "line"))
         self.on_change(self._read_pixel, self.screen, traits=("pointer",))
         self.on_change(self._lay_out_plots, self.plots, traits=("size", "viewport"))
 
@@ -78,11 +88,11 @@ class Display(Panel):
             switches.append(widgets.HBox([self.shown[layer.name], widgets.HTML(label)]))
         self.children: tuple[widgets.Widget, ...] = (
             self.error,
-            self.probe,
+            widgets.HBox([self.probe, self.measuring]),
             widgets.HBox([self.screen, self.plots], layout={"flex_flow": "row wrap"}),
             self.readout,
             widgets.HBox(switches, layout={"flex_flow": "row wrap"}),
-            widgets.HBox([widgets.Label("Image"), self.image, self.contrast, self.auto]),
+            widgets.HBox([widgets.Label("Image"), self.image, self.contrast, self.auto, self.histogram]),
         )
 
     @property
@@ -98,9 +108,19 @@ class Display(Panel):
             else None
         )
 
-    def present(self, pixels: np.ndarray, recent: layers.Recent, title: str, *notes: str) -> None:
+    @property
+    def ruler(self) -> float | None:
+        """The dragged line's length in pixels, or None. Example: `um_per_pixel = 5000 / viewer.ruler`"""
+        return None if (ends := self._ruler_ends()) is None else float(abs(ends[1] - ends[0]))
+
+    def _ruler_ends(self) -> np.ndarray | None:
+        if not (self.screen.line and self.measuring.value):
+            return None
+        return np.reshape(self.screen.line, (2, 2)) @ [self.shape[1], 1j * self.shape[0]]
+
+    def present(self, pixels: np.ndarray, recent: layers.Recent, clock: str, title: str, *notes: str) -> None:
         """Show another frame."""
-        self.pixels, self.recent = pixels, recent
+        self.pixels, self.recent, self.clock = pixels, recent, clock
         numbers = ",  ".join(f"{name} = {number(recent[name][-1])}" for name in self.plotted)
         self.caption = " · ".join(filter(None, [f"{title}: {numbers}" if numbers else title, *notes]))
         self._paint()
@@ -120,8 +140,8 @@ class Display(Panel):
     def _paint_plots(self) -> None:
         self.plots.scene = self._with_cursor(self._plots).as_message()
 
-    def _chosen_image(self) -> np.ndarray:
-        image = self.pixels if self.image.value == RAW else np.asarray(self.recent[self.image.value][-1])
+    def _chosen_image(self, pixels: np.ndarray, recent: layers.Recent) -> np.ndarray:
+        image = pixels if self.image.value == RAW else np.asarray(recent[self.image.value][-1])
         return image if image.size else np.full((1, 1), np.nan)  # a table of rows, in a frame that has none
 
     def _contrast_moved(self) -> None:
@@ -145,57 +165,81 @@ class Display(Panel):
         return self.contrast.value
 
     def _fit_slider(self, low: float, high: float) -> None:
-        """It covers the whole range of a camera's type. Floats have no such range."""
+        """It covers all the bits that the camera has been seen to use. Floats have no such range."""
         slider = self.contrast
         with slider.hold_trait_notifications():
             if self.pixels.dtype.kind == "u":
-                slider.max, slider.step, slider.readout_format = np.iinfo(self.pixels.dtype).max, 1, ".0f"
+                bits = max(int(max(high, slider.max, self.pixels.max())).bit_length(), 8)
+                slider.max, slider.step, slider.readout_format = 2**bits - 1, 1, ".0f"
             else:
                 slider.min, slider.max = min(2 * low - high, 0), max(2 * high - low, 0)
                 slider.step, slider.readout_format = (high - low) / 200, ".3g"
             slider.value = low, high
             self._fitted.append(slider.value)
 
-    def _sketch(self, size: Sequence[int]) -> tuple[Scene, str]:
-        image = self._chosen_image()
-        sketch = layers.Sketch(image, self._contrast_for(image), size, self.screen.viewport)
-        if image.shape == self.shape:
-            for layer in self._drawn():
-                sketch.add(layer, self.recent)
-            if crop := self.crop:
-                left, top, right, bottom = crop.values()
-                box = lines(
-                    *np.array([left, right, right, left, left])
-                    + 1j * np.array([top, top, bottom, bottom, top])
-                )
-                sketch.scene.strokes.append((YELLOW, 1.5, sketch.origin + box * sketch.scale))
-                sketch.notes.append("Crop: " + ", ".join(f"{side}={place}" for side, place in crop.items()))
+    def _scene(self, size: Sequence[int]) -> tuple[Scene, str]:
+        """What is on screen, and its caption."""
+        image, has_footer = (
+            self._chosen_image(self.pixels, self.recent),
+            bool(self.clock or self.um_per_pixel),
+        )
+        room = size[0], size[1] - scales.FOOTER * has_footer
+        sketch = self._sketch(image, self._contrast_for(image), self.recent, room)
+        if has_footer:
+            self._add_footer(sketch, self.clock)
         return sketch.scene, " · ".join([self.caption, *dict.fromkeys(sketch.notes)])
+
+    def _add_footer(self, sketch: layers.Sketch, clock: str) -> None:
+        """The pixels of an image of another shape may be of another size."""
+        scales.add_footer(sketch, clock, self.um_per_pixel if sketch.shape == self.shape else None)
+
+    def _sketch(
+        self, image: np.ndarray, contrast: tuple[float, float], recent: layers.Recent, size: Sequence[int]
+    ) -> layers.Sketch:
+        sketch = layers.Sketch(image, contrast, size, self.screen.viewport)
+        if image.shape != self.shape:
+            return sketch
+        for layer in self._drawn():
+            sketch.add(layer, recent)
+        if crop := self.crop:
+            left, top, right, bottom = crop.values()
+            box = np.array([left, right, right, left, left]) + 1j * np.array([top, top, bottom, bottom, top])
+            sketch.scene.strokes.append((YELLOW, 1.5, sketch.origin + box * sketch.scale))
+            sketch.notes.append("Crop: " + ", ".join(f"{side}={place}" for side, place in crop.items()))
+        if (ends := self._ruler_ends()) is not None:
+            scales.add_ruler(sketch, ends, self.um_per_pixel)
+        return sketch
 
     def _drawn(self) -> list[layers.Layer]:
         return [layer for layer in self.layers if self.shown[layer.name].value]
 
     def _paint(self) -> None:
-        scene, caption = self._sketch(self.screen.size)
+        scene, caption = self._scene(self.screen.size)
         self.screen.scene = scene.as_message()
+        self.histogram.show(self.pixels, self.contrast.min, self.contrast.max)
+        self._parameters.show_histograms(self._chosen_image(self.pixels, self.recent))
         self.readout.value = f'<div style="line-height:1.5">{html.escape(caption)}</div>'
         self._read_pixel()
 
     def _read_pixel(self) -> None:
-        image, place = self._chosen_image(), self.screen.pointer
+        image, place = self._chosen_image(self.pixels, self.recent), self.screen.pointer
         if place and all(0 <= fraction < 1 for fraction in place):
             x, y = int(place[0] * image.shape[1]), int(place[1] * image.shape[0])
             self.probe.value = f"x = {x}, y = {y}: <b>{image[y, x]!s}</b>"
         else:
-            self.probe.value = f'<span style="color:{GREY}">{HINT}</span>'
+            self.probe.value = (
+                f'<span style="color:{GREY}">{MEASURING if self.measuring.value else HINT}</span>'
+            )
 
     @styled()
     def still(self) -> Picture:
         rows, columns = self.shape
         is_beside = columns < 1.5 * rows
-        across, down = (380, 380) if is_beside else (WIDTH, int(np.clip(WIDTH * rows / columns, 20, 380)))
+        across, down = (
+            (380, 380) if is_beside else (WIDTH, int(np.clip(WIDTH * rows / columns, 2 * scales.FOOTER, 380)))
+        )
         with self.lock:
-            scene, caption = self._sketch((across, down))
+            scene, caption = self._scene((across, down))
             scenes = [(scene, 0, 0)]  # each with its left and top
             if self.plotted:
                 size = (WIDTH - across, down) if is_beside else (WIDTH, self.plots.heights[0])

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import to_hex
 from PIL import Image, ImageColor
 
 from gpuvision.lab import shading
@@ -14,6 +16,8 @@ from gpuvision.lab.pictures import GREEN, ORANGE, PINK, RED, SKY, YELLOW
 
 BRIGHT = (ORANGE, SKY, GREEN, PINK, YELLOW, RED)  # the colours that show on black
 PALETTE = np.array([ImageColor.getrgb(colour) for colour in BRIGHT], np.uint8)
+# Steps of the golden angle, so that tracks that begin together get hues far apart.
+TRACK_COLOURS = [to_hex(hsv_to_rgb(track * 0.382 % 1, 0.8, 1)) for track in range(34)]
 CIRCLE = np.exp(1j * np.linspace(0, 2 * np.pi, 41))
 RING, ARROW, LARGEST_PIXEL = 9, 14, 60  # pixels on screen. An ellipse inside a ring would hide what it marks
 CROWD = 500  # marks in view. Past this, they are thinned so as not to cover the frame
@@ -33,13 +37,14 @@ class Layer:
     colour: str = BRIGHT[0]
 
 
+def kept_of(name: str, field: Any) -> int:
+    """How many frames of a result are drawn: one, but of a table's columns the earlier ones for a tail."""
+    return 1 + TAIL * (name.endswith(OF_TAILS) and isinstance(field, Sequence))
+
+
 def up_to(result: Mapping[str, Any], row: int) -> dict[str, Sequence[Any]]:
-    """One frame's values, and for a table's columns the earlier ones that a tail needs."""
-    rows = slice(max(row - TAIL, 0), row + 1)
-    tails = {
-        name: f[rows] for name, f in result.items() if name.endswith(OF_TAILS) and isinstance(f, Sequence)
-    }
-    return {name: tails.get(name, [field[row]]) for name, field in result.items()}
+    firsts = {name: max(row + 1 - kept_of(name, field), 0) for name, field in result.items()}
+    return {name: [result[name][each] for each in range(first, row + 1)] for name, first in firsts.items()}
 
 
 def find_layers(values: Mapping[str, Any], shape: tuple[int, int]) -> Iterator[Layer]:
@@ -62,6 +67,11 @@ def find_layers(values: Mapping[str, Any], shape: tuple[int, int]) -> Iterator[L
                 yield Layer(field + "arrows", "arrows", field)
 
 
+def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.nonzero`, which is many times slower on two axes."""
+    return np.divmod(np.flatnonzero(mask), max(mask.shape[1], 1))
+
+
 class Sketch:
     """The part of an image that is in view, as a `scene` to add layers to. `notes` are for the caption."""
 
@@ -70,7 +80,7 @@ class Sketch:
     ) -> None:
         (height, width), (across, down), (zoom, x, y) = image.shape, size, viewport
         fit = min(across / width, down / height)
-        self.size, self.scale, self.notes = size, fit * zoom, list[str]()
+        self.shape, self.size, self.scale, self.notes = image.shape, size, fit * zoom, list[str]()
         self.origin = complex(across / 2 - x * width * self.scale, down / 2 - y * height * self.scale)
         self.factor = math.ceil(1 / self.scale)  # so that the browser has no pixel to leave out
         rows, columns = self._span(self.origin.imag, down), self._span(self.origin.real, across)
@@ -80,7 +90,7 @@ class Sketch:
         far = self.corner + complex(*picture.size) * self.factor * self.scale
         middle, extent = (across / 2, down / 2), (width * fit, height * fit)
         self.scene = Scene(size, viewport, middle, (across, down), extent, max(LARGEST_PIXEL / fit, 1))
-        self.scene.image, self.scene.background = picture, "#30343A"
+        self.scene.image, self.scene.background, self.scene.ink = picture, "#30343A", "white"
         self.scene.corners = (self.corner.real, self.corner.imag), (far.real, far.imag)
 
     def _span(self, origin: float, length: int) -> slice:
@@ -97,6 +107,8 @@ class Sketch:
             names = [name for name in recent if name.startswith(layer.field)]
             columns = {name.removeprefix(layer.field): recent[name] for name in names}
             with np.errstate(invalid="ignore"):  # a row at infinity is a gap, like one at NaN
+                if layer.kind == "tails":
+                    return self.scene.strokes.extend(self._tails(columns))
                 points = getattr(self, "_" + layer.kind)(columns)
         self.scene.strokes.append((layer.colour, 1.5, points))
 
@@ -107,7 +119,7 @@ class Sketch:
     def _tint(self, layer: Layer, regions: np.ndarray) -> None:
         """A mask gets its layer's colour. Regions take the colours in turn, starting from that one."""
         assert self.scene.image
-        colours, inside = np.array(self.scene.image.convert("RGB")), np.nonzero(regions > 0)
+        colours, inside = np.array(self.scene.image.convert("RGB")), _where(regions > 0)
         turn = (BRIGHT.index(layer.colour) + regions[inside] - 1) % len(BRIGHT)
         colours[inside] = colours[inside] // 2 + PALETTE[turn] // 2
         self.scene.image = Image.fromarray(colours)
@@ -116,7 +128,7 @@ class Sketch:
         """Each edge between two pixels that belong to different regions."""
         edges = []
         for axis, along, beside in ((0, 1, 1j), (1, 1j, 1)):
-            y, x = np.nonzero(np.diff(regions, axis=axis))
+            y, x = _where(np.diff(regions, axis=axis) != 0)
             edges.append(lines(x + 1j * y + beside, x + 1j * y + beside + along))
         return self.corner + np.concatenate(edges) * self.factor * self.scale
 
@@ -159,14 +171,18 @@ class Sketch:
         stops = np.append(np.flatnonzero(is_end) + 1, len(places))
         return np.insert(places, stops.repeat(2), lines(places[np.append(0, stops[:-1])]))
 
-    def _tails(self, columns: Recent) -> np.ndarray:
-        """Where each of this frame's tracks has been."""
+    def _tails(self, columns: Recent) -> Iterator[tuple[str, float, np.ndarray]]:
+        """Where each of this frame's tracks has been, as a stroke for each colour."""
         history = columns["track" if "track" in columns else "particle"]
         count = min(len(history), len(columns["x"]), len(columns["y"]))
         tracks, x, y = (np.hstack(list(each)[-count:]) for each in (history, columns["x"], columns["y"]))
         rows = np.flatnonzero(np.isin(tracks, history[-1]) & (tracks >= 0))
         rows = rows[np.argsort(tracks[rows], kind="stable")]
-        return np.insert(self._places(x[rows], y[rows]), np.flatnonzero(np.diff(tracks[rows])) + 1, GAP)
+        turns = tracks[rows].astype(int) % len(TRACK_COLOURS)
+        for turn in np.unique(turns):
+            alike = rows[turns == turn]
+            ends = np.flatnonzero(np.diff(tracks[alike])) + 1
+            yield TRACK_COLOURS[turn], 1.5, np.insert(self._places(x[alike], y[alike]), ends, GAP)
 
     def _arrows(self, columns: Recent) -> np.ndarray:
         """Each is one frame's move, doubled in length until a usual one can be seen."""

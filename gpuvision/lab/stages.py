@@ -62,8 +62,9 @@ def built_on(ladder: Ladder, rung: Rung, language: str) -> Rung | None:
 
 def outcome(rung: Rung) -> str:
     """The ladder's own words."""
-    said = table.remark(rung).lstrip(": ") or "the same answer as the reference"
-    if rung.outcome == "not kept" and rung.same:
+    answer = "the same answer as the reference" if rung.same else "its answer could not be checked"
+    said = table.remark(rung).lstrip(": ") or answer
+    if rung.outcome == "not kept" and not rung.difference:
         said += f", but it {rung.objection or 'did not win'}"
     return f"{rung.outcome.capitalize()} here. {said[0].upper()}{said[1:]}."
 

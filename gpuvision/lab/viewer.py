@@ -1,25 +1,35 @@
 """`view`: scrub through a recording with its results drawn on it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 
 from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.common.progress import Say, status_line
 from gpuvision.backends.runners import as_frames
-from gpuvision.lab import layers, traces
+from gpuvision.graph.plan import node_title
+from gpuvision.io import Window
+from gpuvision.lab import clips, layers, scales, traces
 from gpuvision.lab.canvas import Scene
 from gpuvision.lab.chart_parts import expect
 from gpuvision.lab.controls import FrameNumber
 from gpuvision.lab.display import Display
+from gpuvision.run.engines import open_engine
+from gpuvision.run.parameters import positive
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
 
 CONTRAST_FRAMES = 16  # spread over the recording; no others are read until they are shown
 # A running mean or a track depends on every earlier frame, and a step has to end.
 LONGEST_LOOKBACK, ENDLESS_LOOKBACK_PIXELS = 1000, 2**24
+SPEEDS, MOST_SHOWN = (1, 5, 15, 60, 300, 1500, 15_000), 15  # frames a second. Faster playing skips frames
 
 
 def view(
@@ -30,6 +40,7 @@ def view(
     frame: int = 0,
     show: Sequence[str] | None = None,
     plot: Sequence[str] | None = None,
+    um_per_pixel: float | None = None,
     **parameters: Any,
 ) -> "Viewer":
     """Scrub, play and zoom a recording, with its results drawn on it and plotted beside it.
@@ -37,6 +48,7 @@ def view(
     Masks are tinted, and `x` and `y` become a cross, or with `length`, `width` and `angle` an ellipse. Given
     the `pipeline`, and any of its `parameters`, its variables can be drawn too; they are computed for the
     frame on screen only. `show` names the layers to start with, and `plot` the results to plot.
+    `um_per_pixel` calibrates the scale bar and the ruler.
 
     Example: `lab.view(frames, meltpool.features.run(frames), pipeline=meltpool.features)`
     """
@@ -56,7 +68,17 @@ def view(
             f"view has no option {next(iter(parameters))}=. For a parameter, also pass pipeline=."
         )
     variables = compile_variables(pipeline.with_variables(), recording, parameters) if pipeline else None
-    return Viewer(recording, result, np.arange(recording.count), variables, frame, show, plot)
+    display = {"show": show, "plot": plot, "um_per_pixel": um_per_pixel}
+    return Viewer(recording, result, np.arange(recording.count), variables, frame, **display)
+
+
+def why_not_again(variables: Program | None) -> str:
+    """Why frames cannot be run again, and out of order, to show them. Empty if they can."""
+    steps = " and ".join(map(node_title, variables.plan.graph.in_order_calls)) if variables else ""
+    return (
+        steps
+        and f"{steps} may keep state, so no frame is run again. If it keeps none, give gv.call pure=True"
+    )
 
 
 def compile_variables(pipeline: Pipeline, recording: Frames, parameters: Mapping[str, Any]) -> Program:
@@ -74,22 +96,85 @@ class Viewer(Display):
         sampled: np.ndarray,
         variables: Program | None,
         frame: int,
-        show: Sequence[str] | None,
-        plot: Sequence[str] | None,
+        **display: Any,
     ) -> None:
         if not 0 <= frame < recording.count:
             raise ValueError(f"There is no frame {frame}: the recording has {recording.count:,}.")
-        self.recording, self.result, self.sampled, self.variables = recording, result, sampled, variables
+        self.recording, self.result, self.sampled = recording, result, sampled
+        self._no_variables = why_not_again(variables)
+        self.variables = None if self._no_variables else variables
         spread = np.linspace(0, recording.count - 1, CONTRAST_FRAMES).astype(int).tolist()
         sample = np.concatenate([recording.read(number, number + 1) for number in sorted({frame, *spread})])
-        super().__init__(sample, self._recent_at(frame), result, show, plot)
+        ((_, recent),) = self._in_turn([frame])
+        super().__init__(sample, recent, result, **display)
         self.frame = FrameNumber(frame, recording.count)
-        player = widgets.Play(frame, 0, self.frame.max, interval=60, layout={"flex": "none"})
-        widgets.jslink((player, "value"), (self.frame.slider, "value"))
-        self.children = (widgets.HBox([player, self.frame]), *self.children)
+        self.player = widgets.Play(frame, 0, self.frame.max, layout={"flex": "none"})
+        widgets.jslink((self.player, "value"), (self.frame.slider, "value"))
+        speeds = {f"{speed:,} frames/s": speed for speed in SPEEDS}
+        self.speed = widgets.Dropdown(
+            options=speeds, value=MOST_SHOWN, layout={"width": "auto", "flex": "none"}
+        )
+        self._set_speed()
+        self.children = (widgets.HBox([self.player, self.speed, self.frame]), *self.children)
+        self.on_change(self._set_speed, self.speed)
         self.on_change(self._show_frame, self.frame)
         self.plots.on_msg(self._go_to_click)
         self._show_all()
+
+    def save(self, path: str | PathLike[str], frames: slice = slice(None), fps: float = 30) -> None:
+        """Write an MP4 clip, with the layers, zoom and contrast as they are now, a clock and a scale bar.
+
+        Example: `viewer.save("pool.mp4", frames=slice(100, 400), fps=30)`
+        """
+        expect(frames, slice, "frames= takes a slice, such as slice(100, 400), or slice(0, None, 10)")
+        positive("fps", fps, is_optional=False)
+        numbers = range(self.recording.count)[frames]
+        if not numbers or numbers.step < 0:
+            raise ValueError(f"A clip goes forwards through some of the {self.recording.count:,} frames.")
+        with self.lock, status_line(in_logs=False) as say:
+            clips.write_clip(Path(path), self._scenes(numbers, say), fps)
+
+    def _scenes(self, numbers: range, say: Say) -> Iterator[Scene]:
+        contrast = self._contrast_for(self._chosen_image(self.pixels, self.recent))
+        for count, (pixels, recent) in enumerate(self._in_turn(numbers)):
+            if count % 100 == 0:
+                say(f"Saving frame {count:,} of {len(numbers):,}")
+            image = self._chosen_image(pixels, recent)
+            sketch = self._sketch(image, contrast, recent, clips.size_for(*self.shape))
+            time, number = self._moment(numbers[count])
+            self._add_footer(sketch, f"{time}   frame {number:,}".strip())
+            yield sketch.scene
+
+    def _in_turn(self, numbers: Sequence[int]) -> Iterator[tuple[np.ndarray, layers.Recent]]:
+        """Each frame's pixels, and what to draw on it. Variables carry their history on to the next."""
+        history: dict[str, deque[Any]] = {}
+        result = self.result if len(self.sampled) == self.recording.count else {}
+        lookback, fed = self._lookback()[0], 0
+        with open_engine(self.variables) if self.variables else nullcontext() as engine:
+            for frame in numbers:
+                clip, fed = self.recording.clip(max(frame - lookback, fed), frame + 1), frame + 1
+                found: Mapping[str, Any] = engine.feed([clip]) if engine else {}
+                for name, values in layers.up_to(found, clip.count - 1).items():
+                    history.setdefault(name, deque(maxlen=layers.kept_of(name, found[name]))).extend(values)
+                recent = layers.up_to(result, frame)
+                recent |= {name: values for name, values in history.items() if name not in recent}
+                yield clip.read(clip.count - 1, clip.count)[0], recent
+
+    def _moment(self, frame: int) -> tuple[str, int]:
+        """A frame's time, or nothing if that is not known; and the camera's number for it."""
+        if not hasattr(self.recording.data, "shape"):  # a list of images
+            return "", frame
+        clock = Window(self.recording.data, 0, self.recording.count)
+        number = int(clock.frame_numbers(frame, frame + 1)[0]) if clock.has_frame_numbers else frame
+        if not clock.has_times:
+            return "", number
+        ends = np.concatenate([clock.times(0, 1), clock.times(-1)])
+        step = np.ptp(ends) / max(len(clock) - 1, 1)
+        return scales.time_in_words(clock.times(frame, frame + 1)[0], abs(ends).max(), step), number
+
+    def _set_speed(self) -> None:
+        self.player.step = math.ceil(self.speed.value / MOST_SHOWN)
+        self.player.interval = round(1000 * self.player.step / self.speed.value)
 
     def _go_to_click(self, _: Any, message: Mapping[str, Any], __: Any) -> None:
         self.frame.value = round(message["clicked"][0] * self.frame.max)
@@ -100,14 +185,9 @@ class Viewer(Display):
         affordable = max(ENDLESS_LOOKBACK_PIXELS // math.prod(self.recording.shape), 2)
         return int(min(needed if math.isfinite(needed) else affordable, LONGEST_LOOKBACK)), needed
 
-    def _recent_at(self, frame: int) -> layers.Recent:
-        recent = layers.up_to(self.result, frame) if len(self.sampled) == self.recording.count else {}
-        if self.variables:
-            found = self.variables.run(self.recording.clip(max(frame - self._lookback()[0], 0), frame + 1))
-            recent |= layers.up_to({n: f for n, f in found.items() if n not in recent}, found.frames - 1)
-        return recent
-
     def _notes(self) -> list[str]:
+        if self._no_variables:
+            return [f"Variables are not shown: {self._no_variables}"]
         given, needed = self._lookback()
         is_short = min(needed, self.frame.value) > given
         return [f"Variables are from the last {given:,} frames only"] if is_short else []
@@ -116,8 +196,10 @@ class Viewer(Display):
         frame = self.frame.value
         title = "Simulated frame" if getattr(self.recording.data, "simulated", False) else "Frame"
         self.subject = f"view of {self.recording.count:,} frames, at frame {frame:,}"
-        pixels = self.recording.read(frame, frame + 1)[0]
-        self.present(pixels, self._recent_at(frame), f"{title} {frame:,}", *self._notes())
+        ((pixels, recent),) = self._in_turn([frame])
+        time, number = self._moment(frame)
+        title += f" {frame:,}" + f" (the camera's {number:,})" * (number != frame)
+        self.present(pixels, recent, time, title, *self._notes())
         self._paint_plots()
 
     def _show_all(self) -> None:

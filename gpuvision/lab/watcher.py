@@ -4,6 +4,7 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
@@ -25,30 +26,29 @@ def watch(
     show: Sequence[str] | None = None,
     plot: Sequence[str] | None = None,
     rows: int = 10_000,
+    um_per_pixel: float | None = None,
 ) -> "Watcher":
     """Show a stream's newest frame, plots of its last `rows` rows, its drops and its latency.
 
     It runs until the stream closes, and `poll` still gives every row.
-    `ranges`, `show` and `plot` are as in `adjust`.
+    The other options are as in `adjust`.
 
     Example: `display(lab.watch(live))`, and then the loop that pushes frames
     """
     if not isinstance(live, Stream):
         raise TypeError("watch takes what program.stream() returned. For a recording, use lab.view.")
-    return Watcher(live, ranges or {}, show, plot, rows)
+    return Watcher(live, ranges or {}, rows, show=show, plot=plot, um_per_pixel=um_per_pixel)
 
 
 class Watcher(Display):
     """Made by `watch`. `controls[name]` is a parameter's widget. `close()` stops it, and not the stream."""
 
-    def __init__(
-        self, live: Stream, ranges: Ranges, show: Sequence[str] | None, plot: Sequence[str] | None, rows: int
-    ) -> None:
+    def __init__(self, live: Stream, ranges: Ranges, rows: int, **display: Any) -> None:
         graph = live.plan.graph
         none = Collector(graph, 0).result("")
         blank = {name: [_blank(field)] for name, field in none.items()}
         black = np.zeros((1, *graph.frames[0].axes), graph.frames[0].dtype)  # type: ignore[type-var]
-        super().__init__(black, blank, none, show, plot)
+        super().__init__(black, blank, none, **display)
         self._live, self._rows = weakref.ref(live), rows  # a stream that is forgotten has to stop
         self.subject, self._shown_id = "watch of a stream", None
         changeable = {name: value for name, value in live.parameters.items() if name in graph.parameters}
@@ -95,7 +95,7 @@ class Watcher(Display):
             if row["frame_id"] != self._shown_id:
                 self.plot(recent["frame_id"], recent, (recent["frame_id"][0], row["frame_id"]))
                 self._shown_id = row["frame_id"]
-            self.present(pixels, values, f"Frame {row['frame_id']:,}", *self._status(live))
+            self.present(pixels, values, "", f"Frame {row['frame_id']:,}", *self._status(live))
             if self.auto.value:  # it only widens, or the picture would flicker
                 self.usual_contrast = self.contrast.value
         live.worker.raise_if_ended(or_closed=False)

@@ -1,6 +1,6 @@
 """The workflow itself: apply a stage, check it, time it, and keep it if it wins."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -18,7 +18,7 @@ from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.emulator import open_emulator
 from gpuvision.backends.cuda.interface import Device
 from gpuvision.errors import BackendUnavailable
-from gpuvision.graph.plan import Plan
+from gpuvision.graph.plan import Plan, node_title
 from gpuvision.ladder import calls
 from gpuvision.ladder.goal import Goal
 from gpuvision.ladder.rungs import Rung, runs_alike
@@ -116,7 +116,7 @@ def optimize(
         if ladder.backend == "cuda":
             ladder.cpu = on("cpu")
         if check is not None:
-            _compare(ladder, check, frames, tolerance, say)
+            _compare(ladder, check, climb.answers(ladder, frames), tolerance)
     reference.executables.is_held = cropped.executables.is_held = False  # from now on, as any other program
     return ladder
 
@@ -143,6 +143,7 @@ class _Climb:
     def ladder(self, backend: str, frames: int) -> Ladder:
         ladder = Ladder(backend, hardware(backend), self.goal, frames, self.expected.frames, self.replay_fps)
         ladder.one_frame = tuple(np.array(clip.data[clip.count // 2][None]) for clip in self.sample)
+        ladder.stateful_steps = " and ".join(map(node_title, self.reference.plan.graph.in_order_calls))
         self._check_calls(ladder)
         kept = self.reference.variant(backend=backend)
         for stage in self.stages:
@@ -180,9 +181,9 @@ class _Climb:
     def _retry(self, ladder: Ladder, kept: Program) -> Program:
         """While each frame pays for its own calls, other gains can hide. So the losers get a second try."""
         for rung in list(takewhile(lambda rung: rung is not ladder.top, ladder)):
-            if rung.same and rung.name not in ladder.top.plan.stages:
+            if rung.fps and rung.name not in ladder.top.plan.stages:
                 kept = self._try(ladder, again := f"{rung.name} again", rung.name, kept)
-                if not ladder[again].kept and ladder[again].same:
+                if not ladder[again].kept and ladder[again].fps:
                     del ladder.rungs[again]
         return kept
 
@@ -207,6 +208,8 @@ class _Climb:
 
         rung.unchanged = stage != "baseline" and runs_alike(program.plan, kept.plan)
         rung.difference = first_difference(program.run(*self.sample), self.expected, self.tolerance)
+        if rung.difference and ladder.stateful_steps:  # the step has seen these frames before
+            rung.difference, rung.is_checked = None, False
         if rung.difference is None and ladder.backend == "emulator":
             rung.kept = stage != "persist" or self.goal.deadline_us is not None
         elif rung.difference is None:
@@ -221,6 +224,8 @@ class _Climb:
         """The search that `tune=True` spreads over real calls, all at once. Also says if it found nothing."""
         if ladder.backend == "emulator":
             return program, "it compares times, and the emulator has none"
+        if ladder.stateful_steps:
+            return program, f"no trial is made of {ladder.stateful_steps}, which may keep state"
         if sum(ladder.call_shares.values()) > ALL_THE_TIME:
             return program, f"nearly all the time is in {', '.join(ladder.call_shares)}"
         knobs, plan = tune.knobs(program.plan), program.plan
@@ -247,6 +252,9 @@ class _Climb:
         cuda_plan = self._cuda_plan(program, ladder.top.cuda_plan.stages)
         costs = count_costs(cuda_plan) if every == 1 else None
         rung = ladder.rungs[name] = Rung(name, program, cuda_plan, costs)
+        if not ladder.is_checked:
+            rung.reason = f"its error cannot be measured, since {ladder.stateful_steps} keeps state"
+            return
         result = program.run(*(clip.clip(0, clip.count, every) for clip in self.sample))
         last_run = np.arange(self.expected.frames) // every
         result = Result({field: result[field][last_run] for field in result}, len(last_run), result.backend)
@@ -254,6 +262,18 @@ class _Climb:
         rung.errors = measure_errors(result, self.expected)
         if ladder.backend != "emulator":
             self._time(ladder, rung, every)
+
+    def answers(self, ladder: Ladder, frames: Sequence[Frames]) -> Iterator[tuple[Sequence[Frames], Result]]:
+        """The best program's, a chunk at a time. Of a step with state, only the very first run is right."""
+        if not ladder.is_checked:
+            yield self.sample, self.in_python
+            return
+        count = ladder.checked if ladder.backend == "emulator" else frames[0].count
+        with open_engine(ladder.best) as engine:
+            for start in range(0, count, ladder.checked):
+                self.say(f"comparing with your function: frame {start:,} of {count:,}")
+                clips = [recording.clip(start, min(start + ladder.checked, count)) for recording in frames]
+                yield clips, engine.feed(clips)
 
     def _time(self, ladder: Ladder, rung: Rung, every: int = 1) -> None:
         in_flight, frames = 2 * rung.plan.batch * rung.plan.lanes, tuple(clip.data for clip in self.sample)
@@ -280,18 +300,16 @@ class _Climb:
         return program.variant(spec, backend="emulator", stages=stages).plan
 
 
-def _compare(ladder: Ladder, function: Check, frames: Sequence[Frames], tolerance: float, say: Say) -> None:
-    """A chunk at a time, so that memory stays flat and the pipeline's history carries across chunks."""
-    count = ladder.checked if ladder.backend == "emulator" else frames[0].count
-    fields: set[str] = set()
-    with open_engine(ladder.best) as engine:
-        for start in range(0, count, ladder.checked):
-            say(f"comparing with your function: frame {start:,} of {count:,}")
-            clips = [recording.clip(start, min(start + ladder.checked, count)) for recording in frames]
-            result, chunks = engine.feed(clips), [clip.data for clip in clips]
-            difference, compared = compare_with_function(result, function, chunks, tolerance)
-            fields |= compared
-            if difference:
-                ladder.check = replace(difference, frame=start + difference.frame)
-                break
+def _compare(
+    ladder: Ladder, function: Check, answers: Iterable[tuple[Sequence[Frames], Result]], tolerance: float
+) -> None:
+    fields, start = set[str](), 0
+    for clips, result in answers:
+        chunks = [clip.data for clip in clips]
+        difference, compared = compare_with_function(result, function, chunks, tolerance)
+        fields |= compared
+        if difference:
+            ladder.check = replace(difference, frame=start + difference.frame)
+            break
+        start += result.frames
     ladder.check_fields = tuple(name for name in ladder.best.plan.graph.results if name in fields)

@@ -61,6 +61,8 @@ class Specialization:
             gain = f"{self.speedup:.2f}× on {self.hardware}"
             when = f"pays for itself after {frames:,.0f} frames" if frames < inf else "never pays for itself"
             lines.append(f"{gain}. Its {self.compile_s:.2f} s compile {when}.")
+        if not self.general.program.plan.graph.can_run_again:
+            lines.append("Their answers were not compared, since a gv.call may keep state. Reset that state.")
         return "\n".join(lines)
 
 
@@ -82,7 +84,8 @@ def specialization(
     some = [recording.clip(0, 4 if backend == "emulator" else SAMPLE_FRAMES).data for recording in frames]
     general = Program(pipeline, PlanSpec.default(frames, backend, threads), parameters).held()
     specialized = general.variant(general.spec.adding("specialize"))
-    if difference := first_difference(specialized.run(*some), general.run(*some)):
+    can_check = general.plan.graph.can_run_again
+    if can_check and (difference := first_difference(specialized.run(*some), general.run(*some))):
         raise AssertionError(f"Specialising changed an answer, which is a fault in gpuvision: {difference}")
 
     def variant(program: Program) -> Variant:

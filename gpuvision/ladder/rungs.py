@@ -44,6 +44,7 @@ class Rung:
     costs: Costs | None = None  # of the CUDA plan
     reason: str | None = None  # why the stage does not apply
     difference: Difference | None = None  # from the reference
+    is_checked: bool = True  # not if a step's state may be why it differs
     errors: dict[str, Error] | None = None  # by field, for a lossy shortcut
     fps: float | None = None
     speedup: float | None = None  # over the baseline
@@ -64,7 +65,7 @@ class Rung:
 
     @property
     def same(self) -> bool | None:
-        return None if self.reason else self.difference is None
+        return None if self.reason or not self.is_checked else self.difference is None
 
     @property
     def plan(self) -> Plan:
@@ -100,6 +101,9 @@ class Findings:
     check_fields: tuple[str, ...] = ()
     call_shares: dict[str, float] = field(default_factory=dict)  # each gv.call's part of the time
     call_checks: list[str] = field(default_factory=list)  # how their other forms were checked
+    stateful_steps: str = (
+        ""  # the names of those that may keep state, and so answer a frame otherwise next time
+    )
     one_frame: tuple[np.ndarray, ...] = ()  # of each recording, for `lab.explore` to meter
 
     def __getitem__(self, stage: str) -> Rung:
@@ -140,6 +144,10 @@ class Findings:
         if self.goal == Goal() or self.winner.fps is None:
             return None
         return not self.goal.failure(self.winner.trial)
+
+    @property
+    def is_checked(self) -> bool:
+        return all(rung.is_checked for rung in self)
 
     @property
     def contenders(self) -> list[Rung]:

@@ -30,7 +30,7 @@ def cells(ladder: Findings, rung: Rung) -> list[str]:
         measured = [*rates, *latencies, f"{rung.replay.dropped:,}"]
     if costs := rung.costs:
         counted = [launches(costs), f"{costs.bytes:,}", str(costs.registers or "")]
-    answer = {None: "", True: "same", False: "DIFFERS"}[rung.same]
+    answer = {None: "", True: "same", False: "DIFFERS"}[rung.same] if rung.is_checked else "unchecked"
     outcome = f"{rung.outcome}: {rung.objection.removeprefix('is ')}" if rung.objection else rung.outcome
     if rung.fps and (uses := ["best"] * (rung is ladder.winner) + ["live"] * (rung is ladder.soonest)):
         outcome += f" ({', '.join(uses)})"

@@ -23,11 +23,22 @@ def verdict(ladder: Findings) -> list[str]:
         lines += [_for_recordings(ladder), *_for_a_camera(ladder), *[BUSY] * ladder.was_busy]
     elif ladder.goal != Goal():
         lines.append('There is no verdict without times. Use backend="cpu" or "cuda".')
+    if ladder.stateful_steps:
+        lines.append(_about_state(ladder))
     if ladder.check:
         lines.append(f"Your function DIFFERS, first at {ladder.check}. {SECOND_CHECK}")
     elif ladder.check_fields:
-        lines.append(f"Your function agrees on {', '.join(ladder.check_fields)}.")
+        where = "" if ladder.is_checked else f", in the reference's run of {ladder.checked:,} frames"
+        lines.append(f"Your function agrees on {', '.join(ladder.check_fields)}{where}.")
     return lines
+
+
+def _about_state(ladder: Findings) -> str:
+    steps = ladder.stateful_steps
+    afresh = "The ladder gave it these frames many times, so reset that state before real work."
+    if ladder.is_checked:
+        return f"{steps} may keep state. {afresh} If it keeps none, give gv.call pure=True."
+    return f"The stages CANNOT be checked, since {steps} may keep state, and its answers changed. {afresh}"
 
 
 def _named(ladder: Findings, rung: Rung) -> str:

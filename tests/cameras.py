@@ -41,6 +41,7 @@ def write_cine(
     setup_length=10_392,
     notes=(8,),
     periods=None,
+    cfa=0,
 ):
     """At 20,000 frames a second, from 1 ms before the trigger.
 
@@ -60,6 +61,7 @@ def write_cine(
     struct.pack_into("<2sH", setup, 140, b"ST", setup_length)
     struct.pack_into("<IIII", setup, 756, flip_h, flip_v, 0, 20_000)
     struct.pack_into("<I", setup, 800, 749)
+    struct.pack_into("<I", setup, 808, cfa)
     struct.pack_into("<I", setup, 896, min(bits, 12))
     periods = np.arange(count) if periods is None else np.asarray(periods)
     times = TRIGGER + np.round((periods / 20_000 - 0.001) * 2**32).astype("<i8")
@@ -72,7 +74,7 @@ def write_cine(
     table = table_at + count * entry.itemsize + np.cumsum(lengths) - lengths
     bit_count, packing = {10: (16, 256), 12: (16, 1024)}.get(bits, (bits, 0))
     with open(path, "wb") as file:
-        file.write(struct.pack("<2sHHHiIiI", b"CI", 44, 0, version, 0, count, -20, count))
+        file.write(struct.pack("<2sHHHiIiI", b"CI", 44, 2 * bool(cfa), version, 0, count, -20, count))
         file.write(struct.pack("<IIIQ", 44, 84, table_at, TRIGGER))
         file.write(struct.pack("<IiiHHII16x", 40, width, height, 1, bit_count, packing, size))
         file.write(setup[:setup_length] + blocks + table.astype(entry).tobytes())

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import gpuvision as gv
 from gpuvision.cli import app
-from tests.cameras import write_cine, write_seq
+from tests.cameras import write_cine, write_mraw, write_seq
 
 RGB = np.random.default_rng(0).integers(0, 256, (3, 16, 20, 3), np.uint8)
 
@@ -88,3 +88,47 @@ def test_the_command_line_takes_a_channel(tmp_path):
     assert "--channel" in CliRunner().invoke(app, command).output
     assert CliRunner().invoke(app, [*command, "--channel", "2", "--backend", "reference"]).exit_code == 0
     assert pd.read_csv(tmp_path / "out.csv")["sum"].tolist() == RGB[..., 2].sum((1, 2)).tolist()
+
+
+SITES = np.random.default_rng(1).integers(0, 4096, (4, 3, 8, 10), np.uint16)  # R, G, B, and blue's G
+
+
+def mosaic(pattern):
+    frames = np.empty((3, 16, 20), np.uint16)
+    for place, colour in enumerate(pattern):
+        is_by_blue = colour == "G" and pattern[place ^ 1] == "B"
+        frames[:, place // 2 :: 2, place % 2 :: 2] = SITES[3 if is_by_blue else "RGB".index(colour)]
+    return frames
+
+
+@pytest.mark.parametrize("flips", [(), (1,), (2,), (1, 2)])
+@pytest.mark.parametrize(("cfa", "pattern", "bits"), [(3, "GBRG", 16), (4, "RGGB", 12)])
+def test_a_bayer_cine_gives_each_colours_own_sites(tmp_path, cfa, pattern, bits, flips):
+    path = write_cine(
+        tmp_path / "a.cine", mosaic(pattern), bits, cfa=cfa, flip_v=1 in flips, flip_h=2 in flips
+    )
+    for channel, sites in zip(["red", "green", "blue", 3], SITES, strict=True):
+        recording = pickle.loads(pickle.dumps(gv.open(path, channel=channel)))
+        np.testing.assert_array_equal(recording[:], np.flip(sites, flips), strict=True)
+        np.testing.assert_array_equal(gv.open(path, channel=channel, raw=True)[:], sites)
+        assert (recording.fps, recording.bit_depth, recording.frame_numbers()[0]) == (20_000, 12, -20)
+
+
+@pytest.mark.parametrize("pattern", ["RGGB", "GRBG", "GBRG", "BGGR"])
+def test_a_bayer_mraw_is_told_its_pattern(tmp_path, pattern):
+    header = write_mraw(tmp_path / "a.mraw", mosaic(pattern), 12)
+    header.write_bytes(header.read_bytes().replace(b"Mono", b"RawBayer"))
+    with pytest.raises(gv.RecordingError, match=r"which colour.*bayer="):
+        gv.open(header, channel="red")
+    for channel in range(4):
+        np.testing.assert_array_equal(gv.open(header, channel=channel, bayer=pattern)[:], SITES[channel])
+    luma = [cv2.cvtColor(np.dstack(rgb), cv2.COLOR_RGB2GRAY) for rgb in SITES[:3].swapaxes(0, 1)]
+    np.testing.assert_allclose(gv.open(header, channel="luma", bayer=pattern)[:] * 1.0, luma, atol=1)
+
+
+def test_a_real_bayer_cines_colours_are_ffmpegs(recordings):
+    path = recordings / "cine" / "invalid_color.cine"
+    with av.open(path) as container:
+        rgb = next(container.decode(video=0)).to_ndarray(format="rgb24")
+    for channel in range(3):
+        assert gv.open(path, channel=channel)[0].mean() == pytest.approx(rgb[..., channel].mean(), abs=1.5)

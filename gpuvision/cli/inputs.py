@@ -36,6 +36,7 @@ class Inputs:
     raw: Annotated[bool, Reading("--raw", help="Leave a .cine unflipped and non-linear.")] = False
     partial: Annotated[bool, Reading("--partial", help="Read a cut-off file's whole frames.")] = False
     channel: Annotated[str | None, Reading(help="Of colour: red, green, blue, luma or a number.")] = None
+    bayer: Annotated[str | None, Reading(help="A mosaic's first two rows, such as GRBG.")] = None
     dataset: Annotated[str | None, Reading(help="Within an HDF5 or .npz file.")] = None
     sequence: Annotated[str | None, Reading(help="Within a TIFF: position=2,channel=0.")] = None
     numbering: Annotated[str | None, Reading(help="Of names: counter, decimal, signed or thousands.")] = None

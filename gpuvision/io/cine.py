@@ -11,7 +11,6 @@ from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.cine_header import PACKED_BITS, CineHeader, damaged
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from gpuvision.io.clock import Timing
-from gpuvision.io.errors import RecordingError
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import Channel, Options, Recording
 
@@ -24,13 +23,7 @@ LONGEST_NOTE = 2**20
 def read(path: Path, options: Options) -> Recording:
     """Open the file. With `options.raw`, flip flags and the 10-bit table are not applied."""
     file = ByteFile(path)
-    header = CineHeader(file)
-    if header.is_bayer and (not options.raw or options.channel is not None):
-        raise RecordingError(
-            f"{path} is from a colour camera, and frames are grey. Export it from PCC as monochrome. "
-            "For its Bayer mosaic as it is, use gv.open(path, raw=True), with no channel."
-        )
-    return CineRecording(file, header, options.raw, options.channel)
+    return CineRecording(file, CineHeader(file), options.raw, options.channel)
 
 
 class CineRecording(Recording):
@@ -58,6 +51,15 @@ class CineRecording(Recording):
         # A cine saved with a step does not say so, and numbers its frames as if there were none.
         seconds = partial(_seconds_after_trigger, file, header) if header.times_at else None
         self.timing = Timing(header.fps, seconds, step=None, first=header.first, has_trigger=bool(seconds))
+        self.bayer = header.bayer
+        if header.bayer and not raw:  # a flip takes each site to the other place in its pair
+            flips = (
+                header.flips_rows and header.height % 2 == 0,
+                header.flips_columns and header.width % 2 == 0,
+            )
+            self.bayer = "".join(
+                np.flip(np.reshape([*header.bayer], (2, 2)), tuple(np.flatnonzero(flips))).flat
+            )
         if count:
             self._read(np.arange(1))  # refuses colour or a wrong frame size now, and not in mid-run
 

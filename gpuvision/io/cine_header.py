@@ -21,7 +21,8 @@ UNCOMPRESSED, JPEG, BAYER = 0, 1, 2  # values of Compression
 PACKED_BITS = {256: 10, 1024: 12}  # by biCompression
 
 # Places in the setup
-FRAME_RATE_16, MARK, FLIP_H, FLIP_V, FRAME_RATE, REAL_BPP = 0, 140, 756, 760, 768, 896
+FRAME_RATE_16, MARK, FLIP_H, FLIP_V, FRAME_RATE, CFA, REAL_BPP = 0, 140, 756, 760, 768, 808, 896
+PATTERNS = {3: "GBRG", 4: "RGGB"}  # by CFA. The oldest sensors' codes each stand for two patterns
 
 TIME_BLOCK = 1002  # one time for each saved frame: seconds in the high 32 bits, and a fraction in the low
 MOST_BLOCKS = 64  # the format defines about a dozen kinds
@@ -50,7 +51,7 @@ class CineHeader:
         self.count, self.height, self.width = count, height, width
         self.stored_bits = PACKED_BITS.get(packing, bit_count)  # 24 and 48 are three channels
         self.frame_bytes = _frame_bytes(file, height, width, self.stored_bits, frame_bytes)
-        self.is_bayer = compression == BAYER
+        self.bayer = PATTERNS.get(setting(CFA), "") if compression == BAYER else None
         self.real_bits = setting(REAL_BPP)
         self.flips_columns = bool(setting(FLIP_H))
         self.flips_rows = bool(setting(FLIP_V))

@@ -11,6 +11,7 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from gpuvision.io import folder, photron, sequences
+from gpuvision.io.bayer import PATTERNS, as_grey
 from gpuvision.io.clock import SPACINGS, Clock
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.file_names import NUMBERINGS
@@ -45,6 +46,7 @@ def open(
     fps: float | None = None,
     spacing: str | None = None,
     channel: int | str | None = None,
+    bayer: str | None = None,
     dataset: str | None = None,
     sequence: Mapping[str, int | str] | None = None,
     numbering: str | None = None,
@@ -58,9 +60,9 @@ def open(
     its whole frames. `raw=True` leaves a `.cine` unflipped, and its 10-bit codes as stored. `fps` replaces
     the file's rate and times. Where the file leaves it open, `spacing` says that the frames are "even", with
     none missing, or "counted" by their numbers. `channel` takes "red", "green", "blue" (or 0, 1, 2) or "luma"
-    from colour. `dataset` chooses within an HDF5 or `.npz` file, and `sequence={"channel": 1}` among a TIFF's
-    pages. `numbering` says how to read file names that could be in either of two orders. `shape` and `dtype`
-    read any file as bare pixels, from byte `offset` on.
+    from colour, and `bayer` a mosaic's pattern that the file does not state. `dataset` chooses within an HDF5
+    or `.npz` file, and `sequence={"channel": 1}` among a TIFF's pages. `numbering` says how to read names
+    that could be in either of two orders. `shape` and `dtype` read any file as bare pixels, from `offset` on.
 
     Example::
 
@@ -80,12 +82,25 @@ def open(
         raise TypeError(f'sequence has a value for each axis, as in {{"channel": 1}}, not {sequence!r}.')
     if numbering not in (None, *NUMBERINGS):
         raise ValueError(f"numbering is one of {', '.join(NUMBERINGS)}, not {numbering!r}.")
+    if bayer is not None and (bayer := str(bayer).upper()) not in PATTERNS:
+        raise ValueError(f"bayer is one of {', '.join(PATTERNS)}, not {bayer!r}.")
     if str(channel).isdecimal():
         channel = int(str(channel))
     elif channel not in (None, "luma", *COLOURS):
         raise ValueError(f"channel is {', '.join(COLOURS)}, luma or a number from 0, not {channel!r}.")
     options = Options(
-        partial, raw, fps, dataset, dict(sequence or {}), numbering, shape, dtype, offset, channel, spacing
+        partial,
+        raw,
+        fps,
+        dataset,
+        dict(sequence or {}),
+        numbering,
+        shape,
+        dtype,
+        offset,
+        channel,
+        spacing,
+        bayer,
     )
     return _open(Path(path).expanduser(), options)
 
@@ -100,6 +115,7 @@ def _open(path: Path, options: Options) -> Recording:
     if recording.labels or options.sequence:
         sequences.keep_one(recording, options.sequence or {})
     timing = photron.timing_beside(recording, files) or recording.timing
+    recording = as_grey(recording, options)
     recording.clock = Clock(path, len(recording), timing, options.fps and float(options.fps), options.spacing)
     recording.reopen = functools.partial(_reopen, path.absolute(), options, recording.shape)
     return recording

@@ -40,11 +40,6 @@ def read(path: Path, options: Options) -> Recording:
             f"{header.path} describes {header.height}×{header.width} pixels of {header.stored_bits} bits. "
             "Save it from PFV as monochrome, with 8, 12 or 16 bits."
         )
-    if header.is_colour and (not options.raw or options.channel is not None):
-        raise RecordingError(
-            f"{header.path} is from a colour camera, and frames are grey. Save it from PFV as monochrome. "
-            "For its Bayer mosaic as it is, use gv.open(path, raw=True), with no channel."
-        )
     stride = pixels * header.stored_bits // 8
     kind = PackedRecording if header.stored_bits == 12 else PlainRecording
     recording = kind(
@@ -62,7 +57,7 @@ def read(path: Path, options: Options) -> Recording:
             f"{header.path.name} says {header.count}. Use the header that was saved with it, or describe "
             "its pixels with gv.open(path, shape=..., dtype=...)."
         )
-    recording.timing = header.timing()
+    recording.timing, recording.bayer = header.timing(), "" if header.is_colour else None
     return recording
 
 

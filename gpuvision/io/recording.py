@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from gpuvision.io import recycling
 from gpuvision.io.clock import Clock, Timing
 from gpuvision.io.errors import RecordingError
+from gpuvision.io.statistics import Statistics
 
 # Frames are read this many bytes at a time: enough to hide a read's fixed cost, too few to matter in memory.
 PIECE_BYTES = 8 * 2**20
@@ -40,6 +41,7 @@ class Options:
     offset: int = 0
     channel: Channel = None
     spacing: str | None = None
+    bayer: str | None = None
 
 
 def check_shape(path: Path, shape: tuple[int, int, int]) -> None:
@@ -52,7 +54,7 @@ def check_shape(path: Path, shape: tuple[int, int, int]) -> None:
         )
 
 
-class Recording(ABC):
+class Recording(Statistics, ABC):
     """The frames in a file, indexed like an (n, h, w) NumPy array, from any number of threads.
 
     It has `shape`, `dtype` (in native byte order), `bit_depth` (pixels are below 2**bit_depth), `path`,
@@ -66,9 +68,9 @@ class Recording(ABC):
         frames[::10, 20:80, 20:80] # a crop of every tenth frame
     """
 
+    shape: tuple[int, int, int]
     is_thread_safe = True
     is_read_in_order = False  # True where a jump costs far more than reading on
-    ndim = 3
 
     def __init__(
         self,
@@ -89,6 +91,7 @@ class Recording(ABC):
         self.complete = complete
         # A reader replaces these if its file knows better.
         self.timing = Timing()
+        self.bayer: str | None = None  # for a mosaic, its first two rows' colours, or "" if unknown
         self.labels: dict[str, np.ndarray] = {}  # each stored frame's channel, position and so on
         self.release: Callable[[], object] = lambda: None  # lets go of the file
         self._kept: np.ndarray | None = None
@@ -179,11 +182,6 @@ class Recording(ABC):
         count, height, width = self.shape
         rate = "" if self.fps is None else f", {self.fps:,.10g} fps"
         return f"<Recording {self.path.name!r}: {count}×{height}×{width} {self.dtype}{rate}>"
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError(f"{self.path} has to be read into a new array. Leave out copy=False.")
-        return np.asarray(self[:], dtype=dtype)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for piece in self._pieces(len(self)):

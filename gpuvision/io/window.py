@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuvision.io.statistics import Statistics
 
-class Window:
+
+class Window(Statistics):
     """Frames `start` to `stop` of anything sliceable, numbered from 0, for a pipeline to run on.
 
     It keeps the whole recording's clock, and `start` is its first frame's index there. See `Recording`.
@@ -24,6 +26,7 @@ class Window:
         self.shape = (len(self._numbers), *frames.shape[1:])
         self.dtype = frames.dtype
         self.is_read_in_order = getattr(frames, "is_read_in_order", False)
+        self.is_thread_safe = reader is None and getattr(frames, "is_thread_safe", False)
         self.can_read_into = getattr(frames, "can_read_into", False)
 
     def __len__(self) -> int:
@@ -60,6 +63,12 @@ class Window:
         if callable(getattr(self._frames, "times", None)):
             return self._frames.times(wanted.start, wanted.stop)
         return self.frame_numbers(start, stop) / (self.fps or np.nan)
+
+    def lend(self, start: int, stop: int) -> np.ndarray:
+        wanted = self._numbers[start:stop]
+        if self._reader is None and isinstance(self._frames, Statistics):
+            return self._frames.lend(wanted.start, wanted.stop)
+        return self[start:stop]
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """As `Recording.read_into`."""

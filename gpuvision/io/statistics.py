@@ -1,0 +1,125 @@
+"""A recording as a unit: NumPy's own answers over its frames, in memory that does not grow with them."""
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from gpuvision.io import over_frames
+
+PIECE_BYTES = 2**22  # of frames that are read together
+FEW_BYTES = 2**20  # for so little, NumPy's own way is the quickest
+QUIET_S = 2  # a pass that takes longer shows its progress
+
+# NumPy's functions, each with ours for axis 0. Ours takes those of NumPy's options that it names.
+OVER_FRAMES: dict[Any, Callable[..., np.ndarray]] = {
+    np.sum: over_frames.total,
+    np.mean: over_frames.mean,
+    np.var: over_frames.variance,
+    np.std: over_frames.deviation,
+    **dict.fromkeys((np.min, np.amin), over_frames.least),
+    **dict.fromkeys((np.max, np.amax), over_frames.greatest),
+    np.median: over_frames.median,
+    np.percentile: over_frames.percentile,
+    np.quantile: over_frames.quantile,
+}
+
+
+class Statistics:
+    """What `Recording` and `Window` share. `np.mean(frames, axis=0)` and its like come here too.
+
+    Example: `background, trails = np.median(frames, axis=0), frames.max(axis=0)`
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    ndim = 3
+
+    def lend(self, start: int, stop: int) -> np.ndarray:
+        """As `self[start:stop]`, to be used at once and not changed, since it may be the file itself."""
+        return self[start:stop]  # type: ignore[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"{self!r} has to be read into a new array. Leave out copy=False.")
+        return np.asarray(self[:], dtype=dtype)  # type: ignore[index]
+
+    def __array_function__(self, function: Any, types: Any, arguments: tuple, options: dict) -> Any:
+        if function in OVER_FRAMES and arguments and arguments[0] is self:
+            return self._reduce(function, *arguments[1:], **options)
+        return np.empty(0).__array_function__(function, (np.ndarray,), arguments, options)  # NumPy's own way
+
+    def sum(self, axis: Any = None, **options: Any) -> Any:
+        """As `np.sum`. Example: `frames.sum(axis=0)`"""
+        return self._reduce(np.sum, axis, **options)
+
+    def mean(self, axis: Any = None, **options: Any) -> Any:
+        """As `np.mean`. Example: `frames.mean(axis=0)`"""
+        return self._reduce(np.mean, axis, **options)
+
+    def std(self, axis: Any = None, **options: Any) -> Any:
+        """As `np.std`. Like NumPy, it goes over the frames twice. Example: `frames.std(axis=0, ddof=1)`"""
+        return self._reduce(np.std, axis, **options)
+
+    def min(self, axis: Any = None, **options: Any) -> Any:
+        """As `np.min`. Example: `frames.min(axis=0)`"""
+        return self._reduce(np.min, axis, **options)
+
+    def max(self, axis: Any = None, **options: Any) -> Any:
+        """As `np.max`. Example: `frames.max(axis=0)`"""
+        return self._reduce(np.max, axis, **options)
+
+    def _reduce(self, function: Any, *arguments: Any, **options: Any) -> Any:
+        _, *given = inspect.signature(function).bind(self, *arguments, **options).arguments.items()
+        options = {name: value for name, value in given if value is not None and name != "overwrite_input"}
+        axes = normalize_axis_tuple(options.pop("axis", (0, 1, 2)), 3)
+        keepdims, ours = options.pop("keepdims", False), OVER_FRAMES[function]
+        count, *size = self.shape
+        is_few = math.prod(self.shape) * self.dtype.itemsize <= FEW_BYTES
+        if not is_few and options.keys() <= inspect.signature(ours).parameters.keys():
+            if 0 not in axes:
+                each = [function(piece, axis=axes, keepdims=keepdims, **options) for piece in self._pass()]
+                return np.concatenate(each, axis=np.ndim(options.get("q", 0)))
+            # Over several axes, only some answers follow from each pixel's: floats depend on the order.
+            is_whole = self.dtype.kind != "f" and self.dtype.itemsize <= 2 and not options
+            nests = ours in (over_frames.least, over_frames.greatest) or (function is np.sum and is_whole)
+            if axes == (0,) or nests:
+                found = ours(over_frames.Source(self._pass, count, (*size,), self.dtype), **options)
+                if nests:
+                    return function(found[np.newaxis], axis=axes, keepdims=keepdims)
+                return np.expand_dims(found, -3) if keepdims else found
+            if function is np.mean and is_whole:
+                return self.sum(axes, keepdims=keepdims) / math.prod(self.shape[axis] for axis in axes)
+        return function(np.asarray(self), axis=axes, keepdims=keepdims, **options)
+
+    def _pass(self) -> Iterator[np.ndarray]:
+        """All the frames in order, a few at a time."""
+        count, height, width = self.shape
+        length, began = max(PIECE_BYTES // (height * width * self.dtype.itemsize), 1), time.monotonic()
+        starts = iter(range(0, count, length))
+
+        def piece(start: int) -> np.ndarray:
+            return np.require(self.lend(start, start + length), self.dtype.newbyteorder("="), ["C", "A"])
+
+        for start in starts:
+            yield piece(start)
+            if time.monotonic() - began > QUIET_S:
+                yield from map(piece, _with_progress(starts, start // length + 1, -(-count // length)))
+
+
+def _with_progress(starts: Iterator[int], done: int, total: int) -> Iterator[int]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
+    ) as bar:
+        task = bar.add_task("Reading the frames", total=total, completed=done)
+        for start in starts:
+            yield start
+            bar.advance(task)

@@ -66,8 +66,9 @@ def check(row, result, theirs, frames):
 
     ours, theirs = flat(ours), flat(theirs)
     if not np.array_equal(ours, theirs):
+        levels = row.levels if ours.dtype.kind != "f" else 0
         ours, theirs = ours.astype(float), theirs.astype(float)
-        allowed = row.tolerance * np.abs(ours[np.isfinite(ours)]).max()
+        allowed = max(row.tolerance * np.abs(ours[np.isfinite(ours)]).max(), levels)
         if not np.abs(ours - theirs).max() <= allowed:  # NumPy's own test is slower, but allows for infinity
             np.testing.assert_allclose(ours, theirs, 0, allowed, err_msg=f"{row.ops}, {row.case}")
 

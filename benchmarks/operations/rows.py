@@ -29,6 +29,7 @@ class Row:
     batched: Ways = None
     types: tuple[str, ...] = field(default=GREY, kw_only=True)
     tolerance: float = field(default=1e-4, kw_only=True)  # as a share of the largest result
+    levels: int = field(default=0, kw_only=True)  # by which whole numbers may differ in any case
     history: int = field(default=0, kw_only=True)  # how many frames a result depends on, if several
     prepare: Callable | None = field(default=None, kw_only=True)  # makes both sides' input, untimed
     check: Callable | None = field(default=None, kw_only=True)  # takes (ours, theirs, frame), if they differ

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import gpuvision as gv
 from benchmarks.operations.rows import GREY, MASK, Row, as_bytes, frames_of, scale
 
-ROUNDED = {"tolerance": 0.005}  # OpenCV rounds its weights, so whole numbers may differ by one
+ROUNDED = {"tolerance": 0.005, "levels": 1}  # OpenCV rounds its weights
 
 
 def floats(frame):
@@ -152,6 +152,7 @@ def geometry(dtype, side):
                 f"{method}, by {factor}",
                 partial(gv.resize, shape=shape, method=method),
                 lambda f, out, shape=shape, how=how: cv2.resize(f, shape, out, interpolation=how),
+                (lambda f, _: f[::2, ::2].copy()) if (method, factor) == ("nearest", 0.5) else None,
                 **ROUNDED,
             )
     turn = cv2.getRotationMatrix2D((side / 2, side / 2), 20, 1.1)

@@ -242,6 +242,20 @@ def look_closely(page, panel):
     panel.get_by_text(re.compile(r"right=6[45]\d")).wait_for()
 
 
+def measure(page, panel):
+    canvas, ruler = panel.locator("canvas").first, panel.get_by_role("button", name="Ruler")
+    ruler.click()
+    panel.get_by_text("Drag from one point").wait_for()
+    point_at(page, canvas, 100, 100)
+    page.mouse.down()
+    point_at(page, canvas, 430, 540)
+    page.mouse.up()
+    panel.get_by_text(re.compile(r"^Ruler: 5[45]\d pixels")).wait_for()
+    ruler.click()
+    behind = "(all) => all.map((track) => getComputedStyle(track).backgroundImage.includes('svg'))"
+    assert panel.locator(".slider-container").evaluate_all(behind) == [True, False, False, True]
+
+
 def test_a_megapixel_recording_adjusted_watched_and_reopened(page, folder, address_of):
     cells = [*map(nbformat.v4.new_code_cell, (RECORDING, LOOP, AFTERWARDS))]
     kernel = {"name": "python3", "display_name": "Python 3"}
@@ -253,6 +267,7 @@ def test_a_megapixel_recording_adjusted_watched_and_reopened(page, folder, addre
     start_cell(page, 0)
 
     look_closely(page, adjuster)
+    measure(page, adjuster)
     type_in(adjuster, "extra", "50")
     adjuster.get_by_text("Frame 0: area = 82 · With level=2900.0, extra=50").wait_for()
     plots = adjuster.locator("canvas").last

@@ -131,7 +131,7 @@ def test_with_a_deadline_recordings_still_get_the_fastest(climb):
     ladder = climb(fps=1e5, deadline_us=200)
     assert ladder.best is ladder.live is ladder["persist"].program
     assert (
-        'use ladder["batch"].program. Behind the camera it is late, so ladder.best is persist'
+        'use ladder["batch"].program. It does worse behind the camera, so ladder.best is persist'
         in ladder.verdict
     )
     assert "It meets the 200 µs deadline" in ladder.verdict

@@ -17,9 +17,10 @@ from gpuvision.language.tracing import INTEGER_BOUNDS
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 LEVEL = re.compile("level|thresh", re.IGNORECASE)  # in the name of a parameter that is a pixel's value
 BINS, MOST_COUNTED = 128, 2**16
-BEHIND = """<style>.{name} .slider-container {{ background: url("data:image/svg+xml,<svg \
-xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {bins} 99' preserveAspectRatio='none'><path fill='gray' \
-opacity='0.5' d='M0 99{bars}V99'/></svg>") 0 0 / 100% 100% }}</style>"""
+BEHIND = """<style>.{name} {{ height: 42px; align-items: end }}
+.{name} .slider-container {{ padding: 28px 0 10px; background: 0 0 / 100% 28px no-repeat url("\
+data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {bins} 99' \
+preserveAspectRatio='none'><path fill='steelblue' opacity='0.5' d='M0 99{bars}V99'/></svg>") }}</style>"""
 Ranges = Mapping[str, tuple[float, float]]
 
 
@@ -48,7 +49,9 @@ class Number(widgets.HBox):
     LABEL_WIDTH = "110px"
 
     def __init__(self, name: str, value: float, ends: tuple[float, float] | None) -> None:
-        super().__init__(value=value, layout={"flex": "1 1 auto", "min_width": "0"})
+        super().__init__(
+            value=value, layout={"flex": "1 1 auto", "min_width": "0", "align_items": "flex-end"}
+        )
         low, high = ends or (0, 1)
         self.is_whole = isinstance(value, Integral)
         self.digits = 0 if self.is_whole else 2 - math.floor(math.log10(high - low or 1))

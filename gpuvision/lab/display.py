@@ -92,7 +92,10 @@ class Display(Panel):
             widgets.HBox([self.screen, self.plots], layout={"flex_flow": "row wrap"}),
             self.readout,
             widgets.HBox(switches, layout={"flex_flow": "row wrap"}),
-            widgets.HBox([widgets.Label("Image"), self.image, self.contrast, self.auto, self.histogram]),
+            widgets.HBox(
+                [widgets.Label("Image"), self.image, self.contrast, self.auto, self.histogram],
+                layout={"align_items": "flex-end"},
+            ),
         )
 
     @property
@@ -223,7 +226,9 @@ class Display(Panel):
 
     def _read_pixel(self) -> None:
         image, place = self._chosen_image(self.pixels, self.recent), self.screen.pointer
-        if place and all(0 <= fraction < 1 for fraction in place):
+        if self.ruler:  # here too, since the caption may be far below
+            self.probe.value = f"<b>{scales.ruler_in_words(self.ruler, self.um_per_pixel)}</b>"
+        elif place and all(0 <= fraction < 1 for fraction in place):
             x, y = int(place[0] * image.shape[1]), int(place[1] * image.shape[0])
             self.probe.value = f"x = {x}, y = {y}: <b>{image[y, x]!s}</b>"
         else:

@@ -17,7 +17,7 @@ from gpuvision.lab.pictures import GREEN, ORANGE, PINK, RED, SKY, YELLOW
 BRIGHT = (ORANGE, SKY, GREEN, PINK, YELLOW, RED)  # the colours that show on black
 PALETTE = np.array([ImageColor.getrgb(colour) for colour in BRIGHT], np.uint8)
 # Steps of the golden angle, so that tracks that begin together get hues far apart.
-TRACK_COLOURS = [to_hex(hsv_to_rgb(track * 0.382 % 1, 0.8, 1)) for track in range(34)]
+TRACK_COLOURS = [to_hex(hsv_to_rgb(track * 0.382 % 1, 0.65, 1)) for track in range(34)]
 CIRCLE = np.exp(1j * np.linspace(0, 2 * np.pi, 41))
 RING, ARROW, LARGEST_PIXEL = 9, 14, 60  # pixels on screen. An ellipse inside a ring would hide what it marks
 CROWD = 500  # marks in view. Past this, they are thinned so as not to cover the frame

@@ -26,14 +26,19 @@ def length_in_words(pixels: float, um_per_pixel: float | None) -> str:
     return f"{number(um)} µm" if um < 1000 else f"{number(um / 1e3)} mm"
 
 
+def ruler_in_words(pixels: float, um_per_pixel: float | None) -> str:
+    return "Ruler: " + ", ".join(
+        dict.fromkeys(length_in_words(pixels, unit) for unit in (um_per_pixel, None))
+    )
+
+
 def add_ruler(sketch: Sketch, ends: np.ndarray, um_per_pixel: float | None) -> None:
     """`ends` are in the frame's pixels, from its corner."""
     (start, stop), span = sketch.origin + ends * sketch.scale, ends[1] - ends[0]
     across = 5j * np.exp(1j * np.angle(span))
     ruler = lines(start - across, start + across, start, stop, stop - across, stop + across)
     sketch.scene.strokes += [("black", 3.5, ruler), (SKY, 1.5, ruler)]  # to show on any ground
-    lengths = dict.fromkeys(length_in_words(abs(span), unit) for unit in (um_per_pixel, None))
-    sketch.notes.append(f"Ruler: {', '.join(lengths)}")
+    sketch.notes.append(ruler_in_words(abs(span), um_per_pixel))
 
 
 def add_footer(sketch: Sketch, clock: str, um_per_pixel: float | None) -> None:

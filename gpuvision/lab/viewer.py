@@ -110,9 +110,12 @@ class Viewer(Display):
         self.frame = FrameNumber(frame, recording.count)
         self.player = widgets.Play(frame, 0, self.frame.max, layout={"flex": "none"})
         widgets.jslink((self.player, "value"), (self.frame.slider, "value"))
-        speeds = {f"{speed:,} frames/s": speed for speed in SPEEDS}
+        speeds = {f"{speed:,}/s": speed for speed in SPEEDS}
         self.speed = widgets.Dropdown(
-            options=speeds, value=MOST_SHOWN, layout={"width": "auto", "flex": "none"}
+            options=speeds,
+            value=MOST_SHOWN,
+            tooltip="Frames a second",
+            layout={"width": "auto", "flex": "none"},
         )
         self._set_speed()
         self.children = (widgets.HBox([self.player, self.speed, self.frame]), *self.children)

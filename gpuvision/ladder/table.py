@@ -140,10 +140,10 @@ class Ladder(Findings):
 
     def _repr_html_(self) -> str:
         def row(texts: Any, tag: str = "td", style: str = "") -> str:
-            sides = ["left", *["right"] * (len(COLUMNS) - 3), "left", "left"]
+            sides = ["left", *["right;white-space:nowrap"] * (len(COLUMNS) - 3), "left", "left"]
             pairs = zip(texts, sides, strict=True)
             items = "".join(
-                f'<{tag} style="text-align:{side};padding:0.4em">{html.escape(text)}</{tag}>'
+                f'<{tag} style="text-align:{side};padding:0.4em 0.3em">{html.escape(text)}</{tag}>'
                 for text, side in pairs
             )
             return f'<tr style="{style}">{items}</tr>'
@@ -162,7 +162,7 @@ class Ladder(Findings):
             f"<p>{html.escape(title(self))}</p>"
             # In a narrow window the type shrinks, so that the table does not scroll sideways.
             '<div style="container-type:inline-size">'
-            '<table style="font-size:min(1em,1.35cqw)">'
+            '<table style="font-size:min(1em,1.5cqw)">'
             f"<thead>{groups}{row(COLUMNS, 'th')}</thead><tbody>{body}</tbody></table></div>"
             f"<p><b>{'<br>'.join(map(html.escape, verdict(self)))}</b></p>"
             f"<p><small>{'<br>'.join(map(html.escape, notes(self)))}</small></p>"

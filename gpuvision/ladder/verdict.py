@@ -51,8 +51,8 @@ def _for_recordings(ladder: Findings) -> str:
     if rung is ladder.winner:
         return f"{said}: use ladder.best."
     program = f'ladder{"" if rung in list(ladder) else ".cpu"}["{rung.name}"].program'
-    why = f"Behind the camera it {ladder.goal.failure(rung.trial)}"
-    return f"{said}: use {program}. {why}, so ladder.best is {_named(ladder, ladder.winner)}."
+    best = _named(ladder, ladder.winner)
+    return f"{said}: use {program}. It does worse behind the camera, so ladder.best is {best}."
 
 
 def _for_a_camera(ladder: Findings) -> list[str]:

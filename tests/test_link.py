@@ -99,7 +99,7 @@ def test_tracks_are_trackpy_s_and_go_into_its_analysis(memory):
     numbers = [0, 1, 2, 3, 5, 6, 7, 8, 12, 13, 14, 15]
     frames = wandering(4, side=250, step=1)
     result = linked.run(Numbered(frames, numbers), backend="reference", memory=memory)
-    ours = result.to_pandas(rows_of="track").reset_index(drop=True)
+    ours = result.to_pandas(rows_of="track")
     theirs = trackpy.link(
         ours.assign(frame=np.take(numbers, ours.frame)), 5, memory=memory, link_strategy="recursive"
     )

@@ -195,7 +195,7 @@ def test_results_as_pandas():
     assert list(table) == ["count", "area", "x", "each_area"]
     assert (
         table["each_area"][2].tolist()
-        == rows.loc[[2], "each_area"].tolist()
+        == rows.loc[rows.frame == 2, "each_area"].tolist()
         == EXPECTED["each_area"][2].tolist()
     )
     assert [areas.tolist() for areas in EXPECTED["each_area"][::-4]] == [

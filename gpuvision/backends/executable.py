@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from gpuvision.backends import runners
@@ -27,22 +25,17 @@ class Executable:
         with events.during("compile", self.name, self.has_clock), progress.compiling(self.name):
             runner = runners.build(self.plan, self.backend)
         # Later processes load from the cache, so only the first knows how long compiling takes.
-        if self.backend in ("cpu", "cuda") and not (path := self._time_file(runner)).exists():
-            with suppress(OSError):
-                cache.write(path, f"{time.perf_counter() - began:.3f}".encode())
-            cache.trim("seconds")
+        if (record := self._compile_time(runner)) and not record.read():
+            record.write(seconds=round(time.perf_counter() - began, 3))
         return runner
 
     @property
     def compile_s(self) -> float | None:
-        with suppress(OSError, ValueError):
-            return (
-                float(self._time_file(self.runner).read_bytes()) if self.backend in ("cpu", "cuda") else None
-            )
-        return None
+        record = self._compile_time(self.runner)
+        return (record.read() or {}).get("seconds") if record else None
 
-    def _time_file(self, runner: Any) -> Path:
-        return cache.folder("seconds") / cache.digest(runner.source)
+    def _compile_time(self, runner: Any) -> cache.Record | None:
+        return cache.record("gpuvision seconds", runner.source) if self.backend in ("cpu", "cuda") else None
 
     def parameter_block(self, parameters: Mapping[str, Any]) -> ParameterBlock:
         key = [*map(fingerprint, map(parameters.get, self.plan.graph.parameters))]

@@ -81,7 +81,7 @@ def as_frames(given: Any, is_checked: bool = False) -> Frames:
         return Frames(given, is_checked=is_checked)
     if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in ON_GPU:
         return Frames(open_gpu().adopt(given), is_on_gpu=True)
-    return given if isinstance(given, Frames) else Frames(given)
+    return given if isinstance(given, Frames) else Frames(getattr(given, "for_pipelines", given))
 
 
 def resolve(backend: str) -> str:

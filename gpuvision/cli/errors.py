@@ -30,9 +30,10 @@ def _as_sequence(call: re.Match[str]) -> str:
 
 ADVICE: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"gv\.open\(path, sequence=(\{.*\})\)", _as_sequence),
+    (r'(?:gv\.open\(path, )?spacing="(\w+)"\)?', r"--spacing \1"),
     (r"gv\.open\(path, (.*?)\)", _as_options),
-    (r"^Pass (\w+=\.\.\.)\.$", r"Pass -p \1 (for an array, @file.npy or @image.png)."),
-    (r"(^Pass |(?<=\.\.\.) and )(\w+=\.\.\.)", r"\1-p \2"),
+    (r"(?m)\bPass (\w+=\.\.\.)\.$", r"Pass -p \1 (for an array, @file.npy or @image.png)."),
+    (r"(\bPass |(?<=\.\.\.) and )(\w+=\.\.\.)", r"\1-p \2"),
     (r'backend="(\w+)"', r"--backend \1"),
     (r"Write frames\.astype\('(\w+)'\)", r"Save the recording as \1"),
     (r"program\.save\(path\)", "gpuvision optimize --save"),
@@ -60,9 +61,10 @@ def plain_errors(output: Path | None = None) -> Iterator[None]:
 
 
 def _what_is_kept(output: Path | None) -> str:
-    if output is None or not Path(f"{output}.unfinished").is_dir():
-        return ""
-    return f" Finished rows are kept in {output}.unfinished. The same command carries on from them."
+    for folder in (f"{output}.unfinished", f"{output}.each") if output else ():
+        if Path(folder).is_dir():
+            return f" Finished rows are kept in {folder}. The same command carries on from them."
+    return ""
 
 
 def _in_words(error: Exception) -> str:

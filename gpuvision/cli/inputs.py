@@ -44,21 +44,27 @@ class Inputs:
     dtype: Annotated[str | None, Reading(help="The type of bare pixels: uint16.")] = None
     offset: Annotated[int, Reading(help="Bytes before the first bare pixel.")] = 0
 
-    def open(self) -> tuple[gv.Pipeline, dict[str, Any], list[gv.Recording]]:
-        """The pipeline, the parameters that were given, and the recordings."""
+    def find_pipeline(self) -> tuple[gv.Pipeline, dict[str, Any]]:
+        """The pipeline, and the parameters that were given."""
         pipeline = arguments.find_pipeline(self.pipeline, self.model)
-        parameters, frames = arguments.parse_parameters(pipeline, self.param or []), pipeline.arguments.frames
-        if len(self.recording) != len(frames):
+        return pipeline, arguments.parse_parameters(pipeline, self.param or [])
+
+    def open_all(self, pipeline: gv.Pipeline) -> list[gv.Recording]:
+        if len(self.recording) != len(frames := pipeline.arguments.frames):
             raise ValueError(
                 f"{pipeline.name} takes a recording for each of: {', '.join(frames)}; it got "
-                f"{len(self.recording)}. Put a pattern such as '*.png' in quotes, and -p before a parameter."
+                f"{len(self.recording)}. Put a pattern such as '*.png' in quotes, and -p before a parameter. "
+                "To run several recordings, add --each."
             )
+        return [*map(self.open, self.recording)]
+
+    def open(self, path: str) -> gv.Recording:
         options = {name: getattr(self, name) for name in gv.open.__kwdefaults__ or ()}
         options["shape"] = arguments.parse_shape(self.shape) if self.shape else None
         if self.sequence is not None:
             pairs = [pair.partition("=") for pair in self.sequence.split(",")]
             options["sequence"] = {axis.strip(): value.strip() for axis, _, value in pairs}
-        return pipeline, parameters, [gv.open(path, **options) for path in self.recording]
+        return gv.open(path, **options)
 
 
 def with_inputs(command: Callable[..., None]) -> Callable[..., None]:

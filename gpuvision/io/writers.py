@@ -62,13 +62,13 @@ class CsvWriter(TableWriter):
         with self.path.open("a", encoding="utf-8", newline="") as file:
             if file.tell() == 0:
                 # Quoted, so that no separator of any spreadsheet starts a new cell inside a name.
-                csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(map(_as_text, columns))
+                csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(map(as_text, columns))
             pd.DataFrame(columns).to_csv(file, header=False, index=False, lineterminator="\n")
             flush_to_disk(file)
         return self.path.stat().st_size
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """An apostrophe stops a spreadsheet from running a cell as a formula."""
     return f"'{name}" if name.startswith(FORMULA_SIGNS) or name.lstrip().startswith(FORMULA_SIGNS) else name
 

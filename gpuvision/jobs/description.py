@@ -67,7 +67,7 @@ def _describe_recording(recording: Recording, frames: range) -> dict[str, Any]:
         "dtype": recording.dtype.name,
         "fps": recording.fps,
         "sample": _hash(contents),
-        "modified": max(file.stat().st_mtime_ns for file in recording.sources()) // 10**6 / 1000,
+        "modified": max((f.stat().st_mtime_ns for f in recording.sources()), default=0) // 10**6 / 1000,
     }
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpuvision import __version__
 from gpuvision.io.writers import flush_to_disk
 from gpuvision.jobs.description import difference
 
@@ -36,7 +37,7 @@ class Journal:
         if (self.folder / RECORD).exists() or not all(self.path.with_name(n).exists() for n in self.names):
             return False
         expected = {**self.description, "bytes": self._sizes(self.path.parent)}
-        if cause := difference(_read_json(self.path.with_name(self.manifest)), expected):
+        if cause := difference(read_json(self.path.with_name(self.manifest)), expected):
             raise FileExistsError(
                 f"{self.path} is from a run with {cause}, and is never overwritten. "
                 "Move it, or choose another output."
@@ -52,21 +53,14 @@ class Journal:
         return {name: (folder / name).stat().st_size for name in self.names[1:]}
 
     def __enter__(self) -> "Journal":
-        import filelock
-
         if not (self.folder / RECORD).exists():
             self._refuse_to_overwrite()
             self.folder.mkdir(exist_ok=True)
             if self._unfinished_files():
                 raise FileExistsError(f"{self.folder} holds other files. Move it, or choose another output.")
-        self._lock = filelock.FileLock(self.folder / LOCK)
+        self._lock = sole_lock(self.folder, self.path)
         try:
-            self._lock.acquire(blocking=False)
             self._load()
-        except filelock.Timeout:
-            raise FileExistsError(
-                f"Another run is writing {self.path}. Wait for it, or choose another output."
-            ) from None
         except BaseException:
             self._lock.release()
             raise
@@ -83,15 +77,17 @@ class Journal:
         if not (self.folder / RECORD).exists():
             self.record(0, {})
             return
-        match _read_json(self.folder / RECORD):
+        match read_json(self.folder / RECORD):
             case {"run": dict(earlier), "done": int(done), "marks": dict(marks), "is_whole": bool(is_whole)}:
                 self.done, self.marks, self.is_whole = done, marks, is_whole
             case _:
                 raise ValueError(f"{self.folder / RECORD} is damaged. Delete {self.folder} to start again.")
         if cause := difference(earlier, self.description):
+            can_finish = "not_compared" not in self.description and earlier.get("gpuvision") == __version__
+            finish = "Repeat that command to finish it, or choose" if can_finish else "Choose"
             raise FileExistsError(
-                f"{self.folder} holds an unfinished run with {cause}. Repeat that command to finish it, "
-                "or choose another output, or delete that folder."
+                f"{self.folder} holds an unfinished run with {cause}. It has the rows of {self.done:,} "
+                f"frames. {finish} another output, or delete that folder."
             )
         self._refuse_to_overwrite()
 
@@ -120,7 +116,20 @@ class Journal:
                 )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def sole_lock(folder: Path, output: Path) -> Any:
+    import filelock
+
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"Another run is writing {output}. Wait for it, or choose another output."
+        ) from None
+    return lock
+
+
+def read_json(path: Path) -> dict[str, Any]:
     """Empty, for a file that is not one of ours."""
     with suppress(ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))

@@ -10,6 +10,7 @@ from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Ragged, Result, without_first
 from gpuvision.errors import counting_frames_from
 from gpuvision.io.window import Window
+from gpuvision.run.engine import first_needed
 from gpuvision.run.engines import open_engine
 from gpuvision.run.launched import shortest_part
 from gpuvision.run.program import Program
@@ -26,11 +27,9 @@ def pieces(
     plan, graph, wanted = program.plan, program.plan.graph, frames.start + done
     fixed_bytes = sum(buffer.nbytes for buffer in graph.results.values() if not buffer.rows)
     most = max(RESULT_BYTES // (fixed_bytes + 16), 1)  # each row gets a number and a time too
-    least = (
-        shortest_part(graph) * plan.lanes if shortest_part(graph) <= most else 1
-    )  # a part for every thread
-    # Finished frames are run again only for history. `gv.frames_passed` needs one more frame's number.
-    first = start = int(max(wanted - graph.lookback - graph.reads_frames_passed, frames.start))
+    # A part for every thread, where a piece can be that long.
+    least = shortest_part(graph) * plan.lanes if shortest_part(graph) <= most else 1
+    first = start = first_needed(graph, wanted, frames.start)  # finished frames are run only for history
     length = FIRST_PIECE
     with open_engine(program) as engine, ThreadPoolExecutor(1, "gpuvision-reader") as pool:
         # Several CPU threads read beside each other's computing. Anything else needs a thread to read ahead.

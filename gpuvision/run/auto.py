@@ -4,12 +4,10 @@ Starting CUDA and compiling take seconds, so the GPU is tried only once the CPU'
 far longer than that. Both then run the first frames, and those results are thrown away.
 """
 
-import json
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -22,7 +20,7 @@ from gpuvision.measure.hardware import hardware
 from gpuvision.run.engine import Opener, feed_once
 from gpuvision.run.switching import Switching
 
-FORMAT, VERSION = "gpuvision choice", 1
+FORMAT = "gpuvision choice"
 LONG_JOB_S = 10.0
 SHORT_CALL_S = 0.002  # a trip to the GPU and back would be a good share of this
 PROBES_A_CALL = 32  # a call is timed beforehand only if it is this many times longer than what is timed
@@ -97,16 +95,14 @@ class Choice:
     def _race(self, on_cpu: Opener, on_gpu: Opener, frames: Sequence[Frames]) -> bool:
         """Whether the GPU is faster. The times are kept beside the tuner's, for later processes."""
         name = cache.digest(FORMAT, *self.code, hardware("cpu"), hardware("cuda"))
-        path = cache.folder("tuning") / f"{name}.json"
-        with suppress(OSError, ValueError, LookupError, TypeError):  # a damaged file only costs another race
-            stored = json.loads(path.read_bytes())
-            return float(stored["cuda_s"]) < float(stored["cpu_s"])
+        record = cache.Record(FORMAT, cache.folder("tuning") / f"{name}.json")
+        match record.read():
+            case {"cuda_s": float(cuda_s), "cpu_s": float(cpu_s)}:
+                return cuda_s < cpu_s
         count = max(int(min(RACE_S / self.frame_s, RACE_BYTES / self.frame_bytes)), self.probe_frames)
         some = [given.clip(0, count) for given in frames]
         cuda_s, cpu_s = seconds_a_frame(on_gpu, some), seconds_a_frame(on_cpu, some)
-        document = {"format": FORMAT, "version": VERSION, "cpu_s": cpu_s, "cuda_s": cuda_s}
-        with suppress(OSError):
-            cache.write(path, json.dumps(document).encode())
+        record.write(cpu_s=cpu_s, cuda_s=cuda_s)
         return cuda_s < cpu_s
 
 

@@ -65,6 +65,11 @@ def run_split(
     program = Planned(pipeline, spec, parameters)  # traced here, so that a mistake shows at once
 
     def on_workers(half: Planned) -> Opener:
+        if calls := half.plan.graph.in_order_calls:
+            raise ValueError(
+                f"{pipeline.name} cannot be split: {calls[0].function.name} may keep state, so it gets the "
+                "frames in order. If it keeps none, give gv.call pure=True. Or run it on one machine."
+            )
         if half.plan.graph.lookback == math.inf:
             raise ValueError(
                 f"{pipeline.name} cannot be split: what it does with an image depends on every earlier "

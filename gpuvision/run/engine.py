@@ -9,11 +9,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames, frames_passed
 from gpuvision.backends.common.results import Collector, Result
 from gpuvision.backends.executable import Executable
 from gpuvision.errors import CallError
+from gpuvision.graph.nodes import Graph
+from gpuvision.io.recording import Recording
+from gpuvision.io.window import Window
 
 
 class Engine(ABC):
@@ -42,6 +47,11 @@ def feed_once(opener: Opener, frames: Sequence[Frames]) -> Result:
         return engine.feed(frames)
     finally:
         engine.close()
+
+
+def first_needed(graph: Graph, start: int, earliest: int = 0) -> int:
+    """Where to begin feeding, for the right rows from `start` on. `gv.frames_passed` needs one more frame."""
+    return int(max(start - graph.lookback - graph.reads_frames_passed, earliest))
 
 
 class Counting(Engine):
@@ -74,6 +84,9 @@ class Counting(Engine):
         if began:
             events.note("run", executable.name, began, executable.has_clock)
         self.count += first.count
+        if type(first.data) is not np.ndarray and isinstance(first.data, Recording | Window):
+            result.start = first.data.start if isinstance(first.data, Window) else 0
+            result.times = first.data.times() if first.data.has_times else None
         return result
 
     def close(self) -> None:

@@ -7,7 +7,8 @@
     Checked     compares a GPU's first answers with the CPU's
     Launched    a batch at a time, on a GPU or on the CPU's threads; or Resident, for a persistent plan
 
-Each is left out where it has nothing to do. Most runs are Launched inside Counting.
+Each is left out where it has nothing to do, so most runs are Launched inside Counting. Auto, Tuned and
+Checked run some frames twice, so they are also left out where a user's function must see each frame once.
 """
 
 import math
@@ -74,7 +75,7 @@ def _in_halves(program: Planned, on_workers: AnyOrder | None = None) -> Opener:
 
 
 def on_best_backend(program: Planned) -> Opener:
-    if program.spec.backend != "auto":
+    if program.spec.backend != "auto" or not program.plan.graph.can_run_again:
         return _tuned(program)
     return partial(auto.Auto, program.executable, _tuned(program), lambda: _tuned(_on_gpu(program))())
 
@@ -86,7 +87,7 @@ def _on_gpu(program: Planned) -> Planned:
 
 def _tuned(program: Planned, keep_on_gpu: bool = False) -> Opener:
     tuning = program.tuning
-    if tuning is None:
+    if tuning is None or not program.plan.graph.can_run_again:
         return _checked(program, keep_on_gpu)
 
     def open_with(knobs: Mapping[str, int]) -> Engine:
@@ -106,16 +107,21 @@ def candidate(program: Planned, knobs: Mapping[str, int]) -> Planned:
         with events.during("compile", f"warming up {program.pipeline.name}"):
             count = found.plan.lanes * (1 if found.backend == "cpu" else found.plan.batch)
             blanks = [Frames(np.zeros((count, *slot.shape), slot.dtype)) for slot in found.spec.frames]
-            feed_once(_counting(found, _checked(found)), blanks)
+            if found.plan.graph.can_run_again:
+                feed_once(_counting(found, _checked(found)), blanks)
         return found
 
     return program.relative(tuple(knobs.items()), warmed_up)
 
 
+def _needs_check(program: Planned) -> bool:
+    return program.executable.is_unchecked and program.checks_gpu and program.plan.graph.can_run_again
+
+
 def _checked(program: Planned, keep_on_gpu: bool = False) -> Opener:
     gpu, values = program.executable, program.parameters
     opener = _plain(gpu, values, keep_on_gpu)
-    if not (gpu.is_unchecked and program.checks_gpu):
+    if not _needs_check(program):
         return opener
     cpu = program.variant(PlanSpec.default(program.spec.frames, "cpu")).executable
     return partial(Checked, opener, gpu, program.trace.hash, _plain(gpu, values), _plain(cpu, values))
@@ -134,14 +140,15 @@ def for_stream(program: Planned, open_stream: Callable[[Executable], Any]) -> An
     """A live camera cannot wait while engines change places, so the back end is chosen and checked now."""
 
     def checked(chosen: Planned) -> Any:
-        if chosen.executable.is_unchecked and chosen.checks_gpu:
+        if _needs_check(chosen):
             feed_once(_checked(chosen), made_up(chosen.plan.graph))
         return open_stream(chosen.executable)
 
     def seconds_on(chosen: Planned) -> float:
         return auto.seconds_a_frame(_plain(chosen.executable, chosen.parameters), made_up(chosen.plan.graph))
 
-    if program.spec.backend == "auto" and math.prod(program.spec.frames[0].shape) > BLOCK_ELEMENTS:
+    is_large = math.prod(program.spec.frames[0].shape) > BLOCK_ELEMENTS
+    if program.spec.backend == "auto" and is_large and program.plan.graph.can_run_again:
         choice = auto.choice_for(program.executable)
         if choice.attempt(lambda: seconds_on(_on_gpu(program)) < seconds_on(program)):
             return choice.attempt(lambda: checked(_on_gpu(program))) or checked(program)

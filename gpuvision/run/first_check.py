@@ -1,7 +1,6 @@
 """The first time that a program runs on a GPU, some frames are compared with the CPU's answers."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -47,7 +46,7 @@ def _check(
     runner: Any = gpu.runner
     code = graph_hash, runner.source, repr(gpu.plan)
     machine = runner.device.name, str(runner.device.driver_version), nvrtc.version()
-    if not (passed := cache.folder("checked") / cache.digest(*code, *machine)).exists():
+    if not (passed := cache.record("gpuvision checked", *code, *machine)).read():
         height, width = frames[0].shape
         count = min(max(MOST_PIXELS // (height * width), 2), MOST_FRAMES, frames[0].count)
         start = (frames[0].count - count) // 2  # a recording often begins before anything happens
@@ -61,8 +60,7 @@ def _check(
                 f"The {runner.device.name} and the CPU differ in {wrong.field!r} of {gpu.name}, on frames "
                 'compared before its first run. Use backend="cpu", and please report this.'
             )
-        with suppress(OSError):
-            cache.write(passed, b"")
+        passed.write()
     gpu.is_unchecked = False
 
 

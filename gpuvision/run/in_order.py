@@ -39,7 +39,8 @@ class InOrder(Engine):
         parts = []
         for start, stop in pairwise([0, *cuts.tolist(), first.frames]):
             given = {name: values[at[start] : at[stop]] for name, (values, at) in handed.items()}
-            block = ParameterBlock(self.executable.plan.graph, {**self.parameters, **given})
+            last = self.second.parameters if self.second else None
+            block = ParameterBlock(self.executable.plan.graph, {**self.parameters, **given}, last)
             self.second = self.second or Launched(self.executable, block)
             self.second.parameters = block
             own_starts = (starts[start:stop, None] - starts[start]).astype(np.int32)

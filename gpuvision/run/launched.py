@@ -43,7 +43,8 @@ class Launched(Engine):
         plan, count = self.executable.plan, frames[0].count
         results = self.new_collector(plan.graph, count)
         has_threads = count > plan.batch and plan.lanes > 1 and self.executable.backend == "cpu"
-        if has_threads and count > shortest_part(plan.graph):
+        can_jump = has_threads and not any(getattr(each.data, "is_read_in_order", False) for each in frames)
+        if can_jump and count > shortest_part(plan.graph):
             self._run_in_parts(frames, results, int(max(plan.batch, shortest_part(plan.graph))))
         else:
             self.runner.run(frames, self.parameters, results, self.past)

@@ -29,6 +29,7 @@ from gpuvision.run.cluster import run_split
 from gpuvision.run.engine import Opener, feed_once
 from gpuvision.run.engines import opener_for
 from gpuvision.run.executables import Executables, Trace
+from gpuvision.run.images import Images, only, sliceable
 from gpuvision.run.parameters import Arguments, Definition, guarding_names
 from gpuvision.run.planned import Planned
 from gpuvision.run.program import Program
@@ -49,7 +50,7 @@ class Pipeline(Definition):
         functools.update_wrapper(self, function, updated=())
         name = name or str(getattr(function, "__name__", "pipeline"))
         super().__init__(function, name, arguments or Arguments(function))
-        self._executables = Executables(self)
+        self.executables = Executables(self)
         self._last_call: tuple[list[Any], Opener, Trace] | None = None
 
     def run(
@@ -83,11 +84,26 @@ class Pipeline(Definition):
         last = self._last_call
         if last is None or last[0] != call or last[2].reads.have_changed():
             spec = PlanSpec.default(frames, runners.narrowed(backend), threads)
-            program = Planned(self, spec, parameters, self._executables)
+            program = Planned(self, spec, parameters, self.executables)
             last = call, opener_for(program, keep_on_gpu), program.trace
             is_unchanging = all(isinstance(value, UNCHANGING) for value in program.parameters.values())
             self._last_call = last if is_unchanging else None
         return feed_once(last[1], frames)
+
+    def images(
+        self, /, *arguments: Any, backend: str = "auto", threads: int | None = None, **parameters: Any
+    ) -> Images:
+        """One of the image results, as a recording that is computed as it is read. History is as in `run`.
+
+        Example: `sparks.images(frames, "mask", level=80).mean(axis=0)`
+        """
+        if not arguments or not isinstance(name := arguments[-1], str):
+            raise TypeError(f'Name the result after the frames: {self.name}.images(frames, "mask").')
+        frames = self.check_recordings(arguments[:-1])
+        frames[0].refuse_colour()
+        one = Pipeline(functools.partial(only, self.function, name), self.name, self.arguments)
+        program = Program(one, PlanSpec.default(frames, runners.narrowed(backend), threads), parameters)
+        return Images(program, [*map(sliceable, frames)])
 
     @guarding_names
     def compile(
@@ -130,7 +146,7 @@ class Pipeline(Definition):
         if stage is not None:
             spec = replace(spec, stages=workflow.up_to(stage))
         needed = [STAGE_OF_KNOB[name] for name, setting in knobs.items() if setting and name in STAGE_OF_KNOB]
-        return Program(self, spec.adding(*needed, **knobs), given, self._executables)
+        return Program(self, spec.adding(*needed, **knobs), given, self.executables)
 
     def load(self, path: str | PathLike[str], *, backend: str | None = None) -> Program:
         """The program that `program.save(path)` wrote, on the same back end unless another is named."""
@@ -152,7 +168,7 @@ class Pipeline(Definition):
         other = Pipeline(self.function, self.name, copy.copy(self.arguments))
         other.arguments.defaults = {**self.arguments.defaults, **parameters}
         other.arguments.settled = {*self.arguments.settled, *parameters}
-        other._executables = self._executables
+        other.executables = self.executables
         return other
 
     def cropped(self, *, left: int, top: int, right: int, bottom: int) -> Pipeline:

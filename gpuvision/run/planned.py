@@ -12,7 +12,7 @@ from gpuvision.backends.executable import Executable
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.reads import fingerprint
 from gpuvision.measure.hardware import hardware
-from gpuvision.measure.tuner import Tuning
+from gpuvision.measure.tuner.tuning import FORMAT, Tuning
 from gpuvision.run.executables import Executables
 from gpuvision.run.parameters import Definition
 from gpuvision.run.saved_plans import PlanSpec
@@ -110,8 +110,8 @@ class Planned:
                 f'Tuning compares times, and the {self.backend} has none. Use backend="cpu" or "cuda".'
             )
         strategy, knobs = "hill_climb" if strategy is True else strategy, tune.knobs(self.plan)
-        name = cache.digest(self.source, hardware(self.backend), str(knobs), str(strategy))
-        tuned, path = self.variant(), cache.folder("tuning") / f"{name}.json"
+        path = cache.record(FORMAT, self.source, hardware(self.backend), str(knobs), str(strategy)).path
+        tuned = self.variant()
         tuned.tuning = Tuning(knobs, tune.setting_of(self.plan), str(strategy), path)
         return tuned
 

@@ -15,6 +15,8 @@ from gpuvision.graph.nodes import Graph
 if TYPE_CHECKING:
     import pandas as pd
 
+PLACES = ("layer", "row", "column")  # of a grid's elements
+
 
 class Ragged(Sequence):
     """A table's column over many frames. `ragged[7]` is frame 7's rows, as an array.
@@ -57,10 +59,14 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 class Result(Mapping[str, Any]):
     """Arrays by name, whose first axis is the frame. A table's column is a `Ragged`.
 
-    `backend` says which back end ran, and `frames` how many frames there were.
+    `backend` says which back end ran, and `frames` how many frames there were. `start` is the first one's
+    index in its recording, and `times` has each one's seconds, if the recording says.
 
     Example: `sparks.run(frames)["area"].max()`
     """
+
+    start = 0
+    times: np.ndarray | None = None
 
     def __init__(self, fields: dict[str, Any], frames: int, backend: str) -> None:
         self._fields, self.frames, self.backend = fields, frames, backend
@@ -80,19 +86,37 @@ class Result(Mapping[str, Any]):
         """One row a frame; a cell of an image or a table's column holds that frame's array.
 
         With `rows_of="each_area"`: one row for each row of that table, with all of its returned columns.
-        Its frame's number is both the index and the column `frame`, which is where trackpy looks.
+        With `rows_of="dx"`, a grid: one row for each of its elements, with every result of that shape.
+        Either has a column `frame`, which is where trackpy looks.
         """
         import pandas as pd
 
+        times = self.get("time_s", self.times)  # a stream's rows have their own
+        # With a column of NaN alone, `dropna()` would drop every row.
+        has_times = isinstance(times, np.ndarray) and times.ndim == 1 and not np.isnan(times).all()
+        of_frames = {"time_s": times} if has_times else {}
+        index = pd.RangeIndex(self.start, self.start + self.frames, name="frame")
         if rows_of is None:
-            columns = {name: _cells(field) for name, field in self.items()}
-            return pd.DataFrame(columns, index=pd.RangeIndex(self.frames, name="frame"))
-        table = self[rows_of]
-        if not isinstance(table, Ragged):
-            raise ValueError(f"{rows_of!r} has one value a frame. Name a result that is a table's column.")
-        siblings = {name: f for name, f in self.items() if isinstance(f, Ragged) and f.counts is table.counts}
-        columns = {name: _cells(field.values) for name, field in siblings.items()}
-        return pd.DataFrame({"frame": table.frame} | columns, index=table.frame)
+            of_frames = {} if "time_s" in self else of_frames
+            return pd.DataFrame(of_frames | {name: _cells(field) for name, field in self.items()}, index)
+        counts, columns = self._rows_of(rows_of)
+        of_frames = {"frame": index.to_numpy()} | of_frames
+        return pd.DataFrame({name: each.repeat(counts) for name, each in of_frames.items()} | columns)
+
+    def _rows_of(self, name: str) -> tuple[Any, dict[str, np.ndarray]]:
+        """How many rows each frame has, and their columns."""
+        table = self[name]
+        if isinstance(table, Ragged):
+            alike = {
+                name: f for name, f in self.items() if isinstance(f, Ragged) and f.counts is table.counts
+            }
+            return table.counts, {name: _cells(field.values) for name, field in alike.items()}
+        if table.ndim == 1:
+            raise ValueError(f"{name!r} has one value a frame. Name a table's column, or a grid.")
+        places = np.indices(table.shape[1:]).reshape(table.ndim - 1, -1)
+        columns = dict(zip(PLACES[-len(places) :], np.tile(places, self.frames), strict=True))
+        columns |= {name: f.ravel() for name, f in self.items() if getattr(f, "shape", None) == table.shape}
+        return places.shape[1], columns
 
     def __repr__(self) -> str:
         return f"<Result of {self.frames:,} frames on {self.backend}: {', '.join(self)}>"

@@ -43,17 +43,22 @@ def outlines(mask, points=cv2.CHAIN_APPROX_SIMPLE):
     return cv2.findContours(mask.view("uint8"), cv2.RETR_EXTERNAL, points)[0][::-1]
 
 
-def boxed(mask, outline):
-    """A region's own mask within its box, and that box."""
+def boxed(mask, outline, is_alone=False):
+    """A region's own mask within its box, and that box. Other regions may reach into it."""
     left, top, width, height = cv2.boundingRect(outline)
-    box, inside = np.s_[top : top + height, left : left + width], np.zeros((height, width), "uint8")
-    cv2.drawContours(inside, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
+    box = np.s_[top : top + height, left : left + width]
+    if is_alone:
+        return mask.view("uint8")[box], box
+    inside = cv2.drawContours(
+        np.zeros((height, width), "uint8"), [outline], 0, 1, cv2.FILLED, offset=(-left, -top)
+    )
     return cv2.bitwise_and(inside, mask.view("uint8")[box], inside), box
 
 
 def boxed_regions(mask):
     """Where regions are few, this beats labelling."""
-    return (boxed(mask, outline) for outline in outlines(mask))
+    found = outlines(mask)
+    return (boxed(mask, outline, len(found) == 1) for outline in found)
 
 
 def area_and_centre(inside, box):

@@ -55,7 +55,7 @@ def pool_by_contours(frame):
     if not (outlines := peers.outlines(mask)):
         return (0, *[math.nan] * 6), (-1, -1)
     outline = max(outlines, key=cv2.contourArea)
-    inside, (rows, columns) = peers.boxed(mask, outline)
+    inside, (rows, columns) = peers.boxed(mask, outline, len(outlines) == 1)
     return measure_box(frame, inside, columns.start, rows.start), outline[0, 0].tolist()
 
 

@@ -61,8 +61,8 @@ def their_change(frames):
 
 
 def our_flow(path):
-    found = piv.flow.run(gv.open(path), **ONE_THREAD)
-    return pd.DataFrame({name: found[name][1:].ravel() for name in ("dx", "dy", "signal_to_noise")})
+    vectors = piv.flow.run(gv.open(path), **ONE_THREAD).to_pandas(rows_of="dx")
+    return vectors[vectors.frame > 0]
 
 
 def their_flow(frames):
@@ -73,7 +73,7 @@ def their_flow(frames):
 
 def same_flow(ours, theirs):
     """OpenPIV's correlation wraps round each window, where ours sees the pixels beyond it."""
-    apart = np.hypot(ours.dx - theirs.dx, ours.dy - theirs.dy)
+    apart = np.hypot(ours.dx.to_numpy() - theirs.dx, ours.dy.to_numpy() - theirs.dy)
     assert len(ours) == len(theirs) and apart.median() < 0.1 and (apart < 0.5).mean() > 0.95
 
 

@@ -71,7 +71,8 @@ def their_alignment(frames):
     rows, middle, flags = [], (ALIGNED - 1) / 2, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     for frame in frames:
         mask = above(frame, 80)
-        inside, (rows_in, columns_in) = peers.boxed(mask, max(peers.outlines(mask), key=cv2.contourArea))
+        found = peers.outlines(mask)
+        inside, (rows_in, columns_in) = peers.boxed(mask, max(found, key=cv2.contourArea), len(found) == 1)
         m = cv2.moments(inside)
         x, y = columns_in.start + m["m10"] / m["m00"], rows_in.start + m["m01"] / m["m00"]
         angle = math.atan2(2 * m["mu11"], m["mu20"] - m["mu02"]) / 2

@@ -1,12 +1,13 @@
 """What `gv.call` means: a user's function, given one frame's arrays or a batch's, and its results checked."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpuvision.graph.reads import Reads
 
 Arrays = Mapping[Buffer, Any]  # each has a leading axis of frames; a column has room for more rows than exist
 
+UNKNOWN = -1  # a count of rows, until the function has given some
 CHANGED_A_VALUE = (
     "changed an array, list or dict that outlives the call, so the order of the frames matters. Give gv.call "
     "pure=False, and it is called once a frame, in order. If that value is only a cache, give pure=True"
@@ -69,6 +71,32 @@ class UserFunction:
         return arguments
 
 
+class Room(NamedTuple):
+    """For one frame's rows, of which there may be any number."""
+
+    rows: np.ndarray
+    filled: np.ndarray  # how many there are. Several results share it
+
+    def taking(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The array as rows, and their place. An axis of length 1 is ignored, since OpenCV adds one."""
+        row = self.rows.shape[1:]
+        count = array.size // math.prod(row)
+        if array.size and [n for n in array.shape if n != 1] != [n for n in (count, *row) if n != 1]:
+            raise ValueError(f"gave shape {array.shape}, not shape {(None, *row)}")
+        if count > len(self.rows):
+            raise ValueError(
+                f"gave {count:,} rows, and there is room for {len(self.rows):,}. "
+                "Give gv.call a larger most_rows="
+            )
+        if self.filled not in (UNKNOWN, count):
+            raise ValueError(
+                f"gave {self.filled} rows and then {count}, but its results are columns of one table. "
+                "Give each table a gv.call of its own"
+            )
+        self.filled[...] = count
+        return array.reshape(count, *row), self.rows[:count]
+
+
 class Caller:
     """Calls one form of a function on some frames. `xp` is NumPy, or CuPy for arrays on a GPU.
 
@@ -78,7 +106,10 @@ class Caller:
     def __init__(
         self, user: UserFunction, arguments: Sequence[Buffer], outputs: Sequence[Buffer], xp: Any = np
     ) -> None:
-        self.user, self.arguments, self.outputs, self.xp = user, arguments, outputs, xp
+        self.user, self.arguments, self.xp = user, arguments, xp
+        self.outputs = [buffer for buffer in outputs if not buffer.counts_rows]
+        # Of results whose shape starts with None. The function decides how many rows they have.
+        self.count = next((buffer for buffer in outputs if buffer.counts_rows), None)
         self.function: Any = user.python if xp is np else user.cupy
 
     def run(self, arrays: Arrays) -> None:
@@ -101,7 +132,7 @@ class Caller:
         if self.user.is_batched:
             return self._run_batch(arrays)
         given = zip(*(_copies(buffer, arrays) for buffer in self.arguments), strict=True)
-        places = zip(*(_places(buffer, arrays) for buffer in self.outputs), strict=True)
+        places = zip(*(self._places(buffer, arrays) for buffer in self.outputs), strict=True)
         for frame, (arguments, results) in enumerate(zip(given, places, strict=True)):
             self._call(arguments, results, frame)
 
@@ -111,7 +142,13 @@ class Caller:
             next(iter(_copies(buffer, arrays))) if is_fixed else self._joined(buffer, arrays)
             for buffer, is_fixed in zip(self.arguments, self.user.is_fixed, strict=True)
         ]
-        results = [self._joined(b, arrays) if b.rows else arrays[b] for b in self.outputs]
+        joined = {
+            b: self._joined(b, arrays) for b in self.outputs if b.rows and b.rows.count is not self.count
+        }
+        results = [
+            joined[b] if b in joined else list(self._places(b, arrays)) if b.rows else arrays[b]
+            for b in self.outputs
+        ]
         try:
             self._call(arguments, results, 0)
         except CallError as error:
@@ -120,10 +157,18 @@ class Caller:
                     self._run_batch({buffer: array[frame : frame + 1] for buffer, array in arrays.items()})
             error.problem += f" (in a batch of {count})" if count > 1 else ""
             raise
-        for buffer, joined in zip(self.outputs, results, strict=True):
-            places = list(_places(buffer, arrays)) if buffer.rows else []
+        for buffer, rows in joined.items():
+            places = list(_places(buffer, arrays))
             for place, stop in zip(places, accumulate(map(len, places)), strict=True):
-                place[...] = joined[stop - len(place) : stop]
+                place[...] = rows[stop - len(place) : stop]
+
+    def _places(self, buffer: Buffer, arrays: Arrays) -> Iterable[Any]:
+        """Where each frame's result goes."""
+        if not buffer.rows or buffer.rows.count is not self.count:
+            return _places(buffer, arrays)
+        counts = arrays[self.count]
+        counts[:] = UNKNOWN
+        return (Room(rows, counts[frame, ...]) for frame, rows in enumerate(arrays[buffer]))
 
     def _joined(self, buffer: Buffer, arrays: Arrays) -> Any:
         """A copy of all the frames' values. A table's rows lie end to end."""
@@ -146,6 +191,14 @@ class Caller:
             raise CallError(user.name, frame, str(error)) from None
 
     def _store(self, result: Any, place: Any) -> None:
+        if type(place) is list:
+            if not isinstance(result, tuple | list | np.ndarray) or len(result) != len(place):
+                raise ValueError(f"gave {_in_words(result)}, not a list with the rows of each of its frames")
+            for rows, room in zip(result, place, strict=True):
+                self._store(rows, room)
+            return
+        if type(place) is Room:
+            result, place = place.taking(self._as_array(() if result is None else result))
         if type(result) is int and not place.ndim and _holds(place.dtype, result):
             place[...] = result  # the checks below take microseconds
             return

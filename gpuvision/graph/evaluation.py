@@ -150,11 +150,9 @@ def _delay(node: Delay, contents: Contents, everywhere: Callable) -> list[np.nda
 
 def _call(node: Call, contents: Contents) -> list[np.ndarray]:
     arrays = {b: np.asarray(contents[b] if b.values is None else b.values)[None] for b in node.inputs}
-    for output in node.outputs:
-        shape = (int(contents[output.rows.count]), *output.shape[1:]) if output.rows else output.shape
-        arrays[output] = np.empty((1, *shape), output.dtype)
+    arrays |= {output: np.empty((1, *output.shape), output.dtype) for output in node.outputs}
     node.caller().run(arrays)
-    return [arrays[output][0, ...] for output in node.outputs]
+    return [arrays[b][0, : arrays[b.rows.count][0]] if b.rows else arrays[b][0, ...] for b in node.outputs]
 
 
 def _reduce_by(node: ReduceBy, bins: int, is_binned: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:

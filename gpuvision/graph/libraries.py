@@ -4,7 +4,7 @@ import re
 import sys
 from functools import cache
 from importlib.util import find_spec
-from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
+from types import BuiltinFunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def library_name(value: Any) -> str | None:
     kind = type(value)
     if CONSTANTS.match(kind.__module__):
         return f"{kind.__module__}.{getattr(value, 'name', kind.__name__)}"
-    if not callable(value):
+    if not callable(value) or kind is MethodType:  # `np.random.rand` belongs to an object
         return None
     module, name = (str(getattr(value, key, None) or "") for key in ("__module__", "__name__"))
     if kind is np.ufunc:  # some name no module

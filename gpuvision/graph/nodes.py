@@ -174,7 +174,10 @@ class Procedure(Node):
 
 @dataclass(frozen=True, eq=False)
 class Call(Node):
-    """outputs = function(*arguments), by the user's own code. No stage may replace one of its arguments."""
+    """outputs = function(*arguments), by the user's own code. No stage may replace one of its arguments.
+
+    Where the function decides how many rows its results have, their count is the last output.
+    """
 
     arguments: tuple[Buffer, ...]
     function: UserFunction
@@ -183,7 +186,8 @@ class Call(Node):
     def loads(self) -> list[Expr]:
         """Every element of each argument, and the number of rows of each table."""
         whole = [ex.load(buffer, ex.own_indices(buffer.axes)) for buffer in self.arguments]
-        return ex.loads([*whole, *(ex.length(output.rows) for output in self.outputs if output.rows)])
+        given_rows = [b.rows for b in self.outputs if b.rows and b.rows.count not in self.outputs]
+        return ex.loads([*whole, *map(ex.length, given_rows)])
 
     @property
     def is_feedback(self) -> bool:
@@ -195,7 +199,8 @@ class Call(Node):
     def is_compiled_into(self, target: str) -> bool:
         """Whether generated code can call it. Otherwise it is a launch of its own."""
         user = self.function
-        return target == "cpu" and is_numba(user.python) and user.is_pure and not user.is_batched
+        is_simple = user.is_pure and not user.is_batched and not self.outputs[-1].counts_rows
+        return target == "cpu" and is_numba(user.python) and is_simple
 
     def caller(self, xp: Any = np) -> Caller:
         return Caller(self.function, self.arguments, self.outputs, xp)
@@ -368,6 +373,11 @@ class Graph:
     def can_run_again(self) -> bool:
         """Whether frames may be run twice, out of order, or made up."""
         return not self.in_order_calls
+
+    @property
+    def has_rows_from_calls(self) -> bool:
+        """Whether a user's function decides how many rows some table has."""
+        return any(isinstance(node, Call) and node.outputs[-1].counts_rows for node in self.nodes)
 
     @cached_property
     def returned_columns(self) -> list[Buffer]:

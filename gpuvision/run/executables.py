@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from gpuvision import workflow
@@ -13,6 +14,7 @@ from gpuvision.graph.fingerprint import graph_hash
 from gpuvision.graph.halves import cut
 from gpuvision.graph.nodes import Call, Graph
 from gpuvision.graph.reads import Reads, fingerprint
+from gpuvision.language.room import traced_with_room
 from gpuvision.language.tracing import trace
 from gpuvision.run.parameters import Definition
 from gpuvision.run.reads import Watch
@@ -70,7 +72,7 @@ class Executables:
             frames = dict(zip(self._arguments.frames, spec.frames, strict=True))
             with events.during("compile", f"trace of {self._name}", has_clock):
                 reads = Watch(self._function, *plain.values())
-                graph = trace(self._function, frames, slots, plain)
+                graph = traced_with_room(partial(trace, self._function, frames, slots, plain))
                 traced = _keep(self._traces, signature, Trace(graph, _key(graph), reads.after_tracing(graph)))
 
         key = traced.key, spec, fingerprint(dict(values)) if "specialize" in spec.stages else None

@@ -37,9 +37,9 @@ def batch(plan: Plan) -> Plan:
         if len(kernels) > len(plan.kernels):
             plan = with_streams(with_shared_memory(plan, kernels))
     if len(plan.kernels) > 1:
-        room = (
-            BYTES["cpu"] if plan.target == "cpu" and not plan.wanted.batch else SCRATCH_BYTES
-        )  # stay in cache
+        # On a CPU they should stay in cache, but the room for a gv.call's rows is mostly never touched.
+        is_for_cache = plan.target == "cpu" and not plan.wanted.batch and not plan.graph.has_rows_from_calls
+        room = BYTES["cpu"] if is_for_cache else SCRATCH_BYTES
         frames = min(frames, room // _bytes_between_kernels(plan))
     if frames <= 1:
         raise NotApplicable(

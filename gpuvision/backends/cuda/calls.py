@@ -106,19 +106,21 @@ def run_on_device(stream: Any, kernel: Any, call: Call, places: Places, count: i
 
 def run_on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, count: int) -> None:
     """Fetch its values, which waits for the work before it, and send its results back."""
-    nbytes = {arena: frame_stride(arena) * count or arena.stride for arena in launch.arguments}
-    written = {arenas.lowered.places[output] for output in call.outputs}
+    written = {output: arenas.lowered.places[output] for output in call.outputs}
     has_clock = arenas.device.has_clock
     with events.during("wait", f"for the values of {launch.title}", has_clock):
-        for arena in (arena for arena in launch.arguments if arena not in written):
+        for arena in (arena for arena in launch.arguments if arena not in written.values()):
             target, source = arenas.downward(arena.key)
             if target != source:  # a frame has just one copy, where the GPU shares the host's memory
-                stream.copy(target, source, nbytes[arena])
+                stream.copy(target, source, frame_stride(arena) * count or arena.stride)
         stream.wait()
+    arrays = arrays_of(call, arenas.lowered, count, lambda arena: arenas.host[arena.key].array)
     with events.during("kernel", launch.title, has_clock):
-        call.caller().run(arrays_of(call, arenas.lowered, count, lambda arena: arenas.host[arena.key].array))
-    for arena in written:
-        stream.copy(*arenas.upward(arena.key), nbytes[arena])
+        call.caller().run(arrays)
+    for output, arena in written.items():
+        used = arrays[output][0, : arrays[output.rows.count].max()] if output.rows else output
+        if width := used.nbytes:  # a column has room for far more rows than it holds
+            stream.copy(*arenas.upward(arena.key), width, count, (arena.stride,) * 2)
 
 
 def is_on_device(call: Call, device: Device) -> bool:

@@ -12,11 +12,21 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, limits
+from gpuvision.graph.buffers import (
+    FLOAT32,
+    FLOAT64,
+    LIMITS,
+    MAX_ELEMENTS,
+    Axis,
+    Buffer,
+    Rows,
+    count_buffer,
+    limits,
+)
 from gpuvision.graph.calls import UserFunction, UserKernel
 from gpuvision.graph.nodes import Call, Delay, Graph, Map, reads_whole
 from gpuvision.graph.reads import Reads, name_of
-from gpuvision.language import positions
+from gpuvision.language import positions, room
 from gpuvision.language.recorder import new_buffer, record, recorder, store
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value, as_array
@@ -34,6 +44,8 @@ def call(
     *values: Any,
     shape: Any = None,
     dtype: Any = None,
+    columns: Sequence[str] | None = None,
+    most_rows: int | None = None,
     batched: bool = False,
     pure: bool | None = None,
     cupy: Callable[..., Any] | None = None,
@@ -47,6 +59,9 @@ def call(
     `shape` and `dtype` are the result's, by default the first traced value's. A list of either means several
     results. With `batched=True` the function takes many frames at once, along a leading axis. A Numba
     function is called from compiled code.
+
+    A shape such as `(None, 3)` takes as many rows as the function gives, in float64 by default. With names
+    for its `columns`, the result is a table. There is room for `most_rows`: by default, up to a million.
 
     A function that reaches an object, or writes to a value outside itself, is called once a frame, in order,
     on one thread at a time. Any other is `pure`: it may be called from any thread, in any order, and again.
@@ -78,7 +93,13 @@ def call(
         )
 
     name = _name_of(function)
-    kinds, gives_several = _results(traced[0], shape, dtype)
+    kinds, gives_several = _results(traced[0], _shape_of_table(columns, shape, dtype), dtype)
+    counts = _count_of_rows(name, any(axes[:1] == (None,) for axes, _ in kinds), most_rows)
+    if counts and (cupy is not None or cuda is not None):
+        raise PipelineError(
+            "A cupy= or cuda= step fills arrays that are made for it, so its shape= has no None."
+        )
+    kinds = [(tuple(Rows(*counts) if axis is None else axis for axis in axes), kind) for axes, kind in kinds]
     arguments = tuple(_argument(value, f"{name}_argument") for value in traced)
     outputs = tuple(Buffer(name, kind, axes, *limits(kind)) for axes, kind in kinds)
     kernel = None if cuda is None else _kernel(cuda, threads, blocks, outputs[0], plain)
@@ -90,7 +111,7 @@ def call(
         tolerance=float(tolerance),
         pure=pure,
     )
-    record(Call((), (), outputs, arguments, user))
+    record(Call((), (), (*outputs, *counts), arguments, user))
     # Nothing says what the function makes of a position, so its results may be positions too.
     position = positions.Position(is_exact=False) if any(each.position for each in traced) else None
     results = tuple(
@@ -98,6 +119,9 @@ def call(
         for output, (axes, _) in zip(outputs, kinds, strict=True)
     )
     positions.refuse_beside_a_crop("gv.call's function", [*traced, *results], traced)
+    if columns is not None:
+        named = {column: results[0][:, place] for place, column in enumerate(columns)}
+        return Table(Rows(*counts), {}, (*outputs, *counts)).with_columns(**named)
     return results if gives_several else results[0]
 
 
@@ -135,7 +159,7 @@ def _which_are_fixed(arguments: Sequence[Buffer]) -> tuple[bool, ...]:
     return tuple(buffer not in changing for buffer in arguments)
 
 
-def _results(first: Value, shape: Any, dtype: Any) -> tuple[list[tuple[tuple[Axis, ...], np.dtype]], bool]:
+def _results(first: Value, shape: Any, dtype: Any) -> tuple[list[tuple[tuple[Any, ...], np.dtype]], bool]:
     """Each result's axes and type, and whether they come as a tuple."""
     has_shapes = isinstance(shape, tuple | list) and any(isinstance(each, tuple | list) for each in shape)
     has_types = isinstance(dtype, tuple | list)
@@ -145,20 +169,41 @@ def _results(first: Value, shape: Any, dtype: Any) -> tuple[list[tuple[tuple[Axi
         raise PipelineError(
             f"gv.call got {len(shapes)} shapes and {len(types)} types. Give one for each result."
         )
-    kinds = [
-        (_axes(first.shape if axes is None else axes), _type(first.dtype if kind is None else kind))
-        for axes, kind in zip(shapes, types, strict=True)
-    ]
+    kinds = []
+    for given, kind in zip(shapes, types, strict=True):
+        axes = _axes(first.shape if given is None else given)
+        usual = FLOAT64 if axes[:1] == (None,) else first.dtype
+        kinds.append((axes, _type(usual if kind is None else kind)))
     return kinds, has_shapes or has_types
+
+
+def _shape_of_table(columns: Any, shape: Any, dtype: Any) -> Any:
+    if columns is None:
+        return shape
+    are_names = isinstance(columns, tuple | list) and all(isinstance(name, str) for name in columns)
+    are_distinct = are_names and len(set(columns)) == len(columns)
+    if not are_distinct or shape not in (None, (None, len(columns))) or isinstance(dtype, tuple | list):
+        raise PipelineError(
+            'columns= has a name of its own for each column of one result: columns=("x", "y", "radius") for '
+            "shape=(None, 3)."
+        )
+    return None, len(columns)
+
+
+def _count_of_rows(name: str, is_open: bool, most: Any) -> list[Buffer]:
+    """One count for all the results whose shape starts with None, if there are any."""
+    if most is not None and not (is_open and isinstance(most, Integral) and 1 <= int(most) <= MAX_ELEMENTS):
+        raise PipelineError(f"most_rows is a whole number from 1 up, for a shape=(None, ...), not {most!r}.")
+    return [count_buffer(f"{name}_count", int(most or room.rows.get()))] if is_open else []
 
 
 def _axes(shape: Any) -> tuple[Axis, ...]:
     axes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    lengths = axes[1:] if axes and isinstance(axes[0], Rows) else axes
+    lengths = axes[1:] if axes and isinstance(axes[0], Rows | None) else axes
     if len(axes) > 3 or not all(isinstance(length, Integral) and int(length) >= 1 for length in lengths):
         raise PipelineError(
             f"gv.call takes and gives shapes of up to three lengths, such as () or (8, 8), not {shape!r}. "
-            "The first may be a table's rows, as in shape=blobs.area.shape."
+            "The first may be None, for any number of rows, or a table's rows: shape=blobs.area.shape."
         )
     return axes
 

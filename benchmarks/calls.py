@@ -1,5 +1,6 @@
 """What `gv.call` adds to a pipeline when its function does nothing."""
 
+import cv2
 import numba
 import numpy as np
 
@@ -24,7 +25,28 @@ def pipelines(step):
     }
 
 
+def library_step():
+    """A run of one frame, beside its parts. Tracing again would take milliseconds."""
+    frames = melt_pools(1)
+    whole = gv.pipeline(lambda frame: {"edges": gv.regions(gv.call(cv2.Canny, frame, 50, 100) > 0).count()})
+    rest = gv.pipeline(lambda edges: {"edges": gv.regions(edges > 0).count()})
+    rivals = {
+        "whole": lambda: whole.run(frames, **ONE_THREAD),
+        "parts": lambda: rest.run(cv2.Canny(frames[0], 50, 100)[None], **ONE_THREAD),
+    }
+    np.testing.assert_array_equal(*(rival()["edges"] for rival in rivals.values()))
+    micros = {name: seconds * 1e6 for name, seconds in race(rivals, 200).items()}
+    figures, added = (
+        f"{micros['whole']:.0f} against {micros['parts']:.0f} µs",
+        micros["whole"] - micros["parts"],
+    )
+    report(
+        "A run of one frame with `cv2.Canny`, over its parts", figures, added, 500, at_most=True, unit=" µs"
+    )
+
+
 def run():
+    library_step()
     frames, compiled = melt_pools(), {each: numba.njit(each) for each in (nothing, first_pixel)}
     steps = {
         "none": lambda function, value, **_: function(value),

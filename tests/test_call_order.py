@@ -56,6 +56,17 @@ def test_an_object_sees_each_frame_once_though_a_table_overflows(backend, takes_
     check_counted(counter, counting(counter, takes_image).run(FRAMES, backend=backend, threads=3))
 
 
+def test_on_a_large_frame_whose_tables_outgrow_a_gpu_s_room(emulator):
+    def large(frame):
+        count = gv.call(counter, frame[0, 1], shape=(), dtype="int32")
+        return {"count": count, "x": gv.select(frame > count + 200).x}
+
+    counter, frames = Counter(), np.zeros((3, 260, 260), "u1")
+    frames[1, 1:], frames[:, 0, 1] = 255, range(3)
+    result = gv.pipeline(large).run(frames, backend=emulator)
+    assert counter.seen == [0, 1, 2] and result["x"].counts.tolist() == [0, 259 * 260, 0]
+
+
 @pytest.mark.parametrize("stage", workflow.STAGES)
 def test_at_every_stage(stage):
     counter = Counter()

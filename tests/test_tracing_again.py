@@ -10,8 +10,10 @@ from collections import deque
 from dataclasses import dataclass
 from types import ModuleType
 
+import cv2
 import numpy as np
 import pytest
+from skimage import morphology
 
 import gpuvision as gv
 from gpuvision import apps
@@ -26,7 +28,7 @@ from tests.support import random_frames
 
 FRAMES = random_frames(0, 40, (12, 20))
 SOURCE = """
-import numpy as np, os, pathlib, functools, gpuvision as gv, outside
+import cv2, numpy as np, os, pathlib, functools, gpuvision as gv, outside
 LEVEL, KEY = 0, "level"
 class Base:
     @staticmethod
@@ -50,12 +52,15 @@ def change(level):
     global LEVEL
     LEVEL = outside.level = child.level = config["level"] = array[0] = tagged.level = level
     np.save(FILE, level)
+    cv2.imwrite(FILE + ".png", np.uint8([[level]]))
+def from_image(one): return cv2.imread(FILE + ".png", 0).item()
 """
 READS = [
     *("Base.static()", "child.method()", "Child().level", "child[KEY]", "config[KEY]", "getattr(child, KEY)"),
     *("imported()", "outside.level", "getattr(outside, KEY)", "globals()['LEVEL']", "eval('LEVEL')"),
     *("int(np.load(FILE))", "int(array[0])", "tagged()", "disguised()", "step(frame)['level']"),
     *("(lambda: LEVEL)()", "vectorized(0)", "gv.call(from_file, one)"),
+    *("from_image(1)", "gv.call(from_image, one)"),
 ]
 
 
@@ -108,6 +113,22 @@ def test_a_global_named_like_a_field_costs_no_trace(traces):
     program = pipeline.compile((12, 20), "uint8", backend="reference")
     for frame in FRAMES[:3]:
         names["area"] = program.run(frame[None])["area"][0]
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda f: gv.call(cv2.Canny, f, 50, 100),
+        lambda f: gv.call(lambda image: morphology.skeletonize(image > 9), f, dtype=bool),
+        lambda f: gv.call(cv2.dilate, f, cv2.getStructuringElement(cv2.MORPH_RECT, (3, 3))),
+        lambda f: gv.convolve(f, np.outer(np.r_[1, 2, 1], morphology.disk(1)[0])),
+    ],
+)
+def test_an_installed_function_costs_no_trace(step, traces):
+    pipeline = gv.pipeline(lambda frame: {"sum": step(frame).sum()})
+    for count in (1, 2, 3):
+        pipeline.run(FRAMES[:count], backend="reference")
     assert len(traces) == 1
 
 

@@ -17,8 +17,8 @@ ONLY_COMPUTES = re.compile(
 )
 # Functions that reach a file, or a variable by its name.
 REACHES_OUT = re.compile(
-    r".*\.(open|(im)?read.*|load.*|.*File|from(file|regex)|genfromtxt|.*memmap|input"
-    r"|eval|exec|globals|locals|vars|__import__)"
+    r".*\.(open|(im)?read.*|load.*|.*File|.*Path|from(file|regex)|genfromtxt|.*memmap|input"
+    r"|VideoCapture|FileStorage|eval|exec|globals|locals|vars|__import__)"
 )
 # Objects that never change: `np.r_` and its kin, and Numba's types.
 CONSTANTS = re.compile(r"numpy\.lib\._?index_tricks|numba\.core\.types")

@@ -15,6 +15,7 @@ from skimage.feature import blob_log
 import gpuvision as gv
 from gpuvision import workflow
 from gpuvision.jobs import run_to_file
+from gpuvision.run import auto
 
 SHAPE = (12, 16)
 FRAMES = np.random.default_rng(0).integers(0, 100, (150, *SHAPE), dtype="u1")
@@ -80,6 +81,19 @@ def test_while_tuning():
     for _ in range(3):
         counter.seen.clear()
         check_counted(counter, program.run(FRAMES))
+
+
+@pytest.mark.parametrize("choice", ["auto", "cuda"])
+def test_beside_a_gpu_that_would_be_checked_and_raced(stand_in, monkeypatch, choice):
+    monkeypatch.setattr(auto, "LONG_JOB_S", 0)
+    monkeypatch.setattr(auto, "SHORT_CALL_S", 0)
+    counter = Counter()
+    program = counting(counter).compile(SHAPE, "uint8", backend=choice, batch=2, threads=1)
+    check_counted(counter, program.run(FRAMES))
+    counter.seen.clear()
+    with program.stream() as live:
+        live.push(FRAMES)
+    check_counted(counter, live.poll())
 
 
 def test_in_a_stream(backend):

@@ -19,7 +19,7 @@ import gpuvision as gv
 from gpuvision import apps
 from gpuvision.apps import meltpool
 from gpuvision.backends import runners
-from gpuvision.graph.reads import fingerprint
+from gpuvision.graph.reads import Reads, fingerprint
 from gpuvision.jobs import run_to_file
 from gpuvision.run import executables
 from gpuvision.run.reads import Watch
@@ -104,6 +104,7 @@ def test_a_call_s_function_is_known_by_its_slots_and_queues():
         level: int
 
     assert fingerprint(Settings(1)) == fingerprint(Settings(1)) != fingerprint(Settings(2))
+    assert not Reads(Settings(1), with_state=True).unreadable
     assert fingerprint(deque([1])) != fingerprint(deque([2]))
 
 

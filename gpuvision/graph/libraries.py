@@ -39,7 +39,7 @@ def is_library(module: str) -> bool:
 def library_name(value: Any) -> str | None:
     """Such as "numpy.sort", for a library's function or class. None for anything else."""
     kind = type(value)
-    if CONSTANTS.match(kind.__module__):
+    if CONSTANTS.match(str(kind.__module__)):  # Cython's functions have no text there
         return f"{kind.__module__}.{getattr(value, 'name', kind.__name__)}"
     if not callable(value) or kind is MethodType:  # `np.random.rand` belongs to an object
         return None

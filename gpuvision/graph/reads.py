@@ -22,7 +22,18 @@ import numpy as np
 
 from gpuvision.graph import bytecode, libraries
 
-CONSTANTS = (int, float, complex, str, range, slice, type(None), type(...), np.generic, np.dtype, Enum)
+CONSTANTS = (
+    int,
+    float,
+    complex,
+    str,
+    range,
+    slice,
+    np.generic,
+    np.dtype,
+    Enum,
+    *map(type, [None, ..., NotImplemented]),
+)
 
 
 class Reads:

@@ -1,6 +1,8 @@
 """The Python time of one step of `lab.view`, to a random frame, and what `lab.watch` costs a stream."""
 
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -77,6 +79,14 @@ def watch_a_camera(what, pipeline, frames):
     )
 
 
+def save_a_clip(what, viewer):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        viewer.save(Path(folder, "clip.mp4"))
+        rate = viewer.recording.count / (time.perf_counter() - start)
+    report(f"Saving a clip of 512×512 uint16, {what}", "with its variables", rate, 100, unit=" fps")
+
+
 def run():
     frames = Looped(meltpool.simulate(1000).frames)
     result = meltpool.features.run(frames)
@@ -93,5 +103,10 @@ def run():
     viewer = lab.view(np.broadcast_to(large, (1000, 2048, 2048)))
     viewer.screen.size = [880, 520]  # the largest that it gets
     step_through("2048×2048 uint16", viewer)
+    wide = meltpool.simulate(STEPS, shape=(512, 512), spatter_rate=0.2).frames.astype(np.uint16) * 16
+    options = {"um_per_pixel": 8, "level": 1280, "spatter_level": 480}
+    save_a_clip("with tracks", lab.view(wide, pipeline=meltpool.spatter, show=["x, y", "tails"], **options))
+    layers = ["bright.labels", "glow.outlines", "bright"]
+    save_a_clip("with tints and outlines", lab.view(wide, pipeline=meltpool.features, show=layers, **options))
     watch_a_camera("`meltpool.features`", meltpool.features, frames.frames)
     watch_a_camera("`meltpool.spatter`, with tracks", meltpool.spatter, frames.frames)

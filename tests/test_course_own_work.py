@@ -6,19 +6,21 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import matplotlib
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import ndimage
 
 import gpuvision as gv
-from gpuvision.apps import meltpool
 from gpuvision.lab.exercises import CORRECT
 from tests.conftest import ROOT
 
 
 @pytest.fixture(autouse=True)
 def in_a_course_folder(tmp_path, monkeypatch):
+    matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "notebooks")
 
@@ -38,6 +40,7 @@ def cells_of(number):
 def run_all(cells, name=None):
     names = {}
     for cell in cells:
+        cell = cell.replace("names = None", f"names = {name and [str(name)]!r}")
         exec(cell.replace("name = None", f"name = {name and str(name)!r}"), names)
     return names
 
@@ -68,25 +71,39 @@ def test_lesson_14_runs_on_16_bit_images_with_no_rate(recordings, capsys):
     printed = capsys.readouterr().out
     assert "unbroken run's: True" in printed
     assert printed.count(CORRECT) == 2
-    table = pd.read_csv("results-1/results.csv")
-    assert table["time_s"].isna().tolist() == [True] * 8
-    assert np.flatnonzero(table["area"] == 0).tolist() == [1, 2]  # the two whose names start with "none"
+    table = pd.read_csv("results-1/table.csv")
+    assert table["frame"].tolist() == list(range(8))
+    assert set(table["area_um2"].nsmallest(2).index) == {1, 2}  # the two whose names start with "none"
 
 
-def test_lesson_14_saves_with_the_sliders_values_and_runs_again(capsys):
+def test_lesson_14_measures_a_dark_ball_on_a_bright_ground(recordings):
+    path = recordings / "mraw/ball_12bit.cihx"
+    run_all(cells_of("14"), path)
+    table = pd.read_csv("results-1/table.csv")
+    balls = [ndimage.binary_fill_holes(frame[:300] < 2400) for frame in gv.open(path)]  # above the floor
+    assert table["area_um2"].tolist() == pytest.approx([ball.sum() * 8**2 for ball in balls], rel=0.01)
+    assert (table["y_um"] / 8).tolist() == pytest.approx(
+        [ball.nonzero()[0].mean() for ball in balls], abs=0.2
+    )
+    assert np.diff(table["time_s"]) == pytest.approx(1 / 30_000)
+
+
+def test_lesson_14_saves_with_the_slider_s_value_and_runs_again(capsys):
     cells = cells_of("14")
     names = run_all(cells)
-    first = Path("results-1/results.csv").read_bytes()
-    names["knobs"].controls["level"].value = 3000
+    first = Path("results-1/table.csv").read_bytes()
+    names["knobs"].controls["level"].value = 2500.0
     capsys.readouterr()
-    run_again(cells, names, "output.parent.mkdir")
+    for words in ("pd.concat", "folder.mkdir", "knobs.save", "press_ctrl_c"):
+        run_again(cells, names, words)
 
-    assert re.search(r"results-2/results.csv.*\n.*'level': 3000", capsys.readouterr().out)
-    expected = meltpool.features.run(gv.open("simulated.tif"), **names["knobs"].values)["area"]
-    assert pd.read_csv("results-2/results.csv")["area"].tolist() == expected.tolist()
-    assert Path("results-1/results.csv").read_bytes() == first != Path("results-2/results.csv").read_bytes()
-    run_again(cells, names, "press_ctrl_c")
-    assert "unbroken run's: True" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "results-2 has ['clip.mp4', 'figure.pdf', 'table.csv'], made with level=2500.0" in printed
+    assert "unbroken run's: True" in printed
+    expected = names["find"].run(names["recording"], **names["knobs"].values)["area"] * 8**2
+    areas = pd.read_csv("results-2/table.csv").groupby("recording")["area_um2"].agg(list)
+    assert len(areas) == 3 and areas["simulated/shot1.tif"] == expected.tolist()
+    assert Path("results-1/table.csv").read_bytes() == first != Path("results-2/table.csv").read_bytes()
     assert_git_ignores_what_was_saved()
 
 

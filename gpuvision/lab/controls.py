@@ -16,7 +16,7 @@ from gpuvision.language.tracing import INTEGER_BOUNDS
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 LEVEL = re.compile("level|thresh", re.IGNORECASE)  # in the name of a parameter that is a pixel's value
-BINS, MOST_COUNTED = 128, 2**16
+BINS, MOST_COUNTED = 128, 2**14
 BEHIND = """<style>.{name} {{ height: 42px; align-items: end }}
 .{name} .slider-container {{ padding: 28px 0 10px; background: 0 0 / 100% 28px no-repeat url("\
 data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {bins} 99' \

@@ -37,14 +37,14 @@ class Layer:
     colour: str = BRIGHT[0]
 
 
-def kept_of(name: str, field: Any) -> int:
-    """How many frames of a result are drawn: one, but of a table's columns the earlier ones for a tail."""
-    return 1 + TAIL * (name.endswith(OF_TAILS) and isinstance(field, Sequence))
-
-
-def up_to(result: Mapping[str, Any], row: int) -> dict[str, Sequence[Any]]:
-    firsts = {name: max(row + 1 - kept_of(name, field), 0) for name, field in result.items()}
-    return {name: [result[name][each] for each in range(first, row + 1)] for name, first in firsts.items()}
+def up_to(result: Mapping[str, Any], row: int, before: Recent | None = None) -> dict[str, Sequence[Any]]:
+    """One frame's values, and for a table's columns the earlier ones that a tail needs, from `before` too."""
+    recent: dict[str, Sequence[Any]] = {name: [field[row]] for name, field in result.items()}
+    for name, field in result.items():
+        if name.endswith(OF_TAILS) and isinstance(field, Sequence):
+            tail = field[max(row - TAIL, 0) : row + 1]
+            recent[name] = [*before[name], *tail][-TAIL - 1 :] if before else tail
+    return recent
 
 
 def find_layers(values: Mapping[str, Any], shape: tuple[int, int]) -> Iterator[Layer]:

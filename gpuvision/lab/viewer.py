@@ -1,7 +1,6 @@
 """`view`: scrub through a recording with its results drawn on it."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
@@ -150,18 +149,16 @@ class Viewer(Display):
 
     def _in_turn(self, numbers: Sequence[int]) -> Iterator[tuple[np.ndarray, layers.Recent]]:
         """Each frame's pixels, and what to draw on it. Variables carry their history on to the next."""
-        history: dict[str, deque[Any]] = {}
+        history: layers.Recent = {}
         result = self.result if len(self.sampled) == self.recording.count else {}
         lookback, fed = self._lookback()[0], 0
         with open_engine(self.variables) if self.variables else nullcontext() as engine:
             for frame in numbers:
                 clip, fed = self.recording.clip(max(frame - lookback, fed), frame + 1), frame + 1
-                found: Mapping[str, Any] = engine.feed([clip]) if engine else {}
-                for name, values in layers.up_to(found, clip.count - 1).items():
-                    history.setdefault(name, deque(maxlen=layers.kept_of(name, found[name]))).extend(values)
                 recent = layers.up_to(result, frame)
-                recent |= {name: values for name, values in history.items() if name not in recent}
-                yield clip.read(clip.count - 1, clip.count)[0], recent
+                found = engine.feed([clip]).items() if engine else ()
+                history = layers.up_to({n: f for n, f in found if n not in recent}, clip.count - 1, history)
+                yield clip.read(clip.count - 1, clip.count)[0], {**recent, **history}
 
     def _moment(self, frame: int) -> tuple[str, int]:
         """A frame's time, or nothing if that is not known; and the camera's number for it."""

@@ -1,9 +1,10 @@
 from gpuvision import lab
 
 
-def largest_frame(yours, table):
-    hints = {table["area"].max(): "That is the largest area. Which frame has it? Try idxmax."}
-    lab.check(yours, table["area"].to_numpy().argmax(), hints=hints)
+def largest(yours, table):
+    means = table.groupby("recording")["area_um2"].mean()
+    hints = {means.max(): "That is the largest mean. Which recording has it? Try idxmax."}
+    lab.check(yours, means.idxmax(), hints=hints)
 
 
 def first_frame(yours):
@@ -12,6 +13,6 @@ def first_frame(yours):
 
 
 MISTAKES = {
-    "largest_frame": [("idxmax", "max", "largest area")],
+    "largest": [("idxmax", "max", "largest mean")],
     "first_frame": [("99", "100", "itself one of"), (" - 99", "", "earlier frames")],
 }

@@ -8,6 +8,7 @@ import pytest
 import gpuvision as gv
 from gpuvision.graph.buffers import FLOAT64, Buffer, integer_buffer
 from gpuvision.language.procedures import procedure
+from tests.conftest import skip_without
 
 FRAME = np.uint8([[3, 0, 200, 255], [7, 100, 0, 1]])
 
@@ -28,10 +29,11 @@ def all_of_the_language(row, scale, pixels, whole, real):
         whole[2 * row] += k
 
     def half(k):
-        return k / 2
+        return k / 2.0
 
     whole[2 * row] = 0
     limit = 6
+    last = 0
     for k in range(limit):
         limit += 1  # the range was fixed at the start
         if k == 1:
@@ -78,8 +80,9 @@ def divides_whole_numbers(row, scale, pixels, whole, real):
 
 
 @pytest.mark.parametrize(
-    ("function", "message"), [(loses_a_fraction, "`total` is a whole"), (divides_whole_numbers, "// 2`")]
+    ("function", "where", "message"),
+    [(loses_a_fraction, "cpu", "`total \\+= scale` cannot"), (divides_whole_numbers, "emulator", "// 2`")],
 )
-def test_what_c_would_get_wrong_is_refused(function, message):
+def test_what_c_would_get_wrong_is_refused(function, where, message):
     with pytest.raises(NotImplementedError, match=message):
-        run(function, "cpu")
+        run(function, skip_without(where))

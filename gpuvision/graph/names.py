@@ -5,9 +5,7 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator
 
-# What C++, Python and generated code mean something else by.
-RESERVED = {
-    *keyword.kwlist,
+KEYWORDS = {  # of C++
     *"""
     alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t compl concept
     const const_cast consteval constexpr constinit co_await co_return co_yield decltype default delete do
@@ -16,7 +14,13 @@ RESERVED = {
     short signed sizeof static static_assert static_cast struct switch template this thread_local throw true
     typedef typeid typename typeof union unsigned using virtual void volatile wchar_t xor xor_eq
     errno linux offsetof stderr stdin stdout unix
-
+    """.split(),  # noqa: SIM905
+}
+# What C++, Python and generated code mean something else by.
+RESERVED = {
+    *KEYWORDS,
+    *keyword.kwlist,
+    *"""
     i8 i16 i64 u8 u16 u64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 inf nan len range
     abs bitcast fabs fabsf floor floorf fmod fmodf llabs max maximum min minimum mirror quotient remainder
     rint rintf sqrt sqrtf view where

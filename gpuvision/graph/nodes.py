@@ -152,14 +152,18 @@ class Procedure(Node):
         return bool(self.carried)
 
     def arguments(self, items: Sequence[Any]) -> dict[str, Any]:
-        """One item for each name. Those named "grid.x" and "grid.y" become the one argument `grid`."""
+        """An item for each name, in the function's order. "grid.x" and "grid.y" become the one `grid`."""
         found: dict[str, Any] = {}
         for name, item in zip(self.names, items, strict=True):
             group, _, member = name.rpartition(".")
             (vars(found.setdefault(group, SimpleNamespace())) if group else found)[member] = item
-        return found
+        return {parameter.arg: found[parameter.arg] for parameter in self.definition.args.args}
 
     @property
+    def arrays(self) -> list[Buffer]:
+        return [*(column.buffer for column in self.columns), *self.outputs]
+
+    @cached_property
     def definition(self) -> ast.FunctionDef:
         return cast(ast.FunctionDef, ast.parse(self.text).body[0])
 

@@ -24,3 +24,11 @@ __device__ __forceinline__ T mirror(T index, T length) {
   if (index < 0) index = -index;
   return index < length ? index : (length - 1) - (index - (length - 1));
 }
+
+// For procedures: Python's numbers are wide, and its min, max and abs treat NaN and -0.0 otherwise than C's.
+template <class T> __device__ __forceinline__ i64 widened(T whole) { return whole; }
+__device__ __forceinline__ double widened(double number) { return number; }
+template <class A, class B> __device__ __forceinline__ auto lesser(A a, B b) { return b < a ? b : a; }
+template <class A, class B> __device__ __forceinline__ auto greater(A a, B b) { return b > a ? b : a; }
+template <class T> __device__ __forceinline__ T magnitude(T a) { return a > 0 ? a : 0 - a; }
+__device__ __forceinline__ double square_root(double a) { return sqrt(a); }

@@ -98,12 +98,12 @@ def _block(
     totals = on_stack(ROWS * COLUMNS, int32)
     for register in tuple(range(2 * ROWS)):
         totals[register * LANES] = repeated(int32(0), LANES)
-    for row in tuple(range(ROWS - 1)):
-        _add_row(image, corner, stride, row, range(row + 1), pairs, width, totals)
+    for early in tuple(range(ROWS - 1)):
+        _add_row(image, corner, stride, early, range(early + 1), pairs, width, totals)
     for row in range(ROWS - 1, height):
         _add_row(image, corner, stride, row, range(ROWS), pairs, width, totals)
-    for row in tuple(range(ROWS - 1)):
-        _add_row(image, corner, stride, height + row, range(row + 1, ROWS), pairs, width, totals)
+    for late in tuple(range(ROWS - 1)):
+        _add_row(image, corner, stride, height + late, range(late + 1, ROWS), pairs, width, totals)
     for below in tuple(range(ROWS)):
         even, odd = vector(totals, below * COLUMNS, LANES), vector(totals, below * COLUMNS + LANES, LANES)
         sums[first + below * columns] = interleave(even, odd)

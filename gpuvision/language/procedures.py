@@ -1,15 +1,16 @@
 """Loops with state, for the ops whose every step depends on the one before.
 
-Such an op is written once, as plain Python. The reference runs it as it stands, and
-`backends/common/procedures.py` prints it for the CPU and for CUDA. It may use:
+Such an op is written once, as plain Python. The reference runs it as it stands, the CPU's translator compiles
+it, and `backends/cuda/procedures.py` prints it as C++. It may use:
 
-    values        64-bit whole numbers and floats. A variable keeps the kind that it first had
+    values        64-bit whole numbers and floats
+    variables     each keeps its first kind, and is used only within the block or loop that first sets it
     columns       `column[k]`, below the column's end. One of shape (rows, 2) is flat: `ends[2 * row + 1]`
     groups        columns named "grid.x" and "grid.y" come as one argument, and are read as `grid.x[k]`
-    operators     + - * / << >> & |, one comparison, and, or, not, `a if test else b`
+    operators     + - * << >> & |, / with a float, one comparison, `a if test else b`; and, or, not on tests
     functions     abs, min, max, int, float, sqrt; and inner functions, which are one `return` or have none
     statements    =, +=, if, while, `for k in range(start, stop)`, break, continue
-    generators    `for k in near(x, y)`, with no break or continue. Its body is printed at each `yield`
+    generators    `for k in near(x, y)`, with no break or continue
     globals       numbers, and functions that keep to these rules
 """
 
@@ -21,7 +22,7 @@ from functools import cache
 from typing import Any
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import Buffer, Rows
+from gpuvision.graph.buffers import FLOAT32, FLOAT64, Buffer, Rows
 from gpuvision.graph.nodes import Procedure
 from gpuvision.language.recorder import record
 from gpuvision.language.values import Value
@@ -46,6 +47,7 @@ def procedure(
 
     It writes the `carried` columns as the group `new`, and finds them in the next frame as `old`.
     """
+    reads = {name: each.astype(FLOAT64) if each.dtype == FLOAT32 else each for name, each in reads.items()}
     numbers = {name: value.expr for name, value in reads.items() if not value.shape}
     columns = {name: value.stored(name).expr for name, value in reads.items() if value.shape}
     assert all(column.buffer.rows for column in columns.values())

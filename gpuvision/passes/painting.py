@@ -12,7 +12,7 @@ from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Graph, Map, Node, Procedure, Regions, reads_whole
 
 PAINT = """\
-def paint(runs, pixels, background, first, end, colour, image):
+def _paint(runs, pixels, background, first, end, colour, image):
     for pixel in range(pixels):
         image[pixel] = background
     for run in range(runs):

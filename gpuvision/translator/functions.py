@@ -2,53 +2,57 @@
 
 Numba does this for far more of Python, and takes several times as long. Here there are only:
 
-    values       numbers, vectors of them, and bare pointers: `image[k]`, with no check on `k`
-    variables    each keeps the type of its first value. One that is set once is only a name for that value
-    statements   =, +=, if, while, `for k in range(...)`, break, continue, return
+    values       numbers, vectors of them, and bare pointers: `image[k]`
+    variables    each keeps the kind of its first value. One that is set once is only a name for that value
+    statements   =, +=, if, while, for, break, continue, return, and an inner def
+    loops        over `range(...)` with a fixed step, a fixed tuple, or an inner generator
     calls        NumPy's number types, min, max, abs, `intrinsics.py`, and functions that keep to this
+
+It gives Python's answer, or refuses and names the line. As in C, nothing is checked as it runs: an index must
+lie in its array, a whole number must fit in 64 bits, and a divisor must not be 0.
 
 What involves only Python's own values is worked out now, and a loop over a tuple of them is written out.
 A function of the same source is compiled by itself, and no two of its pointers may reach the same element.
 Any other is written out where it is called.
 """
 
+from __future__ import annotations
+
 import ast
 import builtins
 import inspect
-import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvision.translator import intrinsics
+from gpuvision.translator import intrinsics, operators
 from gpuvision.translator.instructions import NUMBER, Instructions, Operand, Type, common_type, type_of
 
 # Where a tuple keeps its items, and a NumPy array its address. Their C interfaces promise both.
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 AS_INTRINSICS = {min: intrinsics.minimum, max: intrinsics.maximum, abs: intrinsics.absolute}
-IN_PYTHON = {
-    **{"Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "FloorDiv": operator.floordiv},
-    **{
-        "Mod": operator.mod,
-        "Div": operator.truediv,
-        "Pow": operator.pow,
-        "Eq": operator.eq,
-        "Gt": operator.gt,
-        "Lt": operator.lt,
-    },
-}
 
 Compile = Callable[[str], str]  # takes a function, whose name is @self, and returns the name that it got
 
 
+class Refused(NotImplementedError):
+    """The function holds something that compiled code would not do as Python does."""
+
+
 class Variable(NamedTuple):
-    type: Type
-    address: Operand
+    bit: int  # in `Instructions.assigned`
+    value: Any  # or if it is set more than once, the address where it lives
+    type: Type | None = None  # of what is at that address
+
+
+class Inner(NamedTuple):
+    definition: ast.FunctionDef
+    parent: _Function
 
 
 def definitions_in(source: str) -> dict[str, ast.FunctionDef]:
@@ -60,6 +64,10 @@ def _definitions_of(module: ModuleType) -> dict[str, ast.FunctionDef]:
     return definitions_in(inspect.getsource(module))
 
 
+def definition_of(function: Any) -> ast.FunctionDef:
+    return _definitions_of(inspect.getmodule(function))[function.__qualname__]
+
+
 def translate(
     definition: ast.FunctionDef,
     kinds: Sequence[Type],
@@ -67,7 +75,7 @@ def translate(
     compile: Compile,
     is_entry: bool,
 ) -> str:
-    """The function's name, once compiled.
+    """The function's name, once compiled. It returns a whole number, which is 0 for None.
 
     Python calls an entry, with a tuple of all its arguments and then the numbers among them again. It takes
     each array from that tuple, which is far quicker than having ctypes pass them one by one.
@@ -79,7 +87,7 @@ def translate(
         for place, kind in ((place, kind) for place, kind in enumerate(kinds) if kind.is_pointer):
             array = _pointer_in(code, Operand(kind, "%given"), TUPLE_ITEMS + place * tuple.__itemsize__)
             arguments[place] = _pointer_in(code, array, ARRAY_DATA)
-    returned = _Function(code, names, compile).run(definition, arguments)
+    returned = _Function(definition, code, names, compile, returns=NUMBER).run(arguments)
     end = f"ret {code.convert(0 if returned is None else returned, NUMBER)}"
     body = "\n".join([*code.variables, *code.lines, end])
     return compile(
@@ -93,45 +101,81 @@ def _pointer_in(code: Instructions, python_object: Operand, offset: int) -> Oper
 
 @dataclass
 class _Function:
+    definition: ast.FunctionDef
     code: Instructions
     outside: Mapping[str, Any]
     compile: Compile
-    known: dict[str, Any] = field(default_factory=dict)
+    returns: Type | None = None  # if it is fixed
+    parent: _Function | None = None  # of an inner function
+    on_yield: Callable[[Any], None] | None = None
+    known: dict[str, Variable] = field(default_factory=dict)
     loops: list[tuple[str, str]] = field(default_factory=list)  # where `continue` and `break` go
 
-    def run(self, definition: ast.FunctionDef, arguments: Sequence[Any]) -> Any:
-        parameters = [parameter.arg for parameter in definition.args.args]
-        self.times_set = Counter([*parameters, *_names_set(definition.body)])
-        for name, argument in zip(parameters, arguments, strict=True):
-            self.set(name, argument)
-        self.end = self.code.label()
-        self.statements(definition.body)
+    def run(self, arguments: Sequence[Any]) -> Any:
+        name, body = self.definition.name, self.definition.body
+        parameters = [each.arg for each in ast.walk(self.definition.args) if isinstance(each, ast.arg)]
+        if self.definition.decorator_list or not len(arguments) == len(self.definition.args.args) == len(
+            parameters
+        ):
+            raise Refused(f"Line {self.definition.lineno}: {name} must be given each argument, and be plain.")
+        self.times_set, self.end = Counter([*parameters, *_names_set(body)]), self.code.label()
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            self.set(parameter, argument)
+        self.statements(body)
         self.code.jump(self.end, self.end)
+        if "return" in self.known and not self.code.assigned & self.known["return"].bit:
+            raise Refused(f"Line {self.definition.lineno}: {name} returns a value on only some of its paths.")
         return self.get("return") if "return" in self.known else None
 
     def get(self, name: str) -> Any:
-        found = next(scope[name] for scope in (self.known, self.outside, vars(builtins)) if name in scope)
-        return self.code.load(*found) if isinstance(found, Variable) else found
+        if name in self.times_set:
+            if name not in self.known or not self.code.assigned & self.known[name].bit:
+                raise NameError(f"`{name}` may have no value here. Set it before the `if` or the loop")
+            _, value, kind = self.known[name]
+            return self.code.load(kind, value) if kind else value
+        if self.parent:
+            return self.parent.get(name)
+        if name not in self.outside and not hasattr(builtins, name):
+            raise NameError(f"there is no `{name}`")
+        return self.outside.get(name, getattr(builtins, name, None))
 
     def set(self, name: str, value: Any) -> None:
+        code = self.code
         if self.times_set[name] == 1:
-            self.known[name] = value
-            return
-        if not isinstance(self.known.get(name), Variable):
-            self.known[name] = Variable(type_of(value), self.code.variable(type_of(value)))
-        self.code.store(value, *self.known[name])
+            self.known[name] = Variable(code.new_bit(), value)
+        elif name not in self.known:
+            kind = type_of(value).widened
+            self.known[name] = Variable(code.new_bit(), code.variable(kind), kind)
+        bit, address, held = self.known[name]
+        if held:
+            held.check_holds(value)
+            code.store(value, held, address)
+        code.assigned |= bit
 
     def statements(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
-            self.statement(statement)
+            try:
+                self.statement(statement)
+            except (NameError, TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as cause:
+                where, text = f"Line {statement.lineno}, in {self.definition.name}", ast.unparse(statement)
+                raise Refused(f"{where}: `{text.splitlines()[0]}` cannot be compiled: {cause}.") from cause
+            except RecursionError:
+                raise Refused(f"Line {statement.lineno}: {self.definition.name} calls itself.") from None
 
     def statement(self, statement: ast.stmt) -> None:
         code = self.code
         match statement:
             case ast.Assign([target], value):
                 self.assign(target, self.value(value))
+            case ast.AugAssign(ast.Subscript() as target, op, value):
+                kind = Type((address := self.address(target)).type.dtype)
+                code.store(
+                    operators.apply(code, op, code.load(kind, address), self.value(value)), kind, address
+                )
             case ast.AugAssign(target, op, value):
                 self.assign(target, self.value(ast.BinOp(target, op, value)))
+            case ast.Expr(ast.Yield(ast.expr() as value)) if self.on_yield:
+                self.on_yield(self.value(value))
             case ast.Expr(value):
                 self.value(value)
             case ast.If(test, body, otherwise):
@@ -142,58 +186,90 @@ class _Function:
                 self.statements(otherwise)
                 code.jump(end, end)
             case ast.While(test, body, []):
-                self.loop(lambda: self.value(test), body, lambda: None)
-            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), ends), body, []):
-                self.count(name, [*map(self.value, ends)], body)
+                top, end = code.label(), code.label()
+                code.jump(top, top)
+                code.branch(self.value(test), code.label(), end)
+                self.loop_body(body, end)
+                code.jump(top, end)
             case ast.For(ast.Name(name), items, body, []):
-                for item in self.value(items):
-                    self.known[name] = item
-                    self.statements(body)
+                self.for_loop(name, items, body)
             case ast.Continue() | ast.Break():
                 code.jump(self.loops[-1][isinstance(statement, ast.Break)])
             case ast.Return(value):
-                if value:
+                if value and self.returns:
+                    self.returns.check_holds(returned := self.value(value))
+                    self.set("return", code.convert(returned, self.returns))
+                elif value:
                     self.set("return", self.value(value))
                 code.jump(self.end)
+            case ast.FunctionDef(name):
+                self.set(name, Inner(statement, self))
             case ast.Pass():
                 pass
             case _:
-                raise NotImplementedError(f"Compiled code cannot hold `{ast.unparse(statement)}`.")
+                raise TypeError("compiled code has no such statement")
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
                 self.set(name, value)
-            case ast.Subscript(array, offset):
-                address = self.code.address(self.value(array), self.value(offset))
+            case ast.Subscript():
+                address = self.address(target)
                 self.code.store(value, Type(address.type.dtype, type_of(value).lanes), address)
             case ast.Tuple(targets):
                 for pair in zip(targets, value, strict=True):
                     self.assign(*pair)
+            case _:
+                raise TypeError("only variables and elements can be set")
 
-    def loop(self, goes_on: Callable[[], Any], body: Sequence[ast.stmt], step: Callable[[], None]) -> None:
-        code = self.code
-        top, again, end = code.label(), code.label(), code.label()
-        code.jump(top, top)
-        code.branch(goes_on(), code.label(), end)
-        self.loops.append((again, end))
+    def address(self, element: ast.Subscript) -> Operand:
+        array, offset = self.value(element.value), self.value(element.slice)
+        if not type_of(array).is_pointer or (isinstance(offset, int) and offset < 0):
+            raise TypeError("only a pointer takes an index, which counts from its start")
+        return self.code.address(array, offset)
+
+    def loop_body(self, body: Sequence[ast.stmt], end: str) -> None:
+        self.loops.append((again := self.code.label(), end))
         self.statements(body)
         self.loops.pop()
-        code.jump(again, again)
-        step()
-        code.jump(top, end)
+        self.code.jump(again, again)
 
-    def count(self, name: str, ends: list[Any], body: Sequence[ast.stmt]) -> None:
-        """`for name in range(...)`, whose step is above 0."""
-        code, (start, stop, step) = self.code, [0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]
-        counter = Variable(NUMBER, code.variable(NUMBER))
-        code.store(start, *counter)
+    def for_loop(self, name: str, items: ast.expr, body: Sequence[ast.stmt]) -> None:
+        end, own = self.code.label(), [each for each in _names_set(body) if self.times_set[each] == 1]
 
-        def goes_on() -> Operand:
-            self.known[name] = code.load(*counter)
-            return code.compare("Lt", self.known[name], stop)
+        def take(item: Any) -> None:
+            for each in own:  # the body may be written several times, and each has its own
+                self.known.pop(each, None)
+            self.set(name, item)
+            self.loop_body(body, end)
 
-        self.loop(goes_on, body, lambda: code.store(code.binary("Add", code.load(*counter), step), *counter))
+        function = self.value(items.func) if isinstance(items, ast.Call) and not items.keywords else None
+        if isinstance(items, ast.Call) and function is range:
+            self.count([*map(self.value, items.args)], take, end)
+        elif isinstance(items, ast.Call) and isinstance(function, Inner):
+            if self.inline(function, [*map(self.value, items.args)], take) is not None:
+                raise TypeError("a function that is looped over must yield its items")
+        else:
+            for item in self.value(items):
+                take(item)
+        self.code.jump(end, end)
+
+    def count(self, ends: list[Any], take: Callable[[Operand], None], end: str) -> None:
+        code, (start, stop, step) = self.code, {1: [0, *ends, 1], 2: [*ends, 1]}.get(len(ends), ends)
+        if not isinstance(step, int) or not step:
+            raise ValueError("a range's step must be a fixed whole number other than 0")
+        NUMBER.check_holds(start, stop)
+        counter, top = code.variable(NUMBER), code.label()
+        code.store(start, NUMBER, counter)
+        code.jump(top, top)
+        code.branch(
+            code.compare("Lt" if step > 0 else "Gt", at := code.load(NUMBER, counter), stop),
+            code.label(),
+            end,
+        )
+        take(at)
+        code.store(code.binary("Add", at, step), NUMBER, counter)
+        code.jump(top)
 
     def value(self, formula: ast.expr) -> Any:
         code = self.code
@@ -202,82 +278,83 @@ class _Function:
                 return self.get(name)
             case ast.Constant(constant):
                 return constant
-            case ast.Subscript(array, offset):
-                address = code.address(self.value(array), self.value(offset))
-                return code.load(Type(address.type.dtype), address)
+            case ast.Subscript():
+                return code.load(Type((address := self.address(formula)).type.dtype), address)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                a, b, kind = self.value(left), self.value(right), type(op).__name__
-                if kind in IN_PYTHON and not isinstance(a, Operand) and not isinstance(b, Operand):
-                    return IN_PYTHON[kind](a, b)
-                return (code.binary if isinstance(formula, ast.BinOp) else code.compare)(kind, a, b)
-            case ast.Call(function, arguments, []):
-                return self.call(self.value(function), [*map(self.value, arguments)])
+                return operators.apply(code, op, self.value(left), self.value(right))
+            case ast.Call(function, arguments, keywords):
+                if (called := self.value(function)) is SimpleNamespace:
+                    return SimpleNamespace(**{str(each.arg): self.value(each.value) for each in keywords})
+                if not keywords:
+                    return self.call(called, [*map(self.value, arguments)])
             case ast.UnaryOp(ast.USub(), operand):
-                if not isinstance(a := self.value(operand), Operand):
-                    return -a
-                return (
-                    code.emit(a.type, f"fneg {a}") if a.type.dtype.kind == "f" else code.binary("Sub", 0, a)
-                )
+                return operators.negative(code, self.value(operand))
             case ast.UnaryOp(ast.Not(), operand):
                 return code.binary("BitXor", self.call(bool, [self.value(operand)]), True)
-            case ast.BoolOp(op, [first, *others]):
-                rest = ast.BoolOp(op, others) if others else ast.Constant(isinstance(op, ast.And))
-                ways = (rest, ast.Constant(False)) if isinstance(op, ast.And) else (ast.Constant(True), rest)
-                return self.choice(first, *ways)
+            case ast.BoolOp(op, [left, *others]):
+                first, rest = self.value(left), ast.BoolOp(op, others) if others[1:] else others[0]
+                ways = lambda: first, lambda: self.value(rest)
+                return self.choice(first, *(ways if isinstance(op, ast.Or) else ways[::-1]))
             case ast.IfExp(test, if_true, if_false):
-                return self.choice(test, if_true, if_false)
-            case ast.Attribute(module, name):
-                return getattr(self.value(module), name)
+                return self.choice(
+                    self.value(test), lambda: self.value(if_true), lambda: self.value(if_false)
+                )
+            case ast.Attribute(owner, name) if not isinstance(found := self.value(owner), Operand):
+                return getattr(found, name)
             case ast.Tuple(items):
-                return [*map(self.value, items)]
-        raise NotImplementedError(f"Compiled code cannot hold `{ast.unparse(formula)}`.")
+                return tuple(map(self.value, items))
+        raise TypeError(f"compiled code cannot hold `{ast.unparse(formula)}`")
 
-    def choice(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> Operand:
+    def choice(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Operand:
         """Only one side is worked out. Each is stored later, once the type of both is known."""
         code = self.code
         second, keep_a, keep_b, end = (code.label() for _ in range(4))
-        code.branch(self.value(test), code.label(), second)
-        a = self.value(if_true)
+        code.branch(test, code.label(), second)
+        a = if_true()
         code.jump(keep_a, second)
-        b = self.value(if_false)
+        b = if_false()
         code.jump(keep_b, keep_a)
-        chosen = Variable(kind := common_type(a, b), code.variable(kind))
+        chosen = code.variable(kind := common_type(a, b))
         for side, following in ((a, keep_b), (b, end)):
-            code.store(side, *chosen)
+            code.store(side, kind, chosen)
             code.jump(end, following)
-        return code.load(*chosen)
+        return code.load(kind, chosen)
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
-        code, function = self.code, AS_INTRINSICS.get(function, function)
-        if function in (range, tuple) or inspect.isbuiltin(function):
+        code = self.code
+        if isinstance(function, Inner):
+            return self.inline(function, arguments)
+        if (function in (range, tuple) or inspect.isbuiltin(function)) and operators.is_known(arguments):
             return function(*arguments)
-        if isinstance(function, type):
-            return code.convert(arguments[0], Type(np.dtype(function), type_of(arguments[0]).lanes))
-        if isinstance(function, intrinsics.Intrinsic):
+        if isinstance(function := AS_INTRINSICS.get(function, function), intrinsics.Intrinsic):
             return function.write(code, *arguments)
+        if isinstance(function, type) and np.dtype(function).char in "?bBhHiIlLqQfd":
+            (value,) = arguments
+            return code.convert(value, Type(np.dtype(function), type_of(value).lanes))
         if isinstance(function, ast.FunctionDef):
-            kinds = [argument.type for argument in arguments]
-            return code.call(
-                NUMBER, translate(function, kinds, self.outside, self.compile, False), *arguments
-            )
-        return _Function(code, function.__globals__, self.compile).run(definition_of(function), arguments)
+            given = [code.convert(argument, type_of(argument)) for argument in arguments]
+            if len(pointers := [each for each in given if each.type.is_pointer]) > len({*pointers}):
+                raise ValueError("one array is passed twice")
+            name = translate(function, [each.type for each in given], self.outside, self.compile, False)
+            return code.call(NUMBER, name, *given)
+        if not inspect.isfunction(function):
+            raise TypeError(f"compiled code cannot call {function.__name__} on what is known only as it runs")
+        return _Function(definition_of(function), code, function.__globals__, self.compile).run(arguments)
+
+    def inline(
+        self, function: Inner, arguments: list[Any], on_yield: Callable[[Any], None] | None = None
+    ) -> Any:
+        definition, parent = function
+        return _Function(definition, self.code, {}, self.compile, None, parent, on_yield).run(arguments)
 
 
-def definition_of(function: Any) -> ast.FunctionDef:
-    return _definitions_of(inspect.getmodule(function))[function.__name__]
-
-
-def _names_set(body: Sequence[ast.stmt]) -> list[str]:
-    """Each name, as often as a statement sets it."""
-    names = []
-    for statement in body:
-        match statement:
-            case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
-                names.append(name)
-            case ast.Assign([ast.Tuple(targets)]):
-                names += [target.id for target in targets if isinstance(target, ast.Name)]
-            case ast.Return():
-                names.append("return")
-            case ast.If() | ast.While() | ast.For():
-                names += _names_set(statement.body + statement.orelse)
-    return names
+def _names_set(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    """Each name, as often as these statements set it."""
+    for node in nodes:
+        match node:
+            case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
+                yield name
+            case ast.Return(ast.expr()):
+                yield "return"
+            case ast.stmt() | ast.Tuple():
+                yield from _names_set([*ast.iter_child_nodes(node)])

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.graph.buffers import BOOL, CACHE_LINE
-from gpuvision.translator.instructions import NUMBER, Instructions, Operand, Type, pointer_to
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, FLOAT64
+from gpuvision.translator.instructions import NUMBER, Instructions, Operand, Type, pointer_to, type_of
 
 Pointer = Any
 NO = Operand(Type(BOOL), "0")
@@ -57,7 +57,11 @@ def where(code: Instructions, condition: Any, a: Any, b: Any) -> Operand:
 def _extreme(name: str) -> Any:
     def write(code: Instructions, a: Any, b: Any) -> Operand:
         a, b = code.alike(a, b)
-        return code.built_in(a.type.choose(f"{name}num", f"s{name}", f"u{name}"), a, b)
+        if a.type.dtype.kind in "iu":
+            return code.built_in(a.type.choose(None, f"s{name}", f"u{name}"), a, b)
+        return where.write(
+            code, code.compare("Lt" if name == "min" else "Gt", b, a), b, a
+        )  # as Python, with NaN
 
     return intrinsic(write)
 
@@ -67,13 +71,19 @@ def _divide(name: str) -> Any:
 
     def write(code: Instructions, a: Any, b: Any) -> Operand:
         a, b = code.alike(a, b)
+        if name == "rem" and a.type.dtype.kind == "i":  # the least number over -1 would trap; 1 leaves 0 too
+            b = where.write(code, code.compare("Eq", b, -1), code.convert(1, b.type), b)
         return code.emit(a.type, f"{a.type.choose('f', 's', 'u')}{name} {a}, {b.text}")
 
     return intrinsic(write)
 
 
 def _on_a_float(name: str) -> Any:
-    return intrinsic(lambda code, number: code.built_in(name, number))
+    def write(code: Instructions, number: Any) -> Operand:
+        kind = type_of(number)
+        return code.built_in(name, code.convert(number, kind if kind.dtype.kind == "f" else Type(FLOAT64)))
+
+    return intrinsic(write)
 
 
 minimum, maximum = map(_extreme, ("min", "max"))
@@ -86,7 +96,8 @@ fmod = remainder
 def absolute(code: Instructions, number: Operand) -> Operand:
     if number.type.dtype.kind == "f":
         return code.built_in("fabs", number)
-    return code.built_in("abs", number if number.type.lanes > 1 else code.convert(number, NUMBER), NO)
+    number = code.convert(number, number.type.widened_for_sums)
+    return code.built_in("abs", number, NO) if number.type.dtype.kind == "i" else number
 
 
 def mirror(index: int, length: int) -> int:

@@ -45,7 +45,7 @@ class Code(NamedTuple):
 
 
 def infix(left: Code, symbol: str, right: Code, binding: int) -> Code:
-    if binding == SUM and right.binding == PRODUCT and right.text[0] == "-" and right.text[1:].isdigit():
+    if binding == SUM and re.fullmatch(r"-\d{1,18}", right.text):  # the least int64 has no opposite
         symbol, right = "-" if symbol == "+" else "+", Code(right.text[1:])
     # Python and C rank &, | and >> differently, so those always bracket their operands.
     on_left, on_right = (ATOM, ATOM) if binding == LOOSEST else (min(binding, SUM), binding - 1)
@@ -57,7 +57,9 @@ def functions_in(pattern: str) -> frozenset[str]:
     paths = [*Path(kernels.__file__).parent.glob(pattern), *Path(translator.__file__).parent.glob(pattern)]
     texts = (path.read_text("utf-8") for path in paths)
     return frozenset(
-        name for text in texts for name in re.findall(r"(?m)^(?:def|__device__).*?(\w+)\(", text)
+        name
+        for text in texts
+        for name in re.findall(r"(?m)^(?:def|__device__|template.*__device__).*?(\w+)\(", text)
     )
 
 

@@ -30,7 +30,8 @@ for symbol in intrinsics.SYMBOLS.items():
     llvm.add_symbol(*symbol)
 
 PROCESSOR = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
-TOOLCHAIN = str(llvm.llvm_version_info), *PROCESSOR.values(), Path(__file__).read_text("utf-8")
+TRIPLE = llvm.get_process_triple()  # a cache in a shared home may serve several systems
+TOOLCHAIN = str(llvm.llvm_version_info), TRIPLE, *PROCESSOR.values(), Path(__file__).read_text("utf-8")
 BYTES, WORDS = pointer_to("uint8"), pointer_to("int64")
 
 # A compile goes on after Ctrl-C. A process forked meanwhile would find LLVM locked for ever, so it waits.
@@ -99,9 +100,8 @@ def _callable(engine: Any, symbol: str, kinds: Sequence[Type]) -> Callable[..., 
 
 
 def _machine() -> Any:
-    triple = llvm.get_process_triple()
-    reloc = "static" if triple.startswith("x86") else "default"  # what LLVM's loader needs
-    return llvm.Target.from_triple(triple).create_target_machine(**PROCESSOR, opt=2, reloc=reloc, jit=True)
+    reloc = "static" if TRIPLE.startswith("x86") else "default"  # what LLVM's loader needs
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(**PROCESSOR, opt=2, reloc=reloc, jit=True)
 
 
 def _with_no_fork(function: str) -> bytes:

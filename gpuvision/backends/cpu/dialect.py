@@ -99,10 +99,9 @@ def _cast(expr: Expr, code: Code) -> Code:
 def _narrowed(expr: Expr, operands: list[Code]) -> list[Code]:
     exprs = (*expr.args, expr)
     low, high = min(e.low for e in exprs), max(e.high for e in exprs)
-    if expr.op == "remainder":
-        high = max(high, min(-low, 2**63 - 1))  # the processor traps if the quotient does not fit
     dtype = narrowest(low, high)
-    if dtype == INT64 or not expr.loops:
+    # A quotient is worked out in its operands' type, and traps if it does not fit, as -128 / -1 does not.
+    if expr.op != "quotient" and (dtype == INT64 or not expr.loops):
         return operands
     pairs = zip(expr.args, operands, strict=True)
     return [

@@ -1,6 +1,5 @@
 """The loops of each kind of node."""
 
-from gpuvision.backends.common.procedures import PYTHON, write_procedure
 from gpuvision.backends.cpu import reads, running
 from gpuvision.backends.cpu.maps import Rows, write_map
 from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
@@ -27,11 +26,23 @@ def write_node(writer: VectorWriter, node: Node, strip: Rows | None = None) -> N
         case Select():
             _write_select(writer, node)
         case Procedure():
-            with writer.loops(node.indices):
-                write_procedure(writer, node, PYTHON)
+            _write_procedure(writer, node)
         case Routine():
             call = f"{node.function}({', '.join(writer.arguments(node.arguments))})"
             writer.line(f"{writer.name(node.returns)}[0] = {call}" if node.returns else call)
+
+
+def _write_procedure(writer: VectorWriter, node: Procedure) -> None:
+    """Its own text, as it stands, and a call for each row."""
+    writer.lines.extend(node.text.splitlines())
+    with writer.loops(node.indices):
+        given = node.arguments(writer.arguments([*node.indices, *node.values, *node.arrays])).values()
+        texts = (each if isinstance(each, str) else _as_group(vars(each)) for each in given)
+        writer.line(f"{node.definition.name}({', '.join(texts)})")
+
+
+def _as_group(columns: dict[str, str]) -> str:
+    return f"SimpleNamespace({', '.join(f'{member}={name}' for member, name in columns.items())})"
 
 
 def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:

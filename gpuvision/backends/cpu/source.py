@@ -22,6 +22,7 @@ from gpuvision.lower.lowering import action
 CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
 HEADER = """\
 from math import inf, nan
+from types import SimpleNamespace
 
 from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 
@@ -143,7 +144,8 @@ class _Launch:
         writer = ReducingWriter(buffers, plan.vectorized, far)
         write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))
-        arguments = [name for name in (*buffers, "slot", "frame_number", "top") if name in words]
+        numbers = [e.name for e in ex.walk([*node.indices, *node.values, *(rows or ())]) if e.op == "name"]
+        arguments = [name for name in dict.fromkeys([*buffers, *numbers]) if name in words]
         name = self.names.new(f"run_{node.function}" if isinstance(node, Routine) else action(node))
         self.writer.line(called := f"{name}({', '.join(arguments)})")
         self.steps.append([f"def {called}:", *(writer.indent + line for line in writer.lines)])

@@ -182,9 +182,8 @@ def _working_type(expr: Expr) -> np.dtype:
         high = max(high, 256)  # vector units cannot multiply bytes, which is how they divide by a constant
     if expr.op == "shift":
         high = max(high, 2 ** min(last.number, 62))
-    # A mirror goes below 0 on the way. A remainder traps if its quotient does not fit, as -128 / -1 does not.
-    if expr.op in ("mirror", "remainder"):
-        low, high = (min(low, -high) if expr.op == "mirror" else low), max(high, min(-low, 2**63 - 1))
+    if expr.op == "mirror":  # it goes below 0 on the way
+        low = min(low, -high)
     return type_for(low, high)
 
 

@@ -1,7 +1,7 @@
 """The body of each node's `__device__` function. The hard parts are calls into `kernels/*.cuh`."""
 
-from gpuvision.backends.common.procedures import CPP, write_procedure
 from gpuvision.backends.cuda.dialect import CudaWriter, stored_type, working_type
+from gpuvision.backends.cuda.procedures import write_procedure
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
 from gpuvision.lower.launches import PackBits, ReducePerBlock
@@ -20,7 +20,7 @@ def write_node(writer: CudaWriter, node: Node) -> None:
             _write_scan(writer, node)
         case Procedure():
             with writer.elements(node.indices or [ex.index(0, 1)]):
-                write_procedure(writer, node, CPP)
+                write_procedure(writer, node)
         case Select():
             _write_select(writer, node)
         case PackBits():

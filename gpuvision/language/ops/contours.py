@@ -131,7 +131,7 @@ def _follow(
         if place[start] >= 0:
             is_inside = start & 1 == 0
     perimeter[region] = length - diagonals + diagonals * sqrt(2)
-    contour_area[region] = twice_area / 2
+    contour_area[region] = twice_area / 2.0
     points[region] = length + lone_pixels
 
 

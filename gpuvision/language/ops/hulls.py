@@ -69,7 +69,7 @@ def _area(region: int, first: Column, corners: Column, x: Column, y: Column, hul
     for k in range(2 * first[region], last + 1):
         twice += (x[k] - x[last]) * (y[k] + y[last])
         last = k
-    hull_area[region] = twice / 2
+    hull_area[region] = twice / 2.0
 
 
 def _perimeter(
@@ -135,14 +135,15 @@ def _smallest_circle(
     base = 2 * first[region]
     a = base
     b = base + corners[region] - 1
+    cotangent = 0.0  # of the angle at c; its sign tells the side of the chord
     while True:
         c = -1  # if no angle is acute, the chord is the diameter
-        cotangent = 0.0  # of the angle at c; its sign tells the side of the chord
+        cotangent = 0.0
         for k in range(base, base + corners[region]):
             cross = (x[b] - x[a]) * (y[k] - y[a]) - (y[b] - y[a]) * (x[k] - x[a])
-            if cross != 0 and dot(k, a, b) / abs(cross) > abs(cotangent):
+            if cross != 0 and float(dot(k, a, b)) / abs(cross) > abs(cotangent):
                 c = k
-                cotangent = dot(k, a, b) / cross
+                cotangent = float(dot(k, a, b)) / cross
         if c >= 0 and dot(a, b, c) < 0:
             a = c
         elif c >= 0 and dot(b, a, c) < 0:

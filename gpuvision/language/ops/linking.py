@@ -194,6 +194,7 @@ def _add_row(
                 links.via[k] = row
 
         cheapest = -1
+        its_place = -1
         cost = best
         for place in range(settled, reached):
             other = links.reached[place]

@@ -142,6 +142,12 @@ class CudaWriter(Writer):
             is_plain = (divisor := operands[1].text.partition("(")[2][:-1]).isidentifier()
             if is_plain and expr.args[1].args[0].is_integer:  # C converts it by itself
                 operands = [operands[0], Code(divisor)]
+        if expr.op == "remainder" and expr.args[0].low in (-(2**31), -(2**63)) and expr.args[1].low < 0:
+            # The least number over -1 overflows, and 1 leaves 0 too.
+            operands = [
+                operands[0],
+                _choice(Code(f"{operands[1].within(SUM)} == -1"), Code("1"), operands[1]),
+            ]
         if not _is_wide(expr):
             return _operation(expr, operands)
         pairs = zip(expr.args, operands, strict=True)
@@ -152,9 +158,8 @@ class CudaWriter(Writer):
 
 
 def _is_wide(expr: Expr) -> bool:
-    """Whether an operation needs 64 bits. A remainder overflows wherever its quotient would."""
-    may_overflow = expr.op == "remainder" and expr.args[0].low == -(2**31) and expr.args[1].low < 0
-    return may_overflow or any(working_type(value) == "i64" for value in (expr, *expr.args))
+    """Whether an operation needs 64 bits."""
+    return any(working_type(value) == "i64" for value in (expr, *expr.args))
 
 
 def _operation(expr: Expr, operands: list[Code]) -> Code:

@@ -79,7 +79,7 @@ class Builder:
     def __init__(self, rng, frame, level, weights):
         self.rng, self.frame, self.level, self.weights, self.steps = rng, frame, level, weights, []
         if rng.random() < 0.4 and min(frame.shape) > 4:
-            self.frame = frame[1:-2, 2:]
+            self.frame = gv.crop(frame, top=1, bottom=len(frame) - 2, left=2)
 
     def choose(self, *makers):
         return self.rng.choice(makers)()

@@ -48,16 +48,14 @@ CALLS = {
 BODIES = [
     ("gv.where", lambda f: 1 if f.max() > 3 else 0),
     ("gv.maximum", lambda f: max(f, 3)),
-    ("np.sqrt cannot take", np.sqrt),
-    ("np.mean cannot take", np.mean),
-    ("np.where cannot take", lambda f: np.where(f > 3, 1, 0)),
+    ("np.sort cannot take", np.sort),
     ("holds no pixels", np.asarray),
     ("gv.float32", lambda f: math.sqrt(f.sum())),
     ("gv.constant", lambda f: np.arange(9)[f[0, 0]]),
-    ("never changes", lambda f: f.__setitem__(0, 1)),
-    ("A mask is not an index", lambda f: f[f > 3]),
+    ("image.copy", lambda f: f[3:].__setitem__(0, 1)),
+    ("does not fit", lambda f: f[f[1:] > 3]),
     ("gv.round", lambda f: f[0.5, 1]),
-    ("Write 19", lambda f: f[-1, 0]),
+    ("index % 20", lambda f: f[np.arange(-2, 3), 0]),
     ("do not match", lambda f: f + f[1:]),
     ("keeps nothing", lambda f: f[30:]),
     ("leaves the 20×20 image", lambda f: gv.crop(f, left=0, top=0, right=21, bottom=5)),
@@ -70,7 +68,7 @@ BODIES = [
     ("odd whole number", lambda f: gv.gaussian(f, 4)),
     ("gv.float64", lambda f: f**9),
     (r"image.sum\(\)", gv.sum),
-    ("gv.clip", lambda f: f.clip(3, 9)),
+    ("gv.gaussian", lambda f: f.gaussian(3)),
     ("is square", lambda f: gv.box(f, np.ones((3, 3)))),
     ("window that moves", lambda f: gv.map(lambda y: f[y : y + 3].sum(), 3)),
     ("table.index < 5", lambda f: gv.regions(f > 0)[:3]),
@@ -98,7 +96,7 @@ def test_pipeline_bodies(message, body):
 
 
 def test_opencv_on_a_traced_value():
-    assert_refused("gv.gaussian", lambda: one(lambda f: cv2.GaussianBlur(f, (3, 3), 0), FRAMES[0]))
+    assert_refused("gv.call", lambda: one(lambda f: cv2.GaussianBlur(f, (3, 3), 0), FRAMES[0]))
 
 
 def test_cuda_without_a_gpu():

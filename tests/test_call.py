@@ -291,11 +291,11 @@ def test_a_result_that_does_not_fit_is_refused(function, options, words, is_numb
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda f: np.fft.fft2(f), r"gv.call\(np.fft.fft2, f\)"),
-        (lambda f: np.sort(f[1:], axis=0), r"gv.call\(functools.partial\(np.sort, axis=0\), f\[1:\]\)"),
-        (lambda f: cv2.Canny(f, 50, 100).sum(), r"OpenCV cannot .* gv.call\(cv2.Canny, f, 50, 100\)"),
+        (lambda f: np.fft.fft2(f), r"as far as real arrays.*gv.call\(function, value\)"),
+        (lambda f: np.sort(f[1:], axis=0), r"gv.call\(lambda value1: np.sort\(value1, axis=0\), f\[1:\]\)"),
+        (lambda f: cv2.Canny(f, 50, 100).sum(), r"OpenCV cannot .*gv.call\(cv2.Canny, f, 50, 100\)"),
         (lambda f: ndimage.median_filter(f, 3), r"gv.call\(ndimage.median_filter, f, 3\)"),
-        (lambda f: watershed(f), r"gv.call\(watershed, f\)"),
+        (lambda f: watershed(f), r"gv.call\(watershed, f, dtype='int32'\)"),
         (lambda f: FUSSY_IN_NUMBA(f), r"gv.call\(FUSSY_IN_NUMBA, f\)"),
         (lambda f: gv.call(lambda g: g > f, f), "cannot reach a traced value"),
         (lambda f: gv.call(np.stack, [f, f]), "Pass each value or column on its own"),

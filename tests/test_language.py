@@ -124,7 +124,7 @@ def test_positions_stay_in_the_full_frame_after_a_crop():
 
     @gv.pipeline
     def inside(frame):
-        part = gv.box(gv.crop(frame, left=10, top=5, right=25, bottom=18)[1:, 2:], 1)
+        part = gv.box(gv.crop(gv.crop(frame, left=10, top=5, right=25, bottom=18), top=1, left=2), 1)
         blobs, (y, x), hot = gv.regions(part > 0), part.argmax(), gv.select(part == 15)
         pool = blobs.largest()
         found = [pool.x, pool.top, y, x, part[y, x - 1], frame[y, x], hot.x[0], part[2, 2]]
@@ -257,5 +257,5 @@ def test_a_position_is_never_set_against_a_crop_s_own_index(mix):
     mixed = gv.pipeline(lambda frame: {"mixed": gv.map(lambda j, i: mix(frame.argmax()[0], j), frame.shape)})
     frames = np.zeros((1, 9, 9), np.uint8)
     assert mixed.run(frames, backend="reference")["mixed"].shape == frames.shape
-    with pytest.raises(gv.PipelineError, match=r"y \+ image\.origin\[0\]"):
+    with pytest.raises(gv.PipelineError, match=r"y \+ top"):
         mixed.cropped(left=2, top=2, right=8, bottom=8).run(frames, backend="reference")

@@ -99,6 +99,7 @@ def test_locate_agrees_with_trackpy(dtype, options):
     tolerance = 0.02 if dtype == "float32" else 1e-3  # trackpy keeps only 8 bits of floats
     assert len(ours) == len(theirs) > 20 and distances.max() < tolerance
     np.testing.assert_allclose(ours[["mass", "size"]].iloc[nearest], theirs[["mass", "size"]], tolerance)
+    np.testing.assert_allclose(ours["ecc"].iloc[nearest], theirs["ecc"], atol=tolerance)
 
 
 def test_real_beads_diffuse_as_trackpy_finds(recordings):
@@ -140,7 +141,7 @@ def test_mistakes(pipeline, options, message):
 
 def test_a_loop_between_two_positions_reads_a_crop_where_they_are():
     def between(frame, scale=1):
-        crop = frame[:, 3:]
+        crop = gv.crop(frame, left=3)
         x = crop.argmax()[1]
         return {"sum": gv.sum(lambda at: crop[0, at], gv.Between(x - 1, x + 2 * scale))}
 

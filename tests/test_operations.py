@@ -214,14 +214,14 @@ def test_warping_keeps_nan_to_itself_and_takes_the_thinnest_images():
         assert (lost == 3).all()
 
 
-def test_a_warped_or_resized_crop_has_coordinates_of_its_own():
+def test_a_warped_or_resized_copy_has_coordinates_of_its_own():
     image = np.zeros((40, 50), "uint8")
     image[22, 31] = 200
 
     def places(frame):
-        roi = frame[10:30, 20:45]
-        spot, (top, left) = gv.regions(roi > 80).largest(), roi.origin
-        centred = gv.warp(roi, [[1, 0, 4 - (spot.x - left)], [0, 1, 3 - (spot.y - top)]])
+        roi = frame[10:30, 20:45].copy()
+        spot = gv.regions(roi > 80).largest()
+        centred = gv.warp(roi, [[1, 0, 4 - spot.x], [0, 1, 3 - spot.y]])
         found = [
             *centred.argmax(),
             *gv.resize(roi, (40, 50), "nearest").argmax(),
@@ -231,7 +231,7 @@ def test_a_warped_or_resized_crop_has_coordinates_of_its_own():
 
     assert one(places, image).tolist() == [3, 4, 24, 22, 15, 11, 200, 200]
     with pytest.raises(gv.PipelineError, match="crop's corner"):
-        one(lambda f: gv.warp(f[10:], [[1, 0, 0], [0, 1, 4 - f[10:].argmax()[0]]]), image)
+        one(lambda f: gv.warp(c := gv.crop(f, top=10), [[1, 0, 0], [0, 1, 4 - c.argmax()[0]]]), image)
 
 
 def test_reshape():
@@ -322,7 +322,7 @@ def test_boolean_frames(backend, tmp_path):
         (lambda f: gv.warp(f, np.zeros((2, 3))), "no inverse"),
         (lambda f: gv.warp(f, TURN, border="wrap"), "mirror"),
         (lambda f: f.reshape(5, -1), "product is 851"),
-        (lambda f: gv.regions(f > 0).area.reshape(-1), "rows"),
+        (lambda f: gv.regions(f > 0).area.reshape(2, -1), "rows"),
     ],
 )
 def test_bad_input(function, message):

@@ -145,6 +145,6 @@ def test_every_operation_has_a_row_in_the_benchmark():
     }
     methods = {f".{name}" for kind in (gv.Value, gv.Table) for name in vars(kind) if not name.startswith("_")}
     no_work = {".of", ".dtype", ".ndim", ".size", ".origin", ".shape", ".column_names", ".of_regions"}
-    no_work |= {".is_weak", ".position", ".is_in_crop", ".varies_in_loop", ".settled", ".stored", ".read"}
+    no_work |= {".is_weak", ".position", ".copy", ".varies_in_loop", ".settled", ".stored", ".read"}
     operators = {*"+ - * / // % ** << >> & | ^ ~ > >= < <= == != []".split()}  # noqa: SIM905
     assert (functions | methods | operators) - no_work - timed == set()

@@ -156,7 +156,7 @@ class TestPositions:
 
     def found(self, formula):
         def pipeline(frame):
-            roi = frame[21:81, 30:90]
+            roi = gv.crop(frame, top=21, bottom=81, left=30, right=90)
             return {"it": formula(frame, roi, *roi.argmax())}
 
         return gv.pipeline(pipeline).run(self.FRAMES, backend="reference")["it"][1]
@@ -351,10 +351,9 @@ def test_a_region_has_no_line_of_the_labels():
 
 def test_an_index_along_a_crop_that_is_as_long_as_the_frame_is_wide():
     def brightest_row(frame, length):
-        square = frame[2:7]
+        square = gv.crop(frame, top=2, bottom=7)
         return square[gv.map(lambda y: square[y].sum(), length(square)).argmax() + 0, 0]
 
     frame = np.arange(45, dtype=np.uint8).reshape(9, 5)
-    assert one(lambda frame: brightest_row(frame, lambda square: square.shape[0]), frame) == frame[6, 0]
-    with pytest.raises(gv.PipelineError, match="either's corner"):
-        one(lambda frame: brightest_row(frame, len), frame)
+    for length in (lambda square: square.shape[0], len):
+        assert one(lambda frame, length=length: brightest_row(frame, length), frame) == frame[6, 0]

@@ -29,7 +29,7 @@ def locate(
     percentile: Any = 64,
     invert: gv.Const = False,
 ) -> gv.Table:
-    """A table of bright spots, by Crocker and Grier's method: `x`, `y`, `mass` and `size`.
+    """A table of bright spots, by Crocker and Grier's method: `x`, `y`, `mass`, `size` and `ecc`.
 
     The parameters are those of `trackpy.locate`. `diameter` is odd, and `invert=True` finds dark spots.
 
@@ -53,8 +53,9 @@ def locate(
     levels = gv.map(lambda y, x: band[y, x] * scale, band.shape, dtype=dtype)
 
     peaks = _peaks(levels, separation, percentile, margin=max(diameter // 2, int(separation) // 2 - 1))
-    y, x, mass, size = _refine(levels, peaks, diameter // 2)
+    y, x, mass, size, ecc = _refine(levels, peaks, diameter // 2)
     spots = peaks.with_columns(x=x + levels.origin[1], y=y + levels.origin[0], mass=mass / scale, size=size)
+    spots = spots.with_columns(ecc=ecc)
     return spots[(spots.mass > minmass) & ~_is_outweighed(levels, peaks, spots, separation)]
 
 
@@ -84,11 +85,12 @@ def _peaks(levels: gv.Value, separation: float, percentile: Any, margin: int) ->
     level = (lit <= gv.float64(lit[len(lit) - 1] - 1) * percentile / 100).sum()
     side = int(separation * math.sqrt(2))  # of the square inside a circle of that radius
     highest = gv.dilate(levels, np.pad(np.ones((side, side), bool), (1 - side % 2, 0)), border=0)
-    return gv.select(((levels == highest) & (levels > level))[margin:-margin, margin:-margin])
+    inner = {"left": margin, "top": margin, "right": levels.shape[1] - margin, "bottom": len(levels) - margin}
+    return gv.select(gv.crop((levels == highest) & (levels > level), **inner))
 
 
 def _refine(levels: gv.Value, peaks: gv.Table, radius: int) -> tuple[gv.Value, ...]:
-    """Each one's centre of mass (y, x), mass and radius of gyration, in a disk that moves to that centre."""
+    """Each one's centre of mass (y, x), mass, radius of gyration and eccentricity, in a disk moved there."""
     disk, side = gv.constant(np.uint8(gv.disk(radius))), 2 * radius + 1
 
     def step(y: gv.Value, x: gv.Value, is_needed: Any) -> tuple[gv.Value, ...]:
@@ -111,7 +113,19 @@ def _refine(levels: gv.Value, peaks: gv.Table, radius: int) -> tuple[gv.Value, .
     for _ in range(MOVES):
         state = gv.map(lambda k, state=state: move(*(column[k] for column in state)), peaks)
     y, x, mass, dy, dx, spread = gv.map(lambda k: step(state[0][k], state[1][k], 1), peaks)
-    return y + dy, x + dx, mass, gv.sqrt(spread)
+    ecc = gv.map(lambda k: _eccentricity(levels, y[k], x[k], mass[k], radius), peaks)
+    return y + dy, x + dx, mass, gv.sqrt(spread), ecc
+
+
+def _eccentricity(levels: gv.Value, y: gv.Value, x: gv.Value, mass: gv.Value, radius: int) -> gv.Value:
+    """How far the light gathers along one line: near 0 for a round spot. The centre counts as in trackpy."""
+    twice_angle = 2 * np.arctan2(*(np.indices((2 * radius + 1,) * 2) - radius))
+    waves = [gv.constant(wave(twice_angle) * gv.disk(radius)) for wave in (np.cos, np.sin)]
+
+    def terms(j: gv.Value, i: gv.Value) -> list[gv.Value]:
+        return [levels[y - radius + j, x - radius + i] * wave[j, i] for wave in waves]
+
+    return np.hypot(*gv.sum(terms, twice_angle.shape)) / (gv.float64(mass - levels[y, x]) + 1e-6)
 
 
 def _is_outweighed(levels: gv.Value, peaks: gv.Table, spots: gv.Table, separation: float) -> gv.Value:

@@ -40,11 +40,12 @@ def flow(
 
     def windows_of(image: gv.Value, side: int) -> gv.Value:
         def pixel(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
-            return image[k // columns * step + j, k % columns * step + i]
+            return image[image.origin[0] + k // columns * step + j, image.origin[1] + k % columns * step + i]
 
         return gv.map(pixel, (rows * columns, side, side))
 
-    padded = gv.map(lambda y, x: frame[y - margin, x - margin], [n + 2 * margin for n in frame.shape])
+    top, left = (corner - margin for corner in frame.origin)
+    padded = gv.map(lambda y, x: frame[top + y, left + x], [n + 2 * margin for n in frame.shape])
     score = gv.match_template(windows_of(padded, window + 2 * margin), windows_of(gv.delay(frame), window))
     dx, dy, signal_to_noise = (each.reshape(rows, columns) for each in _peaks(score, margin))
 

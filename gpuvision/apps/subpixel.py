@@ -15,10 +15,10 @@ DAMPING = 1e-3  # a straight edge says nothing about shifts along it, and then t
 
 def best_places(score: gv.Value) -> tuple[gv.Value, gv.Value]:
     """The first (y, x) of the greatest `score[k, y, x]` for each k. By rows, which a GPU's threads share."""
-    (count, rows, columns), (_, top, left) = score.shape, score.origin
+    count, rows, columns = map(int, score.shape)  # plain lengths, so that it gives plain indices
     in_row = gv.map(lambda k, y: gv.max(lambda x: score[k, y, x], columns), (count, rows))
-    y = gv.map(lambda k: gv.maximum(gv.argmax(lambda y: in_row[k, y], rows) - top, 0), count)
-    return y, gv.map(lambda k: gv.maximum(gv.argmax(lambda x: score[k, y[k], x], columns) - left, 0), count)
+    y = gv.map(lambda k: gv.maximum(gv.argmax(lambda y: in_row[k, y], rows), 0), count)
+    return y, gv.map(lambda k: gv.maximum(gv.argmax(lambda x: score[k, y[k], x], columns), 0), count)
 
 
 def offsets(pixel: Callable[..., gv.Value], templates: gv.Value) -> tuple[gv.Value, gv.Value]:

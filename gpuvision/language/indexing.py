@@ -1,20 +1,25 @@
-"""Reading a value: single elements, borders, crops and look-up tables."""
+"""Reading a value as NumPy does, by numbers, slices, masks and arrays; and past its edge, by a border."""
 
 from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, Axis, Rows, capacity
+from gpuvision.graph import linear
+from gpuvision.graph.buffers import BOOL, Axis, Rows, capacity, count_buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.language import positions, values
-from gpuvision.language.positions import Corner, on_frame, origin, resized
-from gpuvision.language.recorder import recorder
+from gpuvision.graph.nodes import Map
+from gpuvision.language import axes, loops, values
+from gpuvision.language.positions import IN_CROP, Corner
+from gpuvision.language.recorder import once, record, recorder
 
 # A formula that has to be stored is named for its last step, unless a variable of the user's holds it.
 WHAT_OPS_GIVE = {"add": "total", "sub": "difference", "mul": "product", "div": "ratio", "where": "choice"}
@@ -22,39 +27,157 @@ WHAT_OPS_GIVE = {"add": "total", "sub": "difference", "mul": "product", "div": "
 
 def position(index: values.Value, axis: Axis) -> values.Value:
     """An index that was found along an axis, as a position in the full frame."""
-    moved = index + origin(axis) if origin(axis) else index
-    return replace(moved, position=positions.found_along(axis), is_in_crop=False)
+    moved = index + axes.origin(axis) if axes.origin(axis) else index
+    return replace(moved, position=axes.found_along(axis))
 
 
 def loop_index(at: Expr, axis: Axis) -> values.Value:
-    return values.Value(at, is_in_crop=origin(axis) != 0)
+    return values.Value(at, position=IN_CROP if axes.is_in_crop(axis) else None)
 
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
-    if dots := [place for place, part in enumerate(key) if part is Ellipsis]:
-        key = (*key[: dots[0]], *[slice(None)] * (value.ndim + 1 - len(key)), *key[dots[0] + 1 :])
-    if len(key) == 1 < value.ndim and isinstance(key[0], values.Value) and key[0].shape:
-        return _take(value, key[0])
-    key += (slice(None),) * (value.ndim - len(key))
-    _check_count(value, key)
-    for part, axis in zip(key, value.shape, strict=True):
-        if isinstance(part, int) and part < 0 and not isinstance(axis, Rows):
-            raise PipelineError(
-                f"Index {part} is ambiguous, because an index outside an array is mirrored. "
-                f"Write {axis + part} to count from the end, or .at(...) for the mirrored element."
-            )
-    return (
-        _crop(value, key) if any(isinstance(part, slice) for part in key) else element(value, key, "mirror")
+    parts = by_axis(value, key)
+    if not any(part is None or isinstance(part, slice) for part, _ in parts):
+        return element(value, [part for part, _ in parts], "mirror")
+    spans = {n: span(part, axis) for n, (part, axis) in enumerate(parts) if isinstance(part, slice)}
+    picks = {n: local_index(*pair) for n, pair in enumerate(parts) if n not in spans and pair[0] is not None}
+    others = [n for n in range(len(parts)) if n not in picks]
+    lengths = [spans[n][2] if n in spans else 1 for n in others]
+    # As in NumPy, the axes of index arrays stand where those did, or first if a slice comes between them.
+    picked = values.broadcast([*picks.values()])[0] if picks else ()
+    first = min(picks) if picks and max(picks) - min(picks) < len(picks) else 0
+    shape = (*lengths[:first], *picked, *lengths[first:])
+    own = [*ex.own_indices(shape)]
+    in_picked = [own.pop(first) for _ in picked]
+    found = dict(zip(picks, values.broadcast([*picks.values()])[1] if picks else (), strict=True))
+    indices = {n: values.Value(values.Value(at, picked).read(in_picked), shape) for n, at in found.items()}
+    for n, at in zip(others, own, strict=True):
+        if n in spans:
+            indices[n] = values.Value(at * spans[n][1] + spans[n][0], shape)
+    read = _gather(_cheap(value) if picked else value, [indices[n] for n in sorted(indices)], "mirror")
+    return values.Value(read.expr, shape, position=read.position)
+
+
+def view_of(base: values.Value, view: values.Value) -> values.Value:
+    """In NumPy the two would share their pixels, which an assignment to either must know."""
+    if view.shape:
+        recorder().views.append((weakref.ref(view), base))
+    return view
+
+
+def by_axis(value: values.Value, key: tuple[Any, ...]) -> list[tuple[Any, Axis]]:
+    """Each part of a key, with the axis that it reads. A mask becomes the indices of its true elements."""
+    key = tuple(np.array(part) if isinstance(part, list) and _is_fixed(part) else part for part in key)
+    counts = [0 if part is None or part is Ellipsis else part.ndim if is_mask(part) else 1 for part in key]
+    if sum(counts) > value.ndim:
+        raise PipelineError(f"A value of shape {value.shape} takes {value.ndim} indices, not {sum(counts)}.")
+    dots = next((n for n, part in enumerate(key) if part is Ellipsis), len(key))
+    parts: list[tuple[Any, Axis]] = []
+    left = [*value.shape]
+    whole: list[Any] = [slice(None)] * (value.ndim - sum(counts))
+    for part in (*key[:dots], *whole, *key[dots + 1 :]):
+        if part is None:
+            parts.append((None, 1))
+        elif not is_mask(part):
+            parts.append((_from_the_end(part, left[0]), left.pop(0)))
+        elif tuple(left[: part.ndim]) == part.shape:
+            parts += [(at, left.pop(0)) for at in nonzero(part)]
+        else:
+            raise PipelineError(f"A mask of shape {part.shape} does not fit a value of shape {value.shape}.")
+    return parts
+
+
+def is_mask(part: Any) -> bool:
+    return isinstance(part, values.Value | np.ndarray) and part.dtype == BOOL and part.ndim > 0
+
+
+def _is_fixed(items: list[Any]) -> bool:
+    return not any(isinstance(item, values.Value) for item in items)
+
+
+def nonzero(mask: Any) -> Sequence[Any]:
+    """The plain indices of a mask's true elements, for each axis. One mask always gives the same rows."""
+    if isinstance(mask, np.ndarray):
+        return np.nonzero(mask)
+    rest = once(("true", mask.expr, mask.shape), lambda: loops.true_elements(mask))
+    recorder().numpy_rows.add(rest.shape[0])
+    found = []
+    for axis in reversed(mask.shape):
+        found.append(rest % capacity(axis))
+        rest //= capacity(axis)
+    return found[::-1]
+
+
+def _from_the_end(index: Any, axis: Axis) -> Any:
+    """A table's row -1 is the row that does not exist. Elsewhere it is the last, as in NumPy."""
+    if isinstance(axis, Rows):
+        is_last = isinstance(index, int) and index < 0 and axis in recorder().numpy_rows
+        return values.Value.of(axis.count) + index if is_last else index
+    if isinstance(index, int) and -axis <= index < 0:
+        return axis + int(index)
+    if isinstance(index, int | np.integer | np.ndarray) and np.any(index < 0):
+        raise PipelineError(
+            f"Along an axis of length {axis}, this negative index could count from the end or be mirrored. "
+            f"Write index % {axis} for the first, or .at(...) for the second."
+        )
+    return index
+
+
+def span(part: slice, axis: Axis) -> tuple[Any, int, Axis]:
+    """Where a slice starts, its step, and the axis that it makes."""
+    ends = [max(n - axes.origin(axis), 0) if isinstance(n, Corner) else n for n in (part.start, part.stop)]
+    if isinstance(axis, Rows) or any(isinstance(end, values.Value) for end in ends):
+        is_all = all(each is None for each in (*ends, part.step))
+        return (0, 1, axis) if is_all else _moving_span(ends, part.step, axis)
+    kept = range(axis)[ends[0] : ends[1] : part.step]
+    if not kept:
+        raise PipelineError(f"The slice {part.start}:{part.stop} keeps nothing of an axis of length {axis}.")
+    return kept.start, kept.step, axes.sliced(axis, kept)
+
+
+def _moving_span(ends: Sequence[Any], step: Any, axis: Axis) -> tuple[Any, int, Axis]:
+    """Its length changes from frame to frame, as a table's does."""
+    length = values.Value(ex.length(axis))
+    start, stop = (
+        values.as_value(usual if end is None else end) for usual, end in zip((0, length), ends, strict=True)
     )
+    if step not in (None, 1) or any(end.shape or end.varies_in_loop for end in (start, stop)):
+        raise PipelineError(
+            "A slice whose ends change has no step, and cannot be in a gv.map or gv.sum. For a window "
+            "that moves there, write gv.sum(lambda j, i: image[y + j, x + i], (height, width))."
+        )
+    if axes.is_in_crop(axis) and not start.position:
+        raise PipelineError(
+            "On a crop, a slice whose ends change must start at a position, such as pool.top."
+        )
+    first, last = (
+        ex.apply(
+            "min", ex.clamped(values.where(end < 0, end + length, end).expr, 0, capacity(axis)), length.expr
+        )
+        for end in (local_index(start, axis), local_index(stop, axis))
+    )
+    count = ex.apply("max", last - first, 0)
+    counted = record(Map((), (count,), (count_buffer("slice", max(count.high, 1)),)), is_reusable=True)
+    recorder().numpy_rows.add(rows := Rows(counted.outputs[0]))
+    return first, 1, rows
 
 
 def element(value: values.Value, key: Sequence[Any], border: Any) -> values.Value:
-    _check_count(value, key)
-    indices = [_local_index(part, axis) for part, axis in zip(key, on_frame(value.shape), strict=True)]
-    is_read_often = any(index.expr.loops for index in indices)
-    if is_read_often and not _is_cheap(value.expr) and not any(isinstance(a, Rows) for a in value.shape):
-        value = value.stored("mask" if value.dtype == bool else WHAT_OPS_GIVE.get(value.expr.op, "formula"))
-    return _gather(value, indices, border)
+    if len(key) != value.ndim:
+        raise PipelineError(f"A value of shape {value.shape} takes {value.ndim} indices, not {len(key)}.")
+    indices = [local_index(part, axis) for part, axis in zip(key, value.shape, strict=True)]
+    refuse_the_whole_frame(value, indices)
+    return _gather(_cheap(value) if any(index.expr.loops for index in indices) else value, indices, border)
+
+
+def _cheap(value: values.Value) -> values.Value:
+    """For reading many times: a formula is stored first."""
+    expr = value.expr
+    while expr.op == "cast":
+        expr = expr.args[0]
+    if expr.op in ("load", "const") or axes.has_rows(value.shape) or value.ndim > 3:
+        return value
+    return value.stored("mask" if value.dtype == bool else WHAT_OPS_GIVE.get(value.expr.op, "formula"))
 
 
 def _gather(value: values.Value, indices: list[values.Value], border: Any) -> values.Value:
@@ -81,40 +204,17 @@ def _gather(value: values.Value, indices: list[values.Value], border: Any) -> va
     return replace(values.where(values.Value(pixel_exists, shape), result, outside), position=value.position)
 
 
-def _take(value: values.Value, rows: values.Value) -> values.Value:
-    """`value[rows]`, for an array of row numbers."""
-    shape = (*rows.shape, *value.shape[1:])
-    own = ex.own_indices(shape)
-    row = replace(rows, expr=rows.read(own[: rows.ndim]), shape=shape)
-    return element(value, [row, *(values.Value(at, shape) for at in own[rows.ndim :])], "mirror")
-
-
-def _crop(value: values.Value, key: tuple[Any, ...]) -> values.Value:
-    pairs = [(_local_slice(part, axis), axis) for part, axis in zip(key, on_frame(value.shape), strict=True)]
-    shape = tuple(cropped_axis(part, axis) for part, axis in pairs if isinstance(part, slice))
-    own = iter(ex.own_indices(shape))
-    indices = []
-    for part, axis in pairs:
-        if isinstance(part, slice):
-            start, _, step = part.indices(capacity(axis))
-            indices.append(values.Value(next(own) * step + start, shape))
-        else:
-            indices.append(_local_index(part, axis))
-            if indices[-1].shape:
-                raise PipelineError("An array of indices cannot stand beside a slice. Use gv.map.")
-    return _gather(value, indices, "mirror")
-
-
 def reshaped(value: values.Value, lengths: Sequence[Any]) -> values.Value:
-    if any(isinstance(axis, Rows) for axis in value.shape):
-        raise PipelineError("A table's rows cannot be reshaped, since their number changes. Use gv.map.")
     given = [int(operator.index(length)) for length in lengths]
+    if value.ndim == 1 and axes.has_rows(value.shape) and given == [-1]:
+        return replace(value)
+    if axes.has_rows(value.shape):
+        raise PipelineError("A table's rows cannot be reshaped, since their number changes. Use gv.map.")
     rest = value.size // max(-math.prod(given), 1) if given.count(-1) == 1 else -1
     shape = tuple(rest if length == -1 else length for length in given)
-    if len(shape) > 3 or min(shape, default=1) < 1 or math.prod(shape) != value.size:
+    if min(shape, default=1) < 1 or math.prod(shape) != value.size:
         raise PipelineError(
-            f"Shape {value.shape} cannot become {tuple(given)}. Give up to three lengths, whose product is "
-            f"{value.size}."
+            f"Shape {value.shape} cannot become {tuple(given)}. Give lengths whose product is {value.size}."
         )
     strides = [math.prod(shape[place + 1 :]) for place in range(len(shape))]
     indices = []
@@ -125,29 +225,14 @@ def reshaped(value: values.Value, lengths: Sequence[Any]) -> values.Value:
             if stride >= unit and stride % (step * length):
                 offset = offset + at * (stride // unit)
         indices.append(ex.apply("remainder", ex.apply("quotient", offset, step // unit), length))
-    return replace(value, expr=value.read(indices), shape=shape)
+    shape = tuple(axes.made_from(value.shape, length) for length in shape)
+    return values.Value(value.read(indices), shape, position=value.position)
 
 
-def cropped_axis(part: slice, axis: Axis) -> Axis:
-    if any(isinstance(end, values.Value) for end in (part.start, part.stop, part.step)):
-        raise PipelineError(
-            "A slice's ends are fixed. If they are parameters, annotate them gv.Const. For a window that "
-            "moves, write gv.map(lambda j, i: image[y + j, x + i], (height, width)), or gv.sum likewise."
-        )
-    if isinstance(axis, Rows):
-        if part != slice(None):
-            raise PipelineError("A table's rows cannot be sliced. Write table[table.index < 5].")
-        return axis
-    kept = range(axis)[part]
-    if not kept:
-        raise PipelineError(f"The slice {part.start}:{part.stop} keeps nothing of an axis of length {axis}.")
-    return resized(axis, len(kept), kept.start) if kept.step == 1 else len(kept)
-
-
-def _local_index(given: Any, axis: Axis) -> values.Value:
+def local_index(given: Any, axis: Axis) -> values.Value:
     index = values.as_value(given)
     if index.dtype == BOOL:
-        raise PipelineError("A mask is not an index. Write gv.where(mask, image, 0), or table[mask].area.")
+        raise PipelineError("A truth value is not an index. Write gv.where(condition, a, b).")
     if index.expr.is_float:
         raise PipelineError("An index is a whole number. Write gv.int32(gv.round(value)), or divide with //.")
     return index if isinstance(axis, Rows) else from_corner(index, axis)
@@ -155,39 +240,29 @@ def _local_index(given: Any, axis: Axis) -> values.Value:
 
 def from_corner(index: values.Value, axis: int) -> values.Value:
     """A position or a plain index, counted from where this axis starts."""
-    if index.is_in_crop and recorder().sees_only_a_crop and _is_whole_frame(axis):
+    if axes.is_in_crop(axis) and not index.position and not index.expr.reads_memory:
+        # The loop with the longest stride runs along the crop. Any other is a step within a window.
+        terms = linear.terms_of(index.expr)
+        widest = max(terms, key=lambda at: (bool(at.loops), abs(terms[at]), at.high), default=linear.ONE)
+        recorder().loops_on_a_crop |= widest.loops
+    offset = axes.offset_on(axis, index.position)
+    return index - offset if offset else index
+
+
+def refuse_the_whole_frame(array: values.Value, indices: Sequence[values.Value]) -> None:
+    """`pipeline.cropped` crops the frames, but not a picture of them that the pipeline holds."""
+    if (
+        not any(index.position and not index.position.in_frame for index in indices)
+        or not recorder().box_axes
+    ):
+        return
+    is_whole = any(array.shape[-2:] in (f.shape, f.shape[:1], f.shape[1:]) for f in recorder().frames)
+    if is_whole and not any(isinstance(axis, axes.Placed) for axis in array.shape):
         raise PipelineError(
             "This index counts from the crop's corner, but the array is as large as the whole frame. "
             "With `top, left = frame.origin`, index it by y + top and x + left."
         )
-    offset = positions.offset_on(axis, index.position)
-    return index - offset if offset else index
-
-
-def _is_whole_frame(axis: int) -> bool:
-    starts_at_edge = isinstance(axis, positions.Cropped) and not axis.origin
-    return starts_at_edge and any(axis in shape for shape in recorder().frame_shapes)
-
-
-def _local_slice(part: Any, axis: Axis) -> Any:
-    if not isinstance(part, slice):
-        return part
-    start, stop = [
-        max(int(end) - origin(axis), 0) if isinstance(end, Corner) else end for end in (part.start, part.stop)
-    ]
-    return slice(start, stop, part.step)
 
 
 def _clamp(at: Expr, axis: Axis) -> Expr:
     return ex.apply("min", ex.apply("max", at, 0), capacity(axis) - 1)
-
-
-def _is_cheap(expr: Expr) -> bool:
-    while expr.op == "cast":
-        expr = expr.args[0]
-    return expr.op in ("load", "const")
-
-
-def _check_count(value: values.Value, key: Sequence[Any]) -> None:
-    if len(key) != value.ndim:
-        raise PipelineError(f"A value of shape {value.shape} takes {value.ndim} indices, not {len(key)}.")

@@ -1,4 +1,4 @@
-"""Loops: a Map over axes, an inner sum or search, and the Reduce nodes behind `image.sum()`."""
+"""Loops: a Map over axes, an inner sum or search, sums for each bin, and a list of what is true."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any
 from gpuvision.errors import PipelineError
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT32, FLOAT64, Axis, Rows, capacity, integer_buffer
+from gpuvision.graph.buffers import Axis, Rows, capacity, count_buffer, integer_buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Map, Reduce, ReduceBy
-from gpuvision.language import indexing, positions, sums, values
-from gpuvision.language.recorder import new_buffer, record, recorder
+from gpuvision.graph.nodes import Map, Reduce, ReduceBy, Select
+from gpuvision.language import axes, indexing, positions, sums, values
+from gpuvision.language.recorder import known_steps, new_buffer, record, recorder
 
-LONG_AXIS = 256
+MOST_TERMS = 10**10  # of one gv.sum, gv.min or the like
 
 # By name: sum, min or max; the elements; bounds on an integer result, and for a sum on all bins' together.
 Terms = dict[str, tuple[str, "values.Value", int, int]]
@@ -36,7 +36,7 @@ class Between:
 
 def as_axis(over: Any) -> Axis:
     axis = getattr(over, "rows", over)
-    if isinstance(axis, Rows | positions.Cropped):
+    if isinstance(axis, Rows | axes.Placed):
         return axis
     if not hasattr(axis, "__index__") or operator.index(axis) < 1:
         raise PipelineError(f"An axis is a positive whole number or a table, not {over!r:.60}.")
@@ -49,7 +49,8 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
         raise PipelineError(f"gv.map runs over one to three axes, not {len(shape)}.")
     indices = [ex.index(0, ex.length(axis)) for axis in shape]
     returned = function(*map(indexing.loop_index, indices, shape))
-    elements = [values.as_value(element) for element in _several(returned)]
+    elements = [_beside_a_crop(values.as_value(element), indices) for element in _several(returned)]
+    shape = _as_read(shape, indices)
     if any(element.shape for element in elements):
         raise PipelineError("gv.map's function returns one element, not an array. Index it: image[y, x].")
     elements = [element.settled() if dtype is None else element.astype(dtype) for element in elements]
@@ -59,10 +60,8 @@ def map_over(function: Callable[..., Any], over: Any, dtype: Any, name: str | No
         outputs = tuple(new_buffer(name or "map", expr, shape) for expr in exprs)
         outputs = record(Map(own, exprs, outputs), is_reusable=True).outputs
         exprs = tuple(ex.load(output, own) for output in outputs)
-    results = [
-        replace(element, expr=expr, shape=shape) for element, expr in zip(elements, exprs, strict=True)
-    ]
-    return _like(returned, [replace(result, is_weak=False) for result in results])
+    pairs = zip(elements, exprs, strict=True)
+    return _like(returned, [values.Value(expr, shape, position=element.position) for element, expr in pairs])
 
 
 def inner(kind: str, function: Callable[..., Any], over: Any) -> Any:
@@ -70,17 +69,45 @@ def inner(kind: str, function: Callable[..., Any], over: Any) -> Any:
         raise PipelineError(
             f"gv.{kind} takes a function and what it runs over. For an array, write image.{kind}()."
         )
-    axes = _several(over)
-    if kind.startswith("arg") and any(isinstance(axis, range | Between) for axis in axes):
+    over = _several(over)
+    if kind.startswith("arg") and any(isinstance(axis, range | Between) for axis in over):
         raise PipelineError(f"gv.{kind} runs over lengths and tables, since -1 means that it found nothing.")
-    indices, arguments = zip(*map(_inner_loop, axes), strict=True)
-    returned = function(*arguments)
-    results = [_fold(kind, values.as_value(term).settled(), indices) for term in _several(returned)]
-    if kind.startswith("arg"):
-        return _like(
-            returned, [_unravel(result, positions.on_frame([*map(as_axis, axes)])) for result in results]
+    indices, arguments = zip(*map(_inner_loop, over), strict=True)
+    if (terms := max(known_steps(indices), *(at.high - at.low for at in indices))) > MOST_TERMS:
+        raise PipelineError(
+            f"This gv.{kind} could have {terms:.1e} terms, and the limit is {MOST_TERMS:.0e}, since it could "
+            "not be stopped. Shorten it, or bound the ends of a gv.Between with gv.clip."
         )
+    returned = function(*arguments)
+    results = [
+        fold(kind, _beside_a_crop(values.as_value(term).settled(), indices), indices)
+        for term in _several(returned)
+    ]
+    if kind.startswith("arg"):
+        results = [unravel(result, _as_read([*map(as_axis, over)], indices)) for result in results]
     return _like(returned, results)
+
+
+def _as_read(shape: Sequence[Axis], indices: Sequence[Expr]) -> tuple[Axis, ...]:
+    """A loop whose index reads a crop runs along that crop, even if its length does not say so."""
+    return tuple(
+        axes.placed(axis, positions.IN_CROP)
+        if type(axis) is int and at.loop in recorder().loops_on_a_crop
+        else axis
+        for axis, at in zip(shape, indices, strict=True)
+    )
+
+
+def _beside_a_crop(term: values.Value, indices: Sequence[Expr]) -> values.Value:
+    """The same for a formula that takes such an index as a number, as `x * crop[y, x]` does."""
+    on_a_crop = recorder().loops_on_a_crop.intersection(at.loop for at in indices)
+    if on_a_crop and not term.position:
+        parts = ex.walk(
+            [term.expr], lambda part: () if part.op == "load" or part.dtype == bool else part.args
+        )
+        if any(part.op == "index" and part.loop in on_a_crop for part in parts):
+            return replace(term, position=replace(positions.IN_CROP, is_exact=False))
+    return term
 
 
 def _inner_loop(over: Any) -> tuple[Expr, values.Value]:
@@ -92,12 +119,13 @@ def _inner_loop(over: Any) -> tuple[Expr, values.Value]:
         if any(end.shape or not end.expr.is_integer for end in (start, stop)):
             raise PipelineError(f"Each end of gv.Between is one whole number, not {start} and {stop}.")
         index = ex.index(start.expr, stop.expr)
-        return index, replace(start, expr=index, is_weak=False)
+        positions.refuse_two_corners(start, stop)
+        return index, values.Value(index, position=positions.after("choose", [start, stop]))
     index = ex.index(0, ex.length(as_axis(over)))
     return index, indexing.loop_index(index, as_axis(over))
 
 
-def _fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Value:
+def fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Value:
     body = arithmetic.as_number(term.expr)
     folded = ex.fold(kind, body, indices)
     if kind == "sum" and body.is_float:
@@ -129,7 +157,8 @@ def _what_is_summed(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, ...]:
     return (*ex.substitute([term], indices, alike), *alike)
 
 
-def _unravel(flat: values.Value, shape: tuple[Axis, ...]) -> Any:
+def unravel(flat: values.Value, shape: tuple[Axis, ...]) -> Any:
+    """An element's number in raster order, as its position along each axis. -1 stays -1."""
     found = []
     rest = values.Value(ex.apply("max", flat.expr, 0), flat.shape)
     for axis in reversed(shape):
@@ -137,77 +166,19 @@ def _unravel(flat: values.Value, shape: tuple[Axis, ...]) -> Any:
         found.append(replace(values.where(flat >= 0, at, -1), position=at.position))
         rest //= capacity(axis)
     if len(shape) == 1:
-        return found[0] if positions.origin(shape[0]) else replace(flat, position=found[0].position)
+        return found[0] if axes.origin(shape[0]) else replace(flat, position=found[0].position)
     return tuple(reversed(found))
 
 
-def locate(kind: str, value: values.Value) -> Any:
-    if not value.shape:
-        raise PipelineError(f"{kind}() needs an array, and this value is one number.")
-    return inner(kind, lambda *at: _element(value, at), value.shape)
-
-
-def reduce(kind: str, value: values.Value, axis: int | None = None) -> values.Value:
-    if axis is not None:
-        if not isinstance(axis, int) or not -value.ndim <= axis < value.ndim:
-            raise PipelineError(
-                f"A value of shape {value.shape} has no axis {axis!r}. Give one whole number."
-            )
-        if value.ndim > 1:
-            return _along(kind, value, axis % value.ndim)
-    if not value.shape:
-        return value
-    if kind == "sum" or not value.expr.is_float:
-        return inner(kind, lambda *at: _element(value, at), value.shape)
-    found = _several(locate("arg" + kind, value))
-    return values.where(found[0] >= 0, value.at(*found), math.nan)
-
-
-def variance(value: values.Value) -> values.Value:
-    low, high, count = value.expr.low, value.expr.high, value.size
-    if value.dtype == FLOAT64 or not value.shape:
-        wide = value.astype(FLOAT64)
-        return ((wide - wide.mean()) ** 2).mean().astype(FLOAT64 if value.dtype == FLOAT64 else FLOAT32)
-    value = replace(value, position=None)
-    if value.expr.is_float or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60:
-        # One pass. About one of the elements, float64 cancels too few digits for a float32 result to show.
-        first = values.Value(value.read([ex.const(0)] * value.ndim))
-        deviations = value.astype(FLOAT64) - first.astype(FLOAT64)
-        spread = (deviations**2).mean() - deviations.mean() ** 2
-        return values.where(spread < 0, 0, spread).astype(FLOAT32)
-    # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
-    total = value.sum()
-    whole, rest = (
-        values.Value(ex.apply("max", ex.apply("min", (total // count).expr, high), low)),
-        total % count,
-    )
-    squares = ((value * value).sum() - whole * (total + rest)).astype(FLOAT64)
-    return ((squares - rest.astype(FLOAT64) ** 2 / count) / count).astype(FLOAT32)
-
-
-def _along(kind: str, value: values.Value, axis: int) -> values.Value:
-    kept = value.shape[:axis] + value.shape[axis + 1 :]
-    own, is_float_sum = ex.own_indices(kept), kind == "sum" and value.expr.is_float
-    is_image = (
-        value.ndim == 2 and not value.varies_in_loop and not any(isinstance(a, Rows) for a in value.shape)
-    )
-    if is_image and value.shape[axis] > LONG_AXIS and (axis == 0 or is_float_sum):
-        # One thread for each line would leave a GPU nearly idle. Whole numbers along rows go to warps.
-        indices = [ex.index(0, int(length)) for length in value.shape]
-        element = arithmetic.as_number((value.astype(FLOAT64) if is_float_sum else value).read(indices))
-        partial = sums.next_level(kind, element, indices, axis)[0].buffer
-        shape = tuple(partial.shape[axis] if place == axis else a for place, a in enumerate(value.shape))
-        found = _along(kind, replace(values.Value.of(partial, shape), position=value.position), axis)
-        return found.astype(value.dtype) if is_float_sum else found
-
-    def term(at: values.Value) -> values.Value:
-        return values.Value(value.read([*own[:axis], at.expr, *own[axis:]]), kept, position=value.position)
-
-    return inner(kind, term, value.shape[axis])
-
-
-def _element(value: values.Value, indices: Sequence[values.Value]) -> values.Value:
-    return values.Value(value.read([index.expr for index in indices]), position=value.position)
+def true_elements(mask: values.Value, most: int | None = None) -> values.Value:
+    """A column of their numbers in raster order."""
+    if axes.has_rows(mask.shape[1:]) or not mask.shape:
+        raise PipelineError(f"A selection is from an image, an array or a column, not shape {mask.shape}.")
+    size = math.prod(map(capacity, mask.shape))
+    count = count_buffer("count", most or size)
+    position = replace(integer_buffer("position", (Rows(count),), 0, size - 1), is_distinct=True)
+    record(Select(ex.own_indices(mask.shape), (mask.expr,), (count, position)))
+    return values.Value.of(position)
 
 
 def reduce_by(bin_of: values.Value, bins: Axis, terms: Terms) -> dict[str, values.Value]:

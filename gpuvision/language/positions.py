@@ -1,11 +1,14 @@
-"""Positions, and which pixel one means when it indexes a crop.
+"""Which corner a number counts from, through any formula.
 
 Positions count from the full frame's corner, and plain indices from the crop's. A formula may mix the two,
-so each value carries a `Position` that says how it would change if the crop's corner moved by one pixel:
+so each value carries a `Position` that says how it would change if the scene moved by one pixel:
 
     y, y + 3, 2 * y - delay(y)      move by one        positions: the crop's origin is taken off
     3, y - delay(y)                 do not move        plain indices
-    2 * y, y % 2, clip(y, 0, 59)    anything else      refused, since they could mean either
+    2 * y, y % 2, clip(y, 0, 59)    anything else      refused as an index, since they could mean either
+
+The index of a loop over a crop moves too, but counts from the crop's corner. It reads the crop as a plain
+index does, and is refused as a result until that corner is added.
 """
 
 from __future__ import annotations
@@ -13,10 +16,9 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import Axis
 from gpuvision.graph.expressions import Expr
 from gpuvision.language.recorder import recorder
 
@@ -24,15 +26,28 @@ WAY_OUT = (
     "With `top, left = crop.origin`, write y - top and x - left. Those count from the crop's corner, as "
     "NumPy's do, and stay plain indices in any formula."
 )
+WAY_IN = (
+    "With `top, left = crop.origin`, make the index a position first: y + top, or x + left. "
+    "Or, to count everything from the crop's corner, work on crop.copy()."
+)
 
 
 @dataclass(frozen=True)
 class Position:
-    moves: float = 1  # by this much, for each pixel that the crop's corner moves
+    moves: float = 1  # by this much, for each pixel that the scene moves
     is_exact: bool = True  # or only about that much
     highest: float = 0  # what the crop's last pixel comes to; 0 where the crop starts at the frame's edge
     weights: Hashable = None  # what it was multiplied by, on the way to a weighted mean
-    found_among: int = 0  # the length of the axis that it was found along, if that starts at the frame's edge
+    in_frame: bool = True  # some of it counts from the frame's corner
+    in_crop: bool = False  # some of it counts from a crop's
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a position and no more."""
+        return self.is_exact and math.isclose(self.moves, 1)
+
+
+IN_FRAME, IN_CROP = Position(), Position(in_frame=False, in_crop=True)
 
 
 class Operand(Protocol):
@@ -40,93 +55,30 @@ class Operand(Protocol):
     def expr(self) -> Expr: ...
 
     @property
-    def shape(self) -> tuple[Axis, ...]: ...
-
-    @property
     def position(self) -> Position | None: ...
-
-
-class Cropped(int):
-    """The length of an axis of the frame, or of a crop. It remembers where it starts, as do maps over it."""
-
-    origin: int
 
 
 class Corner(int):
     """Where a crop starts. Adding it to a plain index gives a position, and subtracting it undoes that."""
 
     def __add__(self, other: int) -> int:
-        return Corner(int(self) + other) if type(other) is int else super().__add__(other)
+        return Corner(int(self) + other) if _is_plain(other) else super().__add__(other)
 
     def __sub__(self, other: int) -> int:
-        return self + -other if type(other) is int else super().__sub__(other)
+        return self + -other if _is_plain(other) else super().__sub__(other)
 
     __radd__ = __add__
 
 
-def origin(axis: Axis) -> int:
-    return axis.origin if isinstance(axis, Cropped) else 0
+def _is_plain(number: object) -> bool:
+    return isinstance(number, int) and not isinstance(number, Corner)
 
 
-def resized(axis: Axis, length: int, skipped: int = 0) -> int:
-    """An axis of another length, which starts `skipped` elements into this one."""
-    return _starting_at(origin(axis) + skipped, length) if skipped or isinstance(axis, Cropped) else length
-
-
-def _starting_at(start: int, length: int) -> Cropped:
-    axis = Cropped(length)
-    axis.origin = start
-    return axis
-
-
-def on_frame(shape: Sequence[Any]) -> tuple[Any, ...]:
-    """Marks the axes that are as long as the frame's own. Any other has coordinates of its own."""
-    marked = []
-    for place, axis in enumerate(shape, -len(shape)):
-        frames = recorder().frame_shapes
-        lengths = [n for frame in frames for n in (frame if len(shape) == 1 else frame[place:][:1])]
-        is_whole = type(axis) is int and place >= -2 and axis in lengths
-        marked.append(_starting_at(0, axis) if is_whole else axis)
-    return tuple(marked)
-
-
-def found_along(axis: Axis) -> Position | None:
-    """What an index that gpuvision finds along this axis is."""
-    if not isinstance(axis, Cropped):
-        return None
-    return Position(highest=axis.origin + axis - 1) if axis.origin else Position(found_among=int(axis))
-
-
-def offset_on(axis: int, position: Position | None) -> int:
-    """What to take off an index before it is used on this axis."""
-    if position is None:
-        return 0
-    if origin(axis) and not (position.is_exact and math.isclose(position.moves, 1)):
+def refuse_two_corners(a: Operand, b: Operand) -> None:
+    if a.position and b.position and a.position.in_frame != b.position.in_frame:
         raise PipelineError(
-            "This index into a crop is worked out from a position, and could count from the frame's corner "
-            f"or from the crop's. {WAY_OUT}"
-        )
-    if origin(axis) and position.found_among == axis:
-        raise PipelineError(
-            f"This index was found among {axis} elements, which is a length of the frame and of this crop, "
-            "so it could count from either's corner. If that array runs along the crop, take its length from "
-            "crop.shape. If along the frame, take crop.origin off the index."
-        )
-    if not isinstance(axis, Cropped) and position.highest >= axis:
-        raise PipelineError(
-            f"This position counts from the frame's corner and goes up to {position.highest:.0f}, but the "
-            f"array has only {axis} elements along that axis. {WAY_OUT}"
-        )
-    return origin(axis)
-
-
-def refuse_beside_a_crop(op: str, images: Sequence[Operand], numbers: Sequence[Operand]) -> None:
-    """For an operation that sees an image's pixels, and not where it was cut from."""
-    is_cropped = any(origin(axis) for image in images for axis in image.shape)
-    if is_cropped and any(number.position for number in numbers):
-        raise PipelineError(
-            f"{op} counts from the crop's corner, but is given a value that is worked out from a position in "
-            f"the full frame. {WAY_OUT}"
+            "This sets a position, which is in the full frame, against an index that counts from a crop's "
+            f"corner. {WAY_IN}"
         )
 
 
@@ -153,9 +105,13 @@ def after(op: str, operands: Sequence[Operand]) -> Position | None:
 
     # NaN is no place at all, so a choice between it and a position is still a position.
     choices = {o.position and (o.position.moves, o.position.is_exact) for o in operands if not _is_nan(o)}
-    is_exact = op == "choose" and len(choices) == 1 and found[0].is_exact
+    is_exact = op == "choose" and len(choices) == 1 == len({each.in_frame for each in found})
     highest = 0 if op == "mod" else max(each.highest for each in found)
-    return replace(found[0], is_exact=is_exact, highest=highest, weights=None)
+    return Position(found[0].moves, is_exact and found[0].is_exact, highest, None, *_corners(found))
+
+
+def _corners(found: Sequence[Position]) -> tuple[bool, bool]:
+    return any(each.in_frame for each in found), any(each.in_crop for each in found)
 
 
 def summed(position: Position | None, weights: Hashable) -> Position | None:
@@ -175,16 +131,21 @@ def _weighted(op: str, position: Position, by: Expr) -> Position:
 
 
 def _sum(a: Operand, b: Operand, sign: int) -> Position | None:
+    in_frame, in_crop = _corners([each.position for each in (a, b) if each.position])
+
     def term(operand: Operand, factor: int) -> Position:
+        if operand.position and operand.position.in_frame == in_frame:
+            return _scaled(operand.position, factor)
         number = operand.expr.number * factor if operand.expr.op == "const" else 0
-        return _scaled(operand.position, factor) if operand.position else Position(0, highest=min(number, 0))
+        return Position(0, highest=min(number, 0))  # beside a position, a crop's index is a step from it
 
     first, second = term(a, 1), term(b, sign)
-    total = Position(first.moves + second.moves, first.is_exact and second.is_exact)
-    if total.is_exact and math.isclose(total.moves, 0, abs_tol=1e-9):
+    moves, is_exact = first.moves + second.moves, first.is_exact and second.is_exact
+    if is_exact and math.isclose(moves, 0, abs_tol=1e-9):
         return None
+    has_corner = any(each.position == IN_FRAME and each.expr.op == "const" for each in (a, b))
     highest = max(first.highest + second.highest, 0)
-    return replace(total, highest=highest, found_among=first.found_among or second.found_among)
+    return Position(moves, is_exact, highest, None, in_frame, in_crop and not has_corner)
 
 
 def _scaled(position: Position, factor: float) -> Position:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import math
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -20,13 +22,17 @@ from gpuvision.graph.nodes import Map, Node, reads_whole
 
 MOST_OPERATIONS = 50_000
 STEP_OPERATIONS = 50  # a node takes about as long to compile as this many
+MOST_STEPS = 10**11  # in one nest of loops. Compiled code cannot be interrupted, and this takes a minute
 LIBRARIES = {"gpuvision", "numpy", *sys.stdlib_module_names}
 
 
 class Recorder:
     def __init__(self, tracer: FrameType | None, frames: Sequence[Buffer]) -> None:
-        self.frames, self.frame_shapes = frames, [frame.shape for frame in frames]
-        self.sees_only_a_crop = False  # under `pipeline.cropped`
+        self.frames = frames
+        self.box_axes: list[Axis] = []  # of what `pipeline.cropped` shows of the frames
+        self.loops_on_a_crop: set[int] = set()  # those over a plain length, whose index has read a crop
+        self.numpy_rows: set[Axis] = set()  # of what a mask or a slice picks, where -1 is the last element
+        self.views: list[tuple[weakref.ref, Any]] = []  # each slice, and the array whose pixels it shares
         self.nodes: list[Node] = []
         self.stored: dict[tuple[Expr, tuple[Axis, ...]], Buffer] = {}
         self.shared: dict[Hashable, Any] = {}  # what ops have made once, for later calls to reuse
@@ -73,6 +79,13 @@ def record(node: Node, is_reusable: bool = False) -> Node:
             "This operation works on a whole value, so it cannot depend on the index of a gv.map or gv.sum. "
             "Compute it before the gv.map, and read its elements inside."
         )
+    if len(node.indices) > 3:
+        raise PipelineError("An array of over three axes can only be reduced along some: .mean(axis=(1, 3)).")
+    if (steps := _steps(node)) > MOST_STEPS:
+        raise PipelineError(
+            f"These loops take {steps:.1e} steps a frame, and the limit is {MOST_STEPS:.0e}, since they "
+            "could not be stopped. Shorten them, or crop the frame."
+        )
     key: Any = type(node), node.indices, node.values, getattr(node, "axis", None)
     if is_reusable and (earlier := current.shared.setdefault(key, node)) is not node:
         return earlier
@@ -84,6 +97,29 @@ def record(node: Node, is_reusable: bool = False) -> Node:
             current.calls.setdefault(call)
         call = call.f_back
     return node
+
+
+def known_steps(indices: Sequence[Expr]) -> int:
+    """A loop over a table, or between ends that come from the frame, may be short, and counts as one step."""
+    return math.prod(at.high + 1 - at.low for at in indices if not at.reads_memory)
+
+
+def _steps(node: Node) -> int:
+    inside: dict[Expr, int] = {}
+    for expr in ex.walk(node.values):
+        inside[expr] = max((inside[arg] for arg in expr.args), default=1)
+        if expr.op == "fold" and not _slides(expr):
+            inside[expr] *= known_steps(expr.args[1:])
+    return known_steps(node.indices) * max(inside.values(), default=1)
+
+
+def _slides(fold: Expr) -> bool:
+    """A window of whole numbers, or its product with a template, costs about the same at any size."""
+    parts = list(ex.walk(fold.args[:1], lambda part: part.args if part.op in ("cast", "mul") else ()))
+    moving = [part for part in parts if part.op not in ("cast", "mul") and part.loops & fold.loops]
+    reads = [read for read in ex.loads(moving) if read.loops > fold.loops]
+    fits = len(moving) == len(reads) == 1 and known_steps(fold.args[1:]) <= reads[0].buffer.size
+    return fits and fold.is_integer and fold.kind in ("sum", "min", "max")
 
 
 def note_caller() -> None:

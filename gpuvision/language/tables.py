@@ -1,4 +1,4 @@
-"""Tables: columns whose number of rows changes from frame to frame, and the Select node that makes them."""
+"""Tables: columns whose number of rows changes from frame to frame."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from typing import Any, NamedTuple, NoReturn
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, Buffer, Rows, capacity, count_buffer, integer_buffer
+from gpuvision.graph.buffers import BOOL, Axis, Buffer, Rows, capacity
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Select
-from gpuvision.language import loops
-from gpuvision.language.recorder import record
+from gpuvision.language import axes, indexing, loops
 from gpuvision.language.values import Value, as_value
 
 OnDemand = dict[str, Callable[[], Value]]  # columns that cost nothing until they are read
@@ -194,12 +192,19 @@ def changed(columns: OnDemand, change: Callable[[Value], Value]) -> OnDemand:
     return {name: partial(lambda make: change(make()), make) for name, make in columns.items()}
 
 
+def with_positions(table: Table, along: dict[str, Axis]) -> Table:
+    """These columns, found along these axes, as positions. A slice's are refused only if they are read."""
+    later = {name: axis for name, axis in along.items() if axes.is_slice(axis) and name in table.columns}
+    columns = {
+        name: indexing.position(column, along[name]) if name in along else column
+        for name, column in table.columns.items()
+        if name not in later
+    }
+    refused = {name: partial(indexing.position, table.columns[name], axis) for name, axis in later.items()}
+    return replace(table, columns=columns, on_demand={**refused, **table.on_demand})
+
+
 def select_positions(mask: Value, most: int | None = None) -> Table:
     """A table whose `position` column lists the true elements of a mask, counted in raster order."""
-    if any(isinstance(axis, Rows) for axis in mask.shape[1:]) or not mask.shape:
-        raise PipelineError(f"gv.select takes an image, an array or a column, not shape {mask.shape}.")
-    size = Buffer("mask", BOOL, mask.shape).size
-    count = count_buffer("count", most or size)
-    position = replace(integer_buffer("position", (Rows(count),), 0, size - 1), is_distinct=True)
-    record(Select(ex.own_indices(mask.shape), (mask.expr,), (count, position)))
-    return Table(Rows(count), {"position": Value.of(position)}, (count, position))
+    position = loops.true_elements(mask, most)
+    return Table(position.shape[0], {"position": position}, (position.shape[0].count, position.expr.buffer))

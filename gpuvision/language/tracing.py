@@ -1,6 +1,7 @@
 """Tracing: call the user's function once, on values that hold no pixels, and keep what it did."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, Rows, limits, narrowest
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Graph, Map, reads_whole
-from gpuvision.language import foreign, recorder
+from gpuvision.language import axes, dispatch, foreign, positions, recorder  # noqa: F401
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import TupleParameter, Value, as_array, as_value
 
@@ -68,7 +69,8 @@ def trace(
     current = recorder.Recorder(inspect.currentframe(), [buffers[name] for name in frames])
     token = recorder.active.set(current)
     try:
-        images = [traced.pop(name) for name in frames]
+        current.views += [(weakref.ref(traced[name]), None) for name in parameters]  # the user's own arrays
+        images = [_as_frame(traced.pop(name)) for name in frames]
         returned = function(*images, **traced, **constants)
         _name_after_variables(current)
         _label_formulas(current)
@@ -89,6 +91,10 @@ def trace(
     return graph
 
 
+def _as_frame(image: Value) -> Value:
+    return Value(image.expr, tuple(axes.placed(length, positions.IN_FRAME) for length in image.shape))
+
+
 def _record_results(returned: Any) -> dict[str, Buffer]:
     if isinstance(returned, Table):
         returned = {name: returned[name] for name in returned.column_names}
@@ -105,6 +111,10 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
         if any(isinstance(axis, Rows) for axis in value.shape[1:]):
             raise PipelineError(
                 f"Result {name!r} has shape {value.shape}. Only its first axis may be a table."
+            )
+        if value.position and value.position.in_crop:
+            raise PipelineError(
+                f"Result {name!r} follows from an index that counts from a crop's corner. {positions.WAY_IN}"
             )
         results[name] = buffer = recorder.new_buffer(f"result_{name}", value.expr, value.shape)
         if value.expr.is_integer and (value.ndim < 2 or buffer.rows):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,9 +17,14 @@ from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, narrowest
 from gpuvision.graph.expressions import Expr
-from gpuvision.language import indexing, loops, positions
+from gpuvision.language import axes, indexing, positions, reductions
 from gpuvision.language.positions import Corner, Position
 from gpuvision.language.recorder import note_caller, store
+
+# What stands in for each of NumPy's functions, and for `array[key] = value`. `language/dispatch/` fills it.
+IMPLEMENTED: dict[Any, Callable[..., Any]] = {}
+# An array's methods that are NumPy's function of the same name.
+AS_FUNCTIONS = ("clip", "cumsum", "dot", "nonzero", "ptp", "ravel", "repeat", "round", "squeeze", "swapaxes")
 
 
 def _operator(function: Callable[[Expr, Expr], Expr], **options: Any) -> tuple[Any, Any]:
@@ -36,18 +41,16 @@ def _operator(function: Callable[[Expr, Expr], Expr], **options: Any) -> tuple[A
 
 def _comparison(op: str) -> Any:
     def compare(value: Value, other: Any) -> Value:
-        _refuse_two_origins(value, as_value(other))
-        return combine(partial(ex.apply, op), value, other, exact=True)
+        return combine(partial(ex.apply, op), value, other, op="compare", exact=True)
 
     return compare
 
 
-def _refuse_two_origins(a: Value, b: Value) -> None:
-    if (a.position and b.is_in_crop) or (a.is_in_crop and b.position):
-        raise PipelineError(
-            "This sets a position, which is in the full frame, against an index that counts from a crop's "
-            "corner. Make the index a position first: y + image.origin[0], or x + image.origin[1]."
-        )
+def _reduction(kind: str) -> Any:
+    def reduce(value: Value, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return (reductions.locate if "arg" in kind else reductions.reduce)(kind, value, axis, keepdims)
+
+    return reduce
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,8 +65,7 @@ class Value:
     expr: Expr
     shape: tuple[Any, ...] = ()  # each axis is a length, or a table's `Rows`
     is_weak: bool = False  # a Python number, which takes the float type of whatever it meets
-    position: Position | None = None  # it follows from a position in the full frame
-    is_in_crop: bool = False  # follows from a loop over a crop, so it counts from that crop's corner
+    position: Position | None = None  # which corner it counts from, if it follows from a place in an image
 
     @staticmethod
     def of(buffer: Buffer, shape: tuple[Axis, ...] | None = None) -> Value:
@@ -79,29 +81,33 @@ class Value:
 
     @property
     def size(self) -> Any:
-        return math.prod(Value.of(axis.count) if isinstance(axis, Rows) else axis for axis in self.shape)
+        return reductions.count(self, None)
 
     @property
     def origin(self) -> tuple[int, ...]:
-        """Where a crop starts in the full frame: (top, left). Example: `frame[10:, 20:].origin`"""
-        return tuple(Corner(positions.origin(axis)) for axis in self.shape)
+        """Where a crop starts in the full frame: (top, left). Example: `gv.crop(frame, top=10).origin`"""
+        return tuple(map(axes.corner, self.shape))
 
     @property
     def varies_in_loop(self) -> bool:
         """Whether it depends on the index of a gv.map or gv.sum that is still being written."""
         return any(loop >= 0 for loop in self.expr.loops)
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any, copy: bool = True) -> Value:
         """Convert without wrapping: towards zero, then to the nearest value that fits. NaN becomes 0."""
         dtype = np.dtype(dtype)
+        if dtype in (np.uint32, np.uint64):  # int64 holds what they are used for
+            return IMPLEMENTED[np.clip](self.astype("int64"), 0, min(np.iinfo(dtype).max, 2**63 - 1))
         if dtype not in (*LIMITS, FLOAT32, FLOAT64):
             raise PipelineError(f"There is no {dtype} in a pipeline. Use int64 or float32.")
         converted = arithmetic.convert(self.expr, dtype)
         is_rounded = self.expr.is_float and converted.is_integer
         position = positions.after("round", [self]) if is_rounded else self.position
-        return Value(
-            converted, self.shape, position=None if dtype == BOOL else position, is_in_crop=self.is_in_crop
-        )
+        return Value(converted, self.shape, position=None if dtype == BOOL else position)
+
+    def copy(self) -> Value:
+        """The same pixels, with a corner of their own, as in NumPy. Example: `frame[50:].copy().argmax()`"""
+        return Value(self.expr, tuple(map(axes.copied, self.shape)), self.is_weak, self.position)
 
     def settled(self) -> Value:
         """A Python float that never met a typed value is float32."""
@@ -115,7 +121,12 @@ class Value:
         return replace(Value.of(buffer, self.shape), position=self.position)
 
     def __getitem__(self, key: Any) -> Value:
-        return indexing.get(self, tuple(key) if isinstance(key, tuple | TupleParameter) else (key,))
+        key = tuple(key) if isinstance(key, tuple | TupleParameter) else (key,)
+        found = indexing.get(self, key)
+        return found if any(getattr(part, "shape", ()) for part in key) else indexing.view_of(self, found)
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        IMPLEMENTED[Value.__setitem__](self, key if isinstance(key, tuple) else (key,), new)
 
     def at(self, *indices: Any, border: Any = "mirror") -> Value:
         """One element. Outside the array, `border` is "mirror", "nearest" or a number."""
@@ -125,48 +136,36 @@ class Value:
         """The element at indices that are known to lie inside."""
         return ex.substitute([self.expr], ex.own_indices(self.shape), indices)[0]
 
-    def sum(self, axis: int | None = None) -> Value:
-        return loops.reduce("sum", self, axis)
+    def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+        return reductions.reduce("sum", self if dtype is None else self.astype(dtype), axis, keepdims)
 
-    def mean(self, axis: int | None = None) -> Value:
-        total = self.sum(axis)
-        count = self.size if axis is None else Value(ex.length(self.shape[axis]), is_weak=True)
-        return replace(total / count, position=self.position)
+    def mean(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+        mean = self.sum(axis, dtype, keepdims=keepdims) / reductions.count(self, axis)
+        return replace(mean, position=self.position)
 
-    def var(self) -> Value:
-        return loops.variance(self)
+    def var(self, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Value:
+        return reductions.variance(self if dtype is None else self.astype(dtype), axis, ddof, keepdims)
 
-    def std(self) -> Value:
-        return self.var() ** 0.5
+    def std(self, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Value:
+        return self.var(axis, dtype, ddof=ddof, keepdims=keepdims) ** 0.5
 
-    def min(self, axis: int | None = None) -> Value:
-        return loops.reduce("min", self, axis)
+    min, max = _reduction("min"), _reduction("max")
+    argmin, argmax = _reduction("argmin"), _reduction("argmax")  # an index, or (y, x). -1 if there is none
 
-    def max(self, axis: int | None = None) -> Value:
-        return loops.reduce("max", self, axis)
+    def any(self, axis: Any = None, *, keepdims: bool = False) -> Value:
+        return (self != 0).max(axis, keepdims=keepdims) > 0
+
+    def all(self, axis: Any = None, *, keepdims: bool = False) -> Value:
+        return (self == 0).max(axis, keepdims=keepdims) == 0
 
     @property
     def T(self) -> Value:
-        shape = self.shape[::-1]
-        return Value(self.read(ex.own_indices(shape)[::-1]), shape, position=self.position)
+        return IMPLEMENTED[np.transpose](self)
 
     def reshape(self, *shape: Any) -> Value:
         """The same elements in raster order. One length may be -1. Positions in it are its own."""
-        return indexing.reshaped(self, shape[0] if shape and isinstance(shape[0], tuple | list) else shape)
-
-    def argmin(self) -> Any:
-        """Where the least element is: an index, or (y, x) in an image. -1 if there is none."""
-        return loops.locate("argmin", self)
-
-    def argmax(self) -> Any:
-        """Where the greatest element is: an index, or (y, x) in an image. -1 if there is none."""
-        return loops.locate("argmax", self)
-
-    def any(self) -> Value:
-        return (self != 0).max() > 0
-
-    def all(self) -> Value:
-        return (self == 0).max() == 0
+        lengths = shape[0] if shape and isinstance(shape[0], tuple | list) else shape
+        return indexing.view_of(self, indexing.reshaped(self, lengths))
 
     __add__, __radd__ = _operator(partial(ex.apply, "add"), op="add")
     __mul__, __rmul__ = _operator(partial(ex.apply, "mul"), op="mul")
@@ -180,18 +179,30 @@ class Value:
     __hash__ = object.__hash__
 
     def __sub__(self, other: Any) -> Value:
-        _refuse_two_origins(self, as_value(other))
         difference = combine(partial(ex.apply, "sub"), self, other, op="sub")
         return replace(difference, position=None) if isinstance(other, Corner) else difference
 
     def __rsub__(self, other: Any) -> Value:
         return as_value(other) - self
 
+    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+        return self // other, self % other
+
+    def __matmul__(self, other: Any) -> Value:
+        return np.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Value:
+        return np.matmul(other, self)
+
+    def __round__(self, decimals: int | None = None) -> Value:
+        rounded = IMPLEMENTED[np.round](self, decimals or 0)
+        return rounded.astype("int64") if decimals is None else rounded
+
     def __neg__(self) -> Value:
         return combine(partial(ex.apply, "neg"), self, op="neg")
 
     def __pos__(self) -> Value:
-        return self
+        return replace(self)
 
     def __abs__(self) -> Value:
         return combine(partial(ex.apply, "abs"), self)
@@ -202,28 +213,29 @@ class Value:
         return combine(partial(ex.apply, "not"), self, masks=True)
 
     def __pow__(self, exponent: Any) -> Value:
-        if isinstance(exponent, Value) or not (exponent == 0.5 or exponent == int(exponent)):
-            raise PipelineError(
-                "A power is a fixed whole number or 0.5. Write gv.exp(power * gv.log(value))."
-            )
+        if not isinstance(exponent, Real) or not (exponent == 0.5 or float(exponent).is_integer()):
+            return IMPLEMENTED[pow](self, as_value(exponent))
         if exponent == 0.5:
             return combine(partial(ex.apply, "sqrt"), self, floats=True)
-        return combine(lambda base: arithmetic.power(base, int(exponent)), self)
+        return combine(lambda base: arithmetic.power(base, int(float(exponent))), self)
 
-    def __rpow__(self, base: Any) -> NoReturn:
-        raise PipelineError("A power or a shift is by a fixed number. Write gv.exp(power * gv.log(base)).")
+    def __rpow__(self, base: Any) -> Value:
+        return as_value(base) ** self
 
-    __rlshift__ = __rrshift__ = __rpow__
+    def __lshift__(self, bits: Any) -> Value:
+        return self * _power_of_two(bits)
 
-    def __lshift__(self, bits: int) -> Value:
-        return self * 2 ** int(bits)
+    def __rshift__(self, bits: Any) -> Value:
+        return self // _power_of_two(bits)
 
-    def __rshift__(self, bits: int) -> Value:
-        return self // 2 ** int(bits)
+    def __rlshift__(self, other: Any) -> Value:
+        return as_value(other) << self
+
+    __rrshift__ = __rlshift__  # either is refused
 
     def __len__(self) -> int:
         if not self.shape or isinstance(self.shape[0], Rows):
-            raise PipelineError("This value has no fixed length. For a table's rows, write table.count().")
+            raise PipelineError("This value has no fixed length. Write value.size, or table.count().")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Value]:
@@ -243,28 +255,37 @@ class Value:
             "gv.int32(value) or gv.float32(value). To index your own array, write gv.constant(array)[value]."
         )
 
-    __int__ = __float__ = __round__ = __index__
+    __int__ = __float__ = __index__
 
     def __getattr__(self, name: str) -> Any:
+        if name in AS_FUNCTIONS:
+            return partial(getattr(np, name), self)
+        if name == "flatten":
+            return lambda: self.reshape(-1).copy()
+        if name == "transpose":
+            return lambda *order: np.transpose(self, order[0] if len(order) == 1 else order or None)
+        if name == "item" and not self.shape:
+            return lambda: self
         is_op = inspect.isfunction(vars(sys.modules["gpuvision"]).get(name))
         advice = f"Write gv.{name}(value)." if is_op else "Write it with gv.map, or see docs/operations.md."
-        raise AttributeError(f"A traced value has no .{name}. {_OTHER_NAMES.get(name, advice)}")
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise PipelineError("A value never changes. For image[mask] = 0, write gv.where(mask, 0, image).")
+        advice = f"Write np.{name}(value)." if getattr(np, name, None) in IMPLEMENTED else advice
+        raise AttributeError(f"A traced value has no .{name}. {advice}")
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise NotForTracedValues("NumPy and SciPy")
 
-    def __array_function__(self, function: Any, *args: Any) -> NoReturn:
-        raise NotForTracedValues(f"np.{function.__name__}")
+    def __array_function__(self, function: Any, _: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        try:
+            inspect.signature(IMPLEMENTED[function]).bind(*args, **options)
+        except (KeyError, TypeError):  # we lack the function, or this option of it
+            raise NotForTracedValues(f"np.{function.__name__}") from None
+        return IMPLEMENTED[function](*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Value:
         # NumPy comes here for `array + value`, too.
-        is_operator = ufunc.__name__ in _OPERATORS and method == "__call__" and not options
-        if not is_operator or isinstance(operands[0], Value):
+        if method != "__call__" or options or ufunc not in IMPLEMENTED:
             raise NotForTracedValues(f"np.{ufunc.__name__}")
-        return getattr(as_value(operands[0]), f"__{_OPERATORS[ufunc.__name__]}__")(operands[1])
+        return IMPLEMENTED[ufunc](as_value(operands[0]), *operands[1:])
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} value of shape {self.shape}>"
@@ -274,28 +295,27 @@ class TupleParameter(Value):
     """An array like any other, but `frame[corner]` takes one index from each of its elements."""
 
 
-_OTHER_NAMES = {
-    "median": "Write gv.percentile(value, 50), or for the filter gv.median(value, size).",
-    **dict.fromkeys(["ravel", "flatten"], "Write value.reshape(-1)."),
-}
-_OPERATORS = {
-    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},
-    **{"remainder": "mod", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "equal": "eq"},
-    **{"not_equal": "ne", "greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le"},
-}
+def _power_of_two(bits: Any) -> int:
+    if not isinstance(bits, Integral) or not 0 <= int(bits) <= 62:
+        raise PipelineError(f"A shift is by a fixed 0 to 62 bits, not {bits}. Annotate a parameter gv.Const.")
+    return 2 ** int(bits)
+
+
+USUAL_WAY_OUT = (
+    "Put this step, as far as real arrays, in a function. Then write gv.call(function, value), with shape= "
+    "and dtype= if its result's differ. To index your own array, write gv.constant(array)[value]."
+)
 
 
 class NotForTracedValues(PipelineError):
     def __init__(self, library: str, way_out: str | None = None) -> None:
         super().__init__(library, way_out)
-        self.library, self.way_out = library, way_out or "gv.call(function, value)"
+        self.library, self.way_out = library, way_out or USUAL_WAY_OUT
 
     def __str__(self) -> str:
         return (
-            f"{self.library} cannot take a traced value, which holds no pixels yet. To run it on each frame, "
-            f"write {self.way_out}, with shape= and dtype= if its result's are not its first value's. "
-            "gpuvision's own operations are faster: gv.where, gv.sqrt, gv.clip, gv.gaussian, image.sum(), "
-            "or gv.map. If the value indexes your own array, write gv.constant(array)[value]."
+            f"{self.library} cannot take a traced value, which holds no pixels yet. {self.way_out} "
+            "docs/operations.md lists what needs no gv.call, and is faster."
         )
 
 
@@ -303,6 +323,8 @@ def as_value(given: Any) -> Value:
     """A number or a NumPy array, as a value that is the same in every frame."""
     if isinstance(given, Value):
         return given
+    if isinstance(given, Rows):  # as `column.shape[0]` is
+        return Value.of(given.count)
     if isinstance(given, bool | int | float):
         dtype = BOOL if isinstance(given, bool) else FLOAT64 if isinstance(given, float) else None
         return Value(
@@ -341,21 +363,19 @@ def broadcast(operands: Sequence[Value]) -> tuple[tuple[Axis, ...], list[Expr]]:
     ndim = max(operand.ndim for operand in operands)
     shape: list[Axis] = []
     for place in range(-ndim, 0):
-        axes = [operand.shape[place] for operand in operands if operand.ndim >= -place]
-        if len({axis for axis in axes if isinstance(axis, Rows)}) > 1:
+        choices = [operand.shape[place] for operand in operands if operand.ndim >= -place]
+        if len({axis for axis in choices if isinstance(axis, Rows)}) > 1:
             raise PipelineError(
                 "These are columns of two different tables. Each gv.regions, filter and gv.delay makes a new "
                 "one. Take both columns from the same table, or pair their rows with gv.map."
             )
-        if len(set(axes) - {1}) > 1:
+        if len(set(choices) - {1}) > 1:
             shapes = " and ".join(str(operand.shape) for operand in operands if operand.shape)
             raise PipelineError(
                 f"Shapes {shapes} do not match. Crop them to one size, take columns from the same table, "
                 "or pair their elements with gv.map."
             )
-        shape.append(
-            max(axes, key=lambda axis: (axis != 1, positions.origin(axis) != 0, type(axis) is not int))
-        )
+        shape.append(axes.strongest(choices))
 
     def stretched(operand: Value) -> Expr:
         own = zip(ex.own_indices(operand.shape), operand.shape, strict=True)
@@ -372,10 +392,31 @@ def combine(function: Callable[..., Expr], *given: Any, op: str = "", **options:
     note_caller()
     operands = [as_value(operand) for operand in given]
     shape, exprs = broadcast(operands)
+    if any(map(axes.is_in_crop, shape)) or any(each.position and each.position.highest for each in operands):
+        operands = [_if_it_counts_a_crop(operand, operands, shape, op) for operand in operands]
+    if op in ("sub", "compare"):
+        positions.refuse_two_corners(*operands)
     expr = function(*promote(operands, exprs, **options))
     position = None if expr.dtype == BOOL else positions.after(op, operands)
-    is_in_crop = expr.dtype != BOOL and not position and any(operand.is_in_crop for operand in operands)
-    return Value(expr, shape, all(operand.is_weak for operand in operands), position, is_in_crop)
+    return Value(expr, shape, all(operand.is_weak for operand in operands), position)
+
+
+def _if_it_counts_a_crop(array: Value, others: Sequence[Value], shape: Sequence[Axis], op: str) -> Value:
+    """0, 1, 2, ... from np.arange or np.mgrid is a crop's own index, where it lies along the crop.
+
+    So it is where a position that was found in a crop is set against it, and goes past its end.
+    """
+    numbers = array.expr.buffer.values if array.expr.op == "load" else None
+    if numbers is None or numbers.shape != array.shape or array.position:
+        return array
+    highest = max(
+        each.position.highest if each.position and op in ("sub", "compare") else 0 for each in others
+    )
+    for place, length in enumerate(numbers.shape, -numbers.ndim):
+        is_beside = length > 2 and (axes.is_in_crop(shape[place]) or highest >= length)
+        if is_beside and (np.moveaxis(numbers, place, -1) == np.arange(length)).all():
+            return replace(array, position=positions.IN_CROP)
+    return array
 
 
 def promote(
@@ -409,5 +450,5 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Value:
     shape, (mask, *exprs) = broadcast([test, *choices])
     expr = ex.apply("where", arithmetic.as_mask(mask), *promote(choices, exprs, masks=True))
     is_weak = all(operand.is_weak for operand in (test, *choices))
-    position = positions.after("choose", choices)
-    return Value(expr, shape, is_weak, position, not position and any(c.is_in_crop for c in choices))
+    choices = [_if_it_counts_a_crop(choice, choices, shape, "choose") for choice in choices]
+    return Value(expr, shape, is_weak, positions.after("choose", choices))

@@ -43,4 +43,6 @@ def with_variables(
 
 
 def _can_be_returned(value: Value) -> bool:
+    if value.ndim > 3 or (value.position and value.position.in_crop):
+        return False
     return not value.varies_in_loop and not any(isinstance(axis, Rows) for axis in value.shape[1:])

@@ -21,8 +21,7 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph.knobs import KNOBS, STAGE_OF_KNOB
 from gpuvision.graph.plan import Plan, Target
 from gpuvision.graph.reads import fingerprint
-from gpuvision.language.ops.basics import crop
-from gpuvision.language.recorder import recorder
+from gpuvision.language.ops.basics import boxes_of
 from gpuvision.language.values import Value
 from gpuvision.language.variables import with_variables
 from gpuvision.run.cluster import run_split
@@ -181,9 +180,7 @@ class Pipeline(Definition):
         function = self.function
 
         def on_crop(*frames: Value, **parameters: Any) -> Any:
-            recorder().sees_only_a_crop = True
-            boxes = [crop(frame, left=left, top=top, right=right, bottom=bottom) for frame in frames]
-            return function(*boxes, **parameters)
+            return function(*boxes_of(frames, left=left, top=top, right=right, bottom=bottom), **parameters)
 
         return Pipeline(on_crop, f"{self.name} cropped to x {left}:{right}, y {top}:{bottom}", self.arguments)
 

@@ -35,8 +35,8 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
     if octaves < 1 or stride < 1:
         raise ValueError(f"octaves and stride are whole numbers from 1 up, not {octaves} and {stride}.")
     image, (top, left) = _whole_numbers(frame), frame.origin
-    if top or left:  # everything below counts from the crop's own corner
-        image = gv.map(lambda y, x, crop=image: crop[y, x], tuple(map(int, image.shape)))
+    if top or left:  # read by positions, it has plain axes, and everything below is a plain number
+        image = gv.map(lambda y, x, crop=image: crop[top + y, left + x], tuple(map(int, image.shape)))
     mean = gv.float64(image.sum()) / image.size
     variance = gv.float64((image**2).sum()) / image.size - mean**2
     sums = gv.integral(image)

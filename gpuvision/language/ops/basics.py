@@ -1,6 +1,8 @@
 """Loops of your own, element-wise functions, casts and crops."""
 
 import builtins
+import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,9 +12,12 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Rows, capacity
-from gpuvision.language import indexing, loops, positions
-from gpuvision.language.tables import Table, select_positions
+from gpuvision.language import axes, indexing, loops
+from gpuvision.language.recorder import recorder
+from gpuvision.language.tables import Table, select_positions, with_positions
 from gpuvision.language.values import Value, as_value, broadcast, combine, where
+
+MOST_BINS = 2**26  # of a histogram, which is cleared for every frame
 
 
 def map(function: Callable[..., Any], over: Any, *, dtype: Any = None, name: str | None = None) -> Any:
@@ -99,21 +104,23 @@ def select(mask: Any) -> Table:
     """
     mask = as_value(mask).astype(bool)
     found = select_positions(mask)
+    along = dict(zip("xyz", reversed(mask.shape), strict=False))
     columns, rest = {}, found.position
-    for name, axis in zip("xyz", reversed(positions.on_frame(mask.shape)), strict=False):
-        columns["row" if isinstance(axis, Rows) else name] = indexing.position(rest % capacity(axis), axis)
+    for name, axis in along.items():
+        columns["row" if isinstance(axis, Rows) else name] = rest % capacity(axis)
         rest //= capacity(axis)
-    return Table(found.rows, columns, found.buffers)
+    return with_positions(Table(found.rows, columns, found.buffers), along)
 
 
-def histogram(image: Any, bins: Any = None) -> Value:
+def histogram(image: Any, bins: Any = None, *, weights: Any = None) -> Value:
     """How many pixels hold each whole number from 0 to `bins - 1`. Other pixels are not counted.
 
-    By default there is a bin for every value of an 8- or 16-bit image.
+    By default there is a bin for every value of an 8- or 16-bit image. With `weights`, one for each pixel,
+    a bin holds their sum, as with `np.bincount`.
 
     Example: `gv.histogram(frame // 16, 16)`
     """
-    image = as_value(image)
+    image, weight = as_value(image), as_value(1 if weights is None else weights) + 0
     if image.expr.is_float:
         raise PipelineError("gv.histogram counts whole numbers. Write gv.int32(gv.floor(image / bin_width)).")
     if bins is None and image.dtype.name not in ("bool", "uint8", "uint16"):
@@ -121,31 +128,67 @@ def histogram(image: Any, bins: Any = None) -> Value:
             f"gv.histogram counts only the numbers from 0 to bins - 1, and these may be anything from "
             f"{image.expr.low} to {image.expr.high}. Write gv.histogram(gv.clip(image, 0, 4095), bins=4096)."
         )
-    axis = loops.as_axis(256**image.dtype.itemsize if bins is None else bins)
-    most = 1
-    for length in image.shape:
-        most *= capacity(length)
-    return loops.reduce_by(image + 0, axis, {"histogram": ("sum", as_value(1), 0, most)})["histogram"]
+    axis = bin_count(256**image.dtype.itemsize if bins is None else bins)
+    if axes.origin(axis):  # a bin for each of a crop's rows
+        image = indexing.from_corner(image, axis)
+    elif image.position and type(axis) is int:
+        axis = axes.placed(axis, replace(image.position, is_exact=False))
+    most = math.prod(capacity(length) for length in broadcast([image, weight])[0])
+    weight = weight.astype("float64") if weight.expr.is_float else weight
+    terms = {
+        "histogram": (
+            "sum",
+            weight,
+            most * builtins.min(weight.expr.low, 0),
+            most * builtins.max(weight.expr.high, 0),
+        )
+    }
+    return Value(loops.reduce_by(image + 0, axis, terms)["histogram"].expr, (axis,))
 
 
-def crop(image: Any, *, left: int, top: int, right: int, bottom: int) -> Value:
-    """`image[top:bottom, left:right]`. Positions found in it are still those of the full frame.
+def bin_count(given: Any) -> Any:
+    axis = loops.as_axis(given)
+    if not isinstance(axis, Rows) and axis > MOST_BINS:
+        raise PipelineError(
+            f"A histogram has up to {MOST_BINS:,} bins, not {axis:,}. Bound the values with gv.clip."
+        )
+    return axis
 
-    Example: `gv.crop(frame, left=20, top=10, right=80, bottom=90)`
+
+def crop(
+    image: Any, *, left: int = 0, top: int = 0, right: int | None = None, bottom: int | None = None
+) -> Value:
+    """The pixels of `image[top:bottom, left:right]`. Positions found in it are those of the full frame.
+
+    Example: `gv.crop(frame, left=20, top=10, right=80, bottom=90)`, or `gv.crop(frame, top=50)`
     """
-    height, width = as_image(image, "crop").shape
-    if not (0 <= left < right <= capacity(width) and 0 <= top < bottom <= capacity(height)):
+    image = as_image(image, "crop")
+    height, width = image.shape
+    left, top = operator.index(left), operator.index(top)
+    right, bottom = (
+        operator.index(edge if end is None else end) for end, edge in ((right, width), (bottom, height))
+    )
+    if not (0 <= left < right <= width and 0 <= top < bottom <= height):
         raise PipelineError(
             f"The crop x {left}:{right}, y {top}:{bottom} is empty, or leaves the {width}×{height} image."
         )
-    return as_value(image)[top:bottom, left:right]
+    shape = axes.cropped(height, bottom - top, top), axes.cropped(width, right - left, left)
+    return replace(image[top:bottom, left:right], shape=shape)
+
+
+def boxes_of(frames: Sequence[Value], **box: int) -> list[Value]:
+    """What a cropped pipeline gets in place of its frames."""
+    boxes = [crop(frame, **box) for frame in frames]
+    recorder().box_axes += [axis for each in boxes for axis in each.shape]
+    return boxes
 
 
 def as_image(given: Any, op: str) -> Value:
     image = as_value(given)
-    if image.ndim != 2 or any(isinstance(axis, Rows) for axis in image.shape):
-        raise PipelineError(f"gv.{op} takes an image, with two axes, not a value of shape {image.shape}.")
-    return replace(image, shape=positions.on_frame(image.shape))
+    if image.ndim != 2 or axes.has_rows(image.shape):
+        hint = " If parameters set a slice's ends, annotate them gv.Const." if image.ndim == 2 else ""
+        raise PipelineError(f"gv.{op} takes an image, with two fixed axes, not shape {image.shape}.{hint}")
+    return replace(image)
 
 
 def minimum(a: Any, b: Any) -> Value:
@@ -160,7 +203,7 @@ def maximum(a: Any, b: Any) -> Value:
 
 def clip(value: Any, low: Any, high: Any) -> Value:
     """Limit to [low, high]. Either may be None. Example: `gv.clip(frame * 2, 0, 255)`"""
-    value = as_value(value) if low is None else maximum(value, low)
+    value = +as_value(value) if low is None else maximum(value, low)
     return value if high is None else minimum(value, high)
 
 

@@ -27,6 +27,7 @@ from gpuvision.graph.calls import UserFunction, UserKernel
 from gpuvision.graph.nodes import Call, Delay, Graph, Map, reads_whole
 from gpuvision.graph.reads import Reads, name_of
 from gpuvision.language import positions, room
+from gpuvision.language.axes import made_from, refuse_beside_a_crop
 from gpuvision.language.recorder import new_buffer, record, recorder, store
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value, as_array
@@ -113,12 +114,12 @@ def call(
     )
     record(Call((), (), (*outputs, *counts), arguments, user))
     # Nothing says what the function makes of a position, so its results may be positions too.
-    position = positions.Position(is_exact=False) if any(each.position for each in traced) else None
+    position = positions.after("call", traced)
     results = tuple(
-        replace(Value.of(output, axes), position=position)
+        replace(Value.of(output, _lying(axes, traced[0])), position=position)
         for output, (axes, _) in zip(outputs, kinds, strict=True)
     )
-    positions.refuse_beside_a_crop("gv.call's function", [*traced, *results], traced)
+    refuse_beside_a_crop("gv.call's function", [*traced, *results], traced)
     if columns is not None:
         named = {column: results[0][:, place] for place, column in enumerate(columns)}
         return Table(Rows(*counts), {}, (*outputs, *counts)).with_columns(**named)
@@ -129,6 +130,12 @@ def _name_of(function: Any) -> str:
     while isinstance(function, partial):
         function = function.func
     return name_of(function)
+
+
+def _lying(axes: tuple[Axis, ...], source: Value) -> tuple[Axis, ...]:
+    """An image of another size, made from a crop, lacks that crop's corner as a resized one does."""
+    is_image = len(axes) == 2 and not isinstance(axes[0], Rows)
+    return tuple(made_from(source.shape, n) if is_image and type(n) is int else n for n in axes)
 
 
 def _constant(given: np.ndarray) -> Value:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpuvision.errors import PipelineError
+from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
-from gpuvision.language.positions import resized
 from gpuvision.language.values import Value, as_value
 
 MAX_SIZE = 255  # taps are written out one by one, so compile time grows with them
+LARGEST_GAUSSIAN = 2047  # past MAX_SIZE, its taps are a loop
 LARGEST_PLAIN_BOX = 13  # up to here, adding each pixel is quicker than a further pass
 FEW_EDGE_COLUMNS = 4  # they are worked out without SIMD, so a wider filter writes its border out first
 
@@ -41,7 +42,7 @@ def gaussian(
         raise PipelineError(f"sigma is a positive number, not {sigma}. Leave it out to derive it from size.")
     if size is None:
         size = 5 if sigma is None else round(sigma * (6 if image.dtype == np.uint8 else 8) + 1) | 1
-    weights = _gaussian_weights(odd_size(size), sigma)
+    weights = _gaussian_weights(odd_size(size, LARGEST_GAUSSIAN), sigma)
     if image.expr.is_float:
         return _separable(image, weights, weights, border, "gaussian")
     taps = _whole_weights(weights, total=256 if image.dtype == np.uint8 else 65536)
@@ -51,21 +52,23 @@ def gaussian(
 def box(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
     """The mean of each `size`×`size` window, as OpenCV's blur. Integers are rounded, and keep their type.
 
+    A window of even size reaches one pixel further up and left than down and right.
+
     Example: `gv.box(frame, 3)`
     """
-    image, size = _numbers(image, "box"), odd_size(size)
+    image, size = _numbers(image, "box"), any_size(size)
     if size <= LARGEST_PLAIN_BOX:
         return _separable(image, [1] * size, [1] * size, border, "box", divisor=size**2)
     if image.expr.is_integer and (isinstance(border, str) or not as_value(border).expr.is_float):
         return _divided(in_square(basics.sum, image, size, border), size**2, image.dtype).stored("box")
-    pixels = padded(image, [size // 2] * 2, [size // 2] * 2, border)
+    pixels = padded(image, [size // 2] * 2, [(size - 1) // 2] * 2, border)
     total = _window_sums(_window_sums(pixels, size, 0), size, 1)
     return replace(_divided(total, size**2, image.dtype), shape=image.shape).stored("box")
 
 
 def in_square(gather: Callable[..., Value], image: Value, size: int, border: Any) -> Value:
     """`gv.sum`, `gv.min` or `gv.max` of each window. For whole numbers, `vectorize` makes that quick."""
-    steps = range(-(size // 2), size // 2 + 1)
+    steps = range(-(size // 2), (size + 1) // 2)
 
     def down(y: Value, x: Value) -> Value:
         return gather(lambda j: image.at(y + j, x + steps[0], border=border), steps)
@@ -150,17 +153,17 @@ def padded(image: Value, before: Sequence[int], after: Sequence[int], border: An
     )
 
 
-def odd_size(size: Any, most: int = MAX_SIZE) -> int:
-    if (
-        isinstance(size, np.ndarray)
-        or not hasattr(size, "__index__")
-        or not 1 <= operator.index(size) <= most
-        or size % 2 == 0
-    ):
+def any_size(size: Any, most: int = MAX_SIZE, kind: str = "a") -> int:
+    is_whole = hasattr(size, "__index__") and not isinstance(size, np.ndarray)
+    if not is_whole or not 1 <= operator.index(size) <= most or (kind == "an odd" and size % 2 == 0):
         raise PipelineError(
-            f"A window is square, and its size an odd whole number up to {most}, not {size!r:.20}."
+            f"A window is square, and its size {kind} whole number up to {most}, not {size!r:.20}."
         )
     return operator.index(size)
+
+
+def odd_size(size: Any, most: int = MAX_SIZE) -> int:
+    return any_size(size, most, "an odd")
 
 
 def _separable(
@@ -176,11 +179,11 @@ def _separable(
     row_border = border if isinstance(border, str) else border * sum(down)
 
     def column_sum(y: Value, x: Value) -> Value:
-        return _weighted(down, [image.at(y + k - reach, x, border=border) for k in range(len(down))])
+        return _weighted(down, lambda k: image.at(y + (k - reach), x, border=border), image.dtype)
 
     def row_sum(y: Value, x: Value) -> Value:
         total = _weighted(
-            along, [columns.at(y, x + k - reach + margin, border=row_border) for k in range(len(along))]
+            along, lambda k: columns.at(y, x + (k - reach + margin), border=row_border), image.dtype
         )
         return total if divisor is None else _divided(total, divisor, image.dtype)
 
@@ -190,12 +193,15 @@ def _separable(
     return basics.map(row_sum, image.shape, name=name)
 
 
-def _weighted(weights: Sequence[float], pixels: Sequence[Value]) -> Value:
+def _weighted(weights: Sequence[float], pixel: Callable[[Any], Value], dtype: np.dtype) -> Value:
     """Pixels that share a weight are added first, which halves the multiplications."""
+    if len(weights) > MAX_SIZE:
+        table = as_value(np.array(weights, dtype if dtype.kind == "f" else int))
+        return basics.sum(lambda k: pixel(k) * table[k], len(weights))
     groups: dict[float, list[Value]] = {}
-    for weight, pixel in zip(weights, pixels, strict=True):
+    for k, weight in enumerate(weights):
         if weight:
-            groups.setdefault(weight, []).append(pixel)
+            groups.setdefault(weight, []).append(pixel(k))
     return _in_pairs([_in_pairs(alike) * weight for weight, alike in groups.items()])
 
 

@@ -1,6 +1,6 @@
 """Resizing and warping, as in OpenCV. A pixel's centre is at whole coordinates.
 
-The result has coordinates of its own, which count from its corner even if the image was a crop.
+The result has coordinates of its own. Made from a crop, they lack that crop's corner until it is added.
 """
 
 from typing import Any
@@ -10,9 +10,11 @@ import numpy as np
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, capacity, limits
-from gpuvision.language import indexing, loops, positions
+from gpuvision.language import axes, indexing, loops
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value, broadcast, where
+
+LONGEST_SIDE = 2**20  # each new row and column has its weights worked out beforehand
 
 
 def resize(image: Any, shape: Any, method: str = "linear") -> Value:
@@ -22,7 +24,8 @@ def resize(image: Any, shape: Any, method: str = "linear") -> Value:
 
     Example: `gv.resize(frame, (50, 80), "area")`
     """
-    image, shape = _plain(basics.as_image(image, "resize")), _as_shape(shape)
+    image = basics.as_image(image, "resize")
+    image, shape = _plain(image), _as_shape(shape, image.shape)
     _check_method(method, "nearest", "linear", "area")
     down, along = (_taps(old, new, method) for old, new in zip(image.shape, shape, strict=True))
     if method == "nearest":
@@ -57,11 +60,13 @@ def remap(image: Any, x: Any, y: Any, method: str = "linear", *, border: Any = 0
     Example: `gv.remap(frame, blobs.x, blobs.y)`
     """
     image = basics.as_image(image, "remap")
+    indexing.refuse_the_whole_frame(image, [as_value(y), as_value(x)])
     y, x = (
         indexing.from_corner(at.astype(_float_type(image, at)), axis)
         for at, axis in zip(map(as_value, (y, x)), image.shape, strict=True)
     )
     shape, exprs = broadcast([y, x])
+    shape = tuple(axes.made_from(image.shape, n) if type(n) is int else n for n in shape)
     y, x = (Value(expr, shape) for expr in exprs)
     return _sample(_plain(image), y, x, method, border).stored("remapped")
 
@@ -82,7 +87,8 @@ def warp(
     Example: `gv.warp(frame, [[1, 0, 16 - pool.x], [0, 1, 16 - pool.y]], shape=(33, 33))`
     """
     image, rows = basics.as_image(image, "warp"), _as_matrix(matrix)
-    positions.refuse_beside_a_crop("gv.warp", [image], [each for row in rows for each in row])
+    axes.refuse_beside_a_crop("gv.warp", [image], [each for row in rows for each in row])
+    shape = _as_shape(image.shape if shape is None else shape, image.shape)
     image, rows = _plain(image), [[Value(each.expr) for each in row] for row in rows]
     elements = [each for row in (rows if inverse else _inverted(rows)) for each in row]
     back = basics.stack(elements, _float_type(image))
@@ -91,7 +97,7 @@ def warp(
         u, v, *w = (back[k] * x + (back[k + 1] * y + back[k + 2]) for k in range(0, len(back), 3))
         return _sample(image, v / w[0] if w else v, u / w[0] if w else u, method, border)
 
-    return basics.map(pixel, image.shape if shape is None else _as_shape(shape), name="warped")
+    return basics.map(pixel, shape, name="warped")
 
 
 def _sample(image: Value, y: Value, x: Value, method: str, border: Any) -> Value:
@@ -189,10 +195,17 @@ def _as_matrix(matrix: Any) -> list[list[Value]]:
     return rows
 
 
-def _as_shape(shape: Any) -> tuple[int, ...]:
+def _as_shape(shape: Any, source: tuple[Any, ...]) -> tuple[int, ...]:
     if not hasattr(shape, "__len__") or len(shape) != 2:
         raise PipelineError(f"A shape is (height, width), not {shape!r:.40}.")
-    return tuple(int(capacity(loops.as_axis(length))) for length in shape)
+    lengths = [loops.as_axis(length) for length in shape]
+    if max(map(capacity, lengths)) > LONGEST_SIDE:
+        raise PipelineError(f"An image's new sides are up to {LONGEST_SIDE:,} pixels, not {tuple(shape)}.")
+    is_the_frame_s = not any(axes.is_in_crop(axis) or axes.is_slice(axis) for axis in (*source, *lengths))
+    return tuple(
+        n if is_the_frame_s and isinstance(n, int) else axes.made_from([*source, n], capacity(n))
+        for n in lengths
+    )
 
 
 def _check_method(method: str, *known: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph.buffers import Rows
-from gpuvision.language.indexing import cropped_axis
+from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value, where
 
@@ -64,10 +64,7 @@ class _WholeSums:
         self.frame, self.template = frame, template.stored("template")
         (self.height, self.width), (rows, columns) = map(int, template.shape[-2:]), frame.shape[-2:]
         self.size = self.height * self.width
-        self.shape = (
-            cropped_axis(slice(int(rows) - self.height + 1), rows),
-            cropped_axis(slice(int(columns) - self.width + 1), columns),
-        )
+        self.shape = resized(rows, rows - self.height + 1), resized(columns, columns - self.width + 1)
 
     def slide(self, term: Any, frame: Value, template: Value) -> Value:
         def at(*place: Value) -> Value:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from gpuvision.errors import PipelineError
+from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.filters import in_square, odd_size, padded
 from gpuvision.language.ops.ranks import from_keys, keys_with_border
 from gpuvision.language.ops.regions import as_mask, regions
-from gpuvision.language.positions import resized
 from gpuvision.language.values import Value, as_value
 
 FEW_PIXELS = 21  # a window this small is read pixel by pixel

@@ -11,13 +11,13 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32, Rows, capacity, count_buffer
 from gpuvision.graph.nodes import Map
-from gpuvision.language import indexing, loops, positions
+from gpuvision.language import loops
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.filters import odd_size
 from gpuvision.language.ops.ranks import from_keys, to_keys
 from gpuvision.language.ops.runs import find_runs
 from gpuvision.language.recorder import record
-from gpuvision.language.tables import Table, select_positions
+from gpuvision.language.tables import Table, select_positions, with_positions
 from gpuvision.language.values import Value, as_value, where
 
 
@@ -37,10 +37,12 @@ def peaks(image: Any, threshold: Any = -math.inf, size: int = 3) -> Table:
     image, names = (image + 0).stored("values"), "zyx"[3 - image.ndim :]
     is_local = bool(as_value(threshold).shape)  # it is then asked only at each top's peak
     least = -math.inf if is_local else threshold
-    found = _flat_tops(image, least, radius) if radius else basics.select(image > least)
-    at = tuple(found.columns[name] for name in names)
+    plain = Value(image.expr, tuple(map(capacity, image.shape)))
+    found = _flat_tops(image, least, radius) if radius else basics.select(plain > least)
+    at = tuple(Value(found.columns[name].expr, (found.rows,)) for name in names)
     found = found.with_columns(value=image[at])
-    return found[(image > threshold)[at]] if is_local else found
+    found = found[(image > threshold)[at]] if is_local else found
+    return with_positions(found, dict(zip(names, image.shape, strict=True)))
 
 
 def _flat_tops(image: Value, threshold: Any, radius: int) -> Table:
@@ -93,8 +95,7 @@ def _flat_tops(image: Value, threshold: Any, radius: int) -> Table:
     most = math.prod(-(-length // (radius + 1)) for length in lengths)  # no two peaks share a window
     chosen = select_positions(is_chosen, most)
     columns = {"x": x, "y": runs.y, "z": runs.z}
-    axes = zip("xyz", reversed(positions.on_frame(image.shape)), strict=False)
-    found = {name: indexing.position(columns[name][chosen.position], axis) for name, axis in axes}
+    found = {name: columns[name][chosen.position] for name in "xyz"[: image.ndim]}
     return Table(chosen.rows, found, chosen.buffers)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph.buffers import capacity
+from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.elementary import rough_exp2
 from gpuvision.language.ops.filters import odd_size
-from gpuvision.language.positions import resized
 from gpuvision.language.values import Value, as_value, where
 
 LARGEST_BILATERAL = 15  # each of its taps is written out, and holds an exponential

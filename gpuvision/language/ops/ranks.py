@@ -14,6 +14,7 @@ import numpy as np
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64
+from gpuvision.language import reductions
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.filters import odd_size, padded
 from gpuvision.language.ops.scans import cumsum
@@ -87,7 +88,7 @@ def rolling_median(value: Any, n: int) -> Value:
     return replace(middle.stored("rolling_median"), position=value.position)
 
 
-def percentile(image: Any, q: Any) -> Value:
+def percentile(image: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
     """The level that `q` percent of an array or a column lie below, as `np.percentile`. `q` may be a list.
 
     It is NaN if any element is, if there are none, or if a `q` that is not fixed leaves 0 to 100.
@@ -96,26 +97,34 @@ def percentile(image: Any, q: Any) -> Value:
     """
     image, share = as_value(image).settled(), as_value(q).astype(FLOAT64) / 100
     if share.ndim == 1:
-        return basics.stack([percentile(image, each) for each in q])
+        return basics.stack([percentile(image, each, axis, keepdims=keepdims) for each in q])
     if not image.shape or share.shape or (share.expr.op == "const" and not 0 <= share.expr.number <= 1):
         raise PipelineError(
             f"gv.percentile takes an array, and q from 0 to 100 or a list of them, not {q!r:.40}."
         )
-    keys, last = to_keys(image).stored("keys"), as_value(image.size - 1)
+    keys, last = to_keys(image).stored("keys"), as_value(reductions.count(image, axis) - 1)
     place = last * share
     rank = basics.clip(basics.int32(place), 0, basics.maximum(last, 0))
-    lower = _select_by_digits(keys, rank)
-    is_repeated = (keys <= lower).sum() > basics.minimum(rank + 1, last)
-    upper = where(is_repeated, lower, where(keys > lower, keys, keys.expr.high).min())
+    chosen = reductions.chosen_axes(image, axis)
+    along: dict[str, Any] = {"axis": axis, "keepdims": len(chosen) < image.ndim}
+    if along["keepdims"]:
+        lower = _bisect(keys, rank, lambda level: (keys < level).sum(**along))
+    else:
+        lower = _select_by_digits(keys, rank)
+    is_repeated = (keys <= lower).sum(**along) > basics.minimum(rank + 1, last)
+    upper = where(is_repeated, lower, where(keys > lower, keys, keys.expr.high).min(**along))
     a, b = (from_keys(key, image.dtype).astype(FLOAT64) for key in (lower, upper))
     part = place - rank
     level = where(part < 0.5, a + (b - a) * part, b - (b - a) * (1 - part))  # NumPy's steps
     is_defined = (last >= 0) & (share >= 0) & (share <= 1)
     if image.expr.is_float:
-        is_defined &= ~basics.isnan(image).any()
+        is_defined &= ~basics.isnan(image).any(**along)
     level = where(is_defined, where((a == b) | (part == 0), a, level), math.nan)
     level = level.astype(FLOAT32 if image.dtype == FLOAT32 else FLOAT64)
-    return replace(level.stored("percentile"), position=image.position)
+    level = level[tuple(0 if n in chosen else slice(None) for n in range(level.ndim))]
+    return reductions.kept(
+        replace(level.stored("percentile"), position=image.position), image, axis, keepdims
+    )
 
 
 def to_keys(value: Value, nan_is_least: bool = False) -> Value:

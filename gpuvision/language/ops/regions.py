@@ -8,12 +8,12 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import BOOL, Buffer, Rows, capacity
+from gpuvision.graph.buffers import BOOL, Axis, Buffer, Rows, capacity
 from gpuvision.language import indexing, loops
 from gpuvision.language.ops import basics, contours, hulls, moments
 from gpuvision.language.ops.runs import Ends, ends_by_region, find_runs, runs_of_labels
 from gpuvision.language.recorder import recorder
-from gpuvision.language.tables import INTENSITY_FIELDS, OfRegions, OnDemand, Table
+from gpuvision.language.tables import INTENSITY_FIELDS, OfRegions, OnDemand, Table, with_positions
 from gpuvision.language.values import Value
 
 ALONG_X = ("x", "left", "right", "first_x", "weighted_x", "circle_x")
@@ -65,9 +65,8 @@ def regions(mask: Any = None, *, labels: Any = None, intensity: Any = None, conn
     if intensity is not None:
         columns |= moments.intensity_columns(sums)
         on_demand |= fields.of_spread(intensity, lambda: sums["intensity_sum"])
-    columns = {name: fields.placed(name, column) for name, column in columns.items()}
     of_regions = OfRegions(lambda: painted, cache(fields.contours), fields.of_intensity)
-    return Table(rows, columns, buffers, on_demand, of_regions)
+    return with_positions(Table(rows, columns, buffers, on_demand, of_regions), fields.along)
 
 
 def as_mask(given: Any, op: str) -> Value:
@@ -159,11 +158,10 @@ class _Fields:
 
         return self._each_of(["intensity_min"], least) | self._each_of(["intensity_std"], spread)
 
-    def placed(self, name: str, column: Value) -> Value:
-        """Positions count from the full frame's corner."""
-        if name not in ALONG_X + ALONG_Y:
-            return column
-        return indexing.position(column, self.shape[1 if name in ALONG_X else 0])
+    @property
+    def along(self) -> dict[str, Axis]:
+        """The fields that are positions, each with its axis."""
+        return dict.fromkeys(ALONG_Y, self.shape[0]) | dict.fromkeys(ALONG_X, self.shape[1])
 
     def _each_of(self, names: Sequence[str], make: Callable[[], dict[str, Value]]) -> OnDemand:
         """Columns that are made together, when the first of them is read."""
@@ -171,6 +169,7 @@ class _Fields:
 
         def column(name: str) -> Value:
             with _listing(self.buffers):
-                return self.placed(name, made()[name])
+                found = made()[name]
+            return indexing.position(found, self.along[name]) if name in self.along else found
 
         return {name: partial(column, name) for name in names}

@@ -1,6 +1,7 @@
 """Running sums, and what is built on them."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from gpuvision.errors import PipelineError
@@ -8,9 +9,9 @@ from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer, Rows, capacity, count_buffer, narrowest
 from gpuvision.graph.nodes import Map, Scan
-from gpuvision.language import loops
+from gpuvision.language import loops, positions
+from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
-from gpuvision.language.positions import resized
 from gpuvision.language.recorder import record
 from gpuvision.language.values import Value, as_value, where
 
@@ -32,7 +33,7 @@ def cumsum(value: Any, axis: int = 0) -> Value:
     low, high = ex.sum_range(term, [ex.own_indices(value.shape)[axis]])
     sums = Buffer("cumsum", narrowest(low, high), value.shape, low, high)
     node = record(Scan(ex.own_indices(value.shape), (term,), (sums,), axis % value.ndim), is_reusable=True)
-    return Value.of(node.outputs[0], value.shape)
+    return replace(Value.of(node.outputs[0], value.shape), position=positions.summed(value.position, None))
 
 
 def integral(image: Any) -> Value:

@@ -29,7 +29,7 @@ def delay(value: Any, k: int = 1) -> Any:
     if isinstance(value, Row):
         return Row(delay(value.table, k), delay(value.index, k))
     if isinstance(value, Table):
-        columns = _columns_ago(list(value.columns.values()), k)
+        columns = _columns_ago(list(value.columns.values()), k) if value.columns else []
         rows = _rows_ago(value.rows, k)
         made, buffers = dict(zip(value.columns, columns, strict=True)), [c.expr.buffer for c in columns]
         return Table(rows, made, buffers, changed(value.on_demand, lambda column: delay(column, k)))

@@ -1,0 +1,155 @@
+"""Where an axis lies. Its length carries that, so a `gv.map` over an image's shape lies where the image does.
+
+the frame, gv.crop(frame, top=50)     what is found along it is a position in the frame
+frame[50:]                            that or NumPy's index could be meant, so neither is given
+frame[50:].copy(), a histogram        a plain `int`: what is found is a plain index
+gv.pyr_down(a crop)                   an index that lacks the crop's corner, until the user adds it
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuvision.errors import PipelineError
+from gpuvision.graph.buffers import Axis, Rows
+from gpuvision.language.positions import IN_CROP, IN_FRAME, WAY_OUT, Corner, Position
+from gpuvision.language.recorder import recorder
+
+# An array as long as the frame may be a picture of it, such as a parameter's mask, or be so by chance.
+PERHAPS_IN_FRAME = Position(is_exact=False)
+
+
+class Placed(int):
+    """The length of an axis that came from the frame, or was cut from another."""
+
+    origin: int
+    found: Position | None  # what an index along it is, once `origin` is added
+    is_slice: bool
+
+
+def placed(length: int, found: Position | None, origin: int = 0, is_slice: bool = False) -> Placed:
+    axis = Placed(length)
+    axis.origin, axis.found, axis.is_slice = origin, found, is_slice
+    return axis
+
+
+def has_rows(shape: Sequence[Axis]) -> bool:
+    return any(isinstance(axis, Rows) for axis in shape)
+
+
+def origin(axis: Axis) -> int:
+    return axis.origin if isinstance(axis, Placed) else 0
+
+
+def is_slice(axis: Axis) -> bool:
+    return isinstance(axis, Placed) and axis.is_slice
+
+
+def is_in_crop(axis: Axis) -> bool:
+    """Whether its first element moves with a crop's corner."""
+    return isinstance(axis, Placed) and bool(axis.origin or (axis.found and axis.found.in_crop))
+
+
+def resized(axis: Axis, length: int) -> int:
+    """An axis of another length, which starts where this one does."""
+    return placed(length, axis.found, axis.origin, axis.is_slice) if isinstance(axis, Placed) else length
+
+
+def cropped(axis: Axis, length: int, skipped: int) -> int:
+    if not skipped or is_slice(axis) or (is_in_crop(axis) and not origin(axis)):
+        return resized(axis, length)
+    return placed(length, IN_FRAME, origin(axis) + skipped)
+
+
+def sliced(axis: Axis, kept: range) -> int:
+    if kept.step != 1:
+        return made_from([axis], len(kept))
+    if not kept.start:
+        return resized(axis, len(kept))
+    return placed(len(kept), IN_CROP if is_in_crop(axis) else getattr(axis, "found", None), is_slice=True)
+
+
+def made_from(sources: Sequence[Axis], length: Any) -> int:
+    """An axis with coordinates of its own, such as a resized image's."""
+    return placed(length, IN_CROP) if any(map(is_in_crop, sources)) else int(length)
+
+
+def copied(axis: Axis) -> Axis:
+    """With its own corner. That must not hide the box of `pipeline.cropped`, which its author never saw."""
+    box = recorder().box_axes
+    if not (is_slice(axis) or is_in_crop(axis)) or any(axis is each for each in box):
+        return axis
+    return made_from([axis] if box else [], axis)
+
+
+def strongest(choices: Sequence[Axis]) -> Axis:
+    """Which one an array lies along, if it is worked out from arrays that lie along these."""
+    return max(
+        choices, key=lambda a: (a != 1, is_slice(a), origin(a) != 0, is_in_crop(a), type(a) is not int)
+    )
+
+
+def corner(axis: Axis) -> Corner:
+    if is_slice(axis):
+        raise _has_two_corners()
+    if is_in_crop(axis) and not origin(axis):
+        raise PipelineError(
+            "This array was made from a crop, but has coordinates of its own, so it has no origin in the "
+            "frame. Take the crop's origin. For coordinates that ignore the frame, start from crop.copy()."
+        )
+    return Corner(origin(axis))
+
+
+def found_along(axis: Axis) -> Position | None:
+    """What an index that gpuvision finds along this axis is, once the axis's origin is added."""
+    if not isinstance(axis, Placed):
+        return PERHAPS_IN_FRAME if any(axis in frame.shape for frame in recorder().frames) else None
+    if axis.is_slice:
+        raise _has_two_corners()
+    return Position(highest=axis.origin + axis - 1) if axis.origin else axis.found
+
+
+def found_in_raster(shape: Sequence[Axis]) -> Position | None:
+    """What an element's number is, counted row by row."""
+    return IN_CROP if any(map(is_in_crop, shape)) else None
+
+
+def offset_on(axis: int, position: Position | None) -> int:
+    """What to take off an index before it is used on this axis."""
+    if position is None or not position.in_frame:
+        return 0
+    if isinstance(axis, Placed) and axis.is_slice and (axis.found or position.is_exact or position.highest):
+        raise _has_two_corners()
+    if origin(axis) and not position.is_whole:
+        raise PipelineError(
+            f"This index into a crop could count from the frame's corner or from the crop's. {WAY_OUT}"
+        )
+    if is_in_crop(axis) and not origin(axis):
+        raise PipelineError(
+            f"This position counts from the frame's corner, but the array was made from a crop. {WAY_OUT}"
+        )
+    if not isinstance(axis, Placed) and position.highest >= axis:
+        raise PipelineError(
+            f"This position counts from the frame's corner and goes up to {position.highest:.0f}, but the "
+            f"array has only {axis} elements along that axis. {WAY_OUT}"
+        )
+    return origin(axis)
+
+
+def refuse_beside_a_crop(op: str, images: Sequence[Any], numbers: Sequence[Any]) -> None:
+    """For an operation that sees an image's pixels, and not where it was cut from."""
+    is_cropped = any(is_in_crop(axis) for image in images for axis in image.shape)
+    if is_cropped and any(number.position and number.position.in_frame for number in numbers):
+        raise PipelineError(
+            f"{op} counts from the crop's corner, but is given a value that is worked out from a position in "
+            f"the full frame. {WAY_OUT}"
+        )
+
+
+def _has_two_corners() -> PipelineError:
+    return PipelineError(
+        "A position in a slice could count from the slice's corner, as in NumPy, or from the frame's. "
+        "For NumPy's, write frame[50:].copy() where you slice. For the frame's, write "
+        "gv.crop(frame, top=50), with left=, right= and bottom= as needed."
+    )

@@ -1,0 +1,138 @@
+"""An array's sum, least, greatest and spread, and where its best element is: over all its axes, or some."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from gpuvision.errors import PipelineError
+from gpuvision.graph import arithmetic
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import FLOAT32, FLOAT64, Rows, capacity
+from gpuvision.graph.expressions import Expr
+from gpuvision.language import axes, loops, sums, values
+
+LONG_AXIS = 256
+
+
+class Place(tuple):
+    """(y, x) of an image's best pixel. NumPy gives one number there, so this also divides as that would."""
+
+    flat: values.Value
+
+    def __floordiv__(self, width: int) -> values.Value:
+        return self.flat // width
+
+    def __mod__(self, width: int) -> values.Value:
+        return self.flat % width
+
+    def __divmod__(self, width: int) -> tuple[values.Value, values.Value]:
+        return divmod(self.flat, width)
+
+    def __array_function__(self, *arguments: Any) -> Any:
+        return self.flat.__array_function__(*arguments)
+
+
+def chosen_axes(value: values.Value, axis: Any) -> tuple[int, ...]:
+    """`axis=` as NumPy takes it: None, a number, or a tuple."""
+    given = range(value.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    chosen = {
+        int(n) % value.ndim for n in given if isinstance(n, Integral) and -value.ndim <= int(n) < value.ndim
+    }
+    if len(chosen) != len(given):
+        raise PipelineError(f"A value of shape {value.shape} has no axis {axis!r}. Give fixed whole numbers.")
+    return tuple(sorted(chosen))
+
+
+def kept(found: Any, value: values.Value, axis: Any, keepdims: bool) -> Any:
+    """What a reduction found, with a length of 1 for each axis that it took away if `keepdims`."""
+    chosen = chosen_axes(value, axis)
+    return (
+        found[tuple(None if n in chosen else slice(None) for n in range(value.ndim))] if keepdims else found
+    )
+
+
+def count(value: values.Value, axis: Any) -> Any:
+    lengths = [value.shape[n] for n in chosen_axes(value, axis)]
+    return math.prod(values.Value.of(n.count) if isinstance(n, Rows) else n for n in lengths)
+
+
+def reduce(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.Value:
+    chosen = chosen_axes(value, axis)
+    if not chosen:
+        return replace(value)
+    if kind == "sum" or not value.expr.is_float or len(chosen) < value.ndim:
+        return kept(_along(kind, value, chosen), value, axis, keepdims)
+    plain = replace(value, shape=tuple(n if isinstance(n, Rows) else int(n) for n in value.shape))
+    flat = _fold("arg" + kind, plain, chosen)
+    found = loops.unravel(flat, plain.shape)
+    return kept(values.where(flat >= 0, plain[found], math.nan), value, axis, keepdims)
+
+
+def locate(kind: str, value: values.Value, axis: Any, keepdims: bool) -> Any:
+    chosen = chosen_axes(value, axis)
+    if not chosen or isinstance(axis, tuple):
+        raise PipelineError(f"{kind}() searches a whole array or one of its axes, not {axis!r} of {value}.")
+    flat = _fold(kind, value, chosen)
+    found = loops.unravel(flat, tuple(value.shape[n] for n in chosen))
+    if len(chosen) == 1:
+        return kept(found, value, axis, keepdims)
+    place = Place(kept(each, value, axis, keepdims) for each in found)
+    place.flat = replace(kept(flat, value, axis, keepdims), position=axes.found_in_raster(value.shape))
+    return place
+
+
+def variance(value: values.Value, axis: Any, ddof: Any, keepdims: bool) -> values.Value:
+    if value.dtype == FLOAT64 or not value.shape or len(chosen_axes(value, axis)) < value.ndim:
+        wide = value.astype(FLOAT64)
+        spread = ((wide - wide.mean(axis, keepdims=True)) ** 2).mean(axis)
+    else:
+        spread = _in_one_pass(replace(value, position=None))
+    if ddof:
+        terms = values.as_value(count(value, axis))
+        spread = spread * terms / values.where(terms > ddof, terms - ddof, 0)
+    spread = replace(spread, position=None).astype(FLOAT64 if value.dtype == FLOAT64 else FLOAT32)
+    return kept(spread, value, axis, keepdims)
+
+
+def _in_one_pass(value: values.Value) -> values.Value:
+    low, high, size = value.expr.low, value.expr.high, value.size
+    if value.expr.is_float or max(-low, high) ** 2 * math.prod(map(capacity, value.shape)) > 2**60:
+        # About one of the elements, float64 cancels too few digits for a float32 result to show.
+        first = values.Value(value.read([ex.const(0)] * value.ndim))
+        deviations = value.astype(FLOAT64) - first.astype(FLOAT64)
+        spread = (deviations**2).mean() - deviations.mean() ** 2
+        return values.where(spread < 0, 0, spread)
+    # The squares about the mean's whole part are exact, and so small that nothing cancels afterwards.
+    total = value.sum()
+    whole, rest = (
+        values.Value(ex.apply("max", ex.apply("min", (total // size).expr, high), low)),
+        total % size,
+    )
+    squares = ((value * value).sum() - whole * (total + rest)).astype(FLOAT64)
+    return (squares - rest.astype(FLOAT64) ** 2 / size) / size
+
+
+def _along(kind: str, value: values.Value, chosen: tuple[int, ...]) -> values.Value:
+    axis, is_float_sum = chosen[0], kind == "sum" and value.expr.is_float
+    is_image = value.ndim == 2 and not value.varies_in_loop and not axes.has_rows(value.shape)
+    if not (is_image and len(chosen) == 1 and value.shape[axis] > LONG_AXIS and (axis == 0 or is_float_sum)):
+        return _fold(kind, value, chosen)
+    # One thread for each line would leave a GPU nearly idle. Whole numbers along rows go to warps.
+    indices = [ex.index(0, int(length)) for length in value.shape]
+    element = arithmetic.as_number((value.astype(FLOAT64) if is_float_sum else value).read(indices))
+    partial = sums.next_level(kind, element, indices, axis)[0].buffer
+    shape = tuple(partial.shape[axis] if place == axis else a for place, a in enumerate(value.shape))
+    found = _along(kind, replace(values.Value.of(partial, shape), position=value.position), chosen)
+    return found.astype(value.dtype) if is_float_sum else found
+
+
+def _fold(kind: str, value: values.Value, chosen: Sequence[int]) -> values.Value:
+    indices: dict[int, Expr] = {n: ex.index(0, ex.length(value.shape[n])) for n in chosen}
+    shape = tuple(axis for n, axis in enumerate(value.shape) if n not in chosen)
+    own = iter(ex.own_indices(shape))
+    element = value.settled().read([indices[n] if n in chosen else next(own) for n in range(value.ndim)])
+    return loops.fold(kind, values.Value(element, shape, position=value.position), [*indices.values()])

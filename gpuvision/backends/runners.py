@@ -78,7 +78,7 @@ def has_gpu() -> bool:
 def as_frames(given: Any, is_checked: bool = False) -> Frames:
     """Whatever a user passed as frames. An array on a GPU stays there."""
     if type(given) is np.ndarray:  # the usual case, and this runs on every call
-        return Frames(given, is_checked=is_checked)
+        return Frames(given, False, is_checked)
     if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in ON_GPU:
         return Frames(open_gpu().adopt(given), is_on_gpu=True)
     return given if isinstance(given, Frames) else Frames(getattr(given, "for_pipelines", given))

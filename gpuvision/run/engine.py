@@ -60,18 +60,18 @@ class Counting(Engine):
     Those inside it always get at least one frame, and get `gv.frames_passed()` as one more input.
     """
 
+    inner: Engine | None = None  # opening it compiles, which a run of no frames need not wait for
+    count = 0
+    last_number: int | None = None
+
     def __init__(self, opener: Opener, executable: Executable) -> None:
         self.opener, self.executable = opener, executable
-        self.inner: Engine | None = None  # opening it compiles, which a run of no frames need not wait for
-        self.count = 0
-        self.last_number: int | None = None
 
     def feed(self, frames: Sequence[Frames]) -> Result:
         executable, first = self.executable, frames[0]
-        graph = executable.plan.graph
         if not first.count:
-            return Collector(graph, 0).result(executable.backend)
-        if graph.reads_frames_passed:
+            return Collector(executable.plan.graph, 0).result(executable.backend)
+        if executable.plan.graph.reads_frames_passed:
             passed, self.last_number = frames_passed(first, self.last_number)
             frames = [*frames, passed]
         self.inner = self.inner or self.opener()

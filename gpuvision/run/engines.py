@@ -37,12 +37,23 @@ from gpuvision.run.tuned import Tuned
 AnyOrder = Callable[[Planned], Opener]
 
 
+class LastCall:
+    """Choosing takes longer than a small frame does, so a loop that repeats a call keeps this."""
+
+    def __init__(self, key: object, program: Planned, keep_on_gpu: bool) -> None:
+        self.key, self.reads, self.opener = key, program.trace.reads, opener_for(program, keep_on_gpu)
+
+
+def are_unchanging(parameters: Mapping[str, Any]) -> bool:
+    """An array could be written to between two calls."""
+    return all(isinstance(value, int | float | str | np.generic | None) for value in parameters.values())
+
+
 def open_engine(program: Planned) -> Engine:
     return opener_for(program.held())()
 
 
 def opener_for(program: Planned, keep_on_gpu: bool = False, on_workers: AnyOrder | None = None) -> Opener:
-    """Choosing takes longer than a small frame does, so a loop of calls keeps what this gives."""
     program = program.as_last_traced()
     if keep_on_gpu:
         program = _on_gpu(program) if program.spec.backend == "auto" else program

@@ -1,6 +1,5 @@
 """From a pipeline's function to compiled code. The graph decides which code is right, so none goes stale."""
 
-import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -51,7 +50,8 @@ class Executables:
 
     def held(self) -> "Executables":
         """A copy that keeps the traces as they now are, and shares the compiled code."""
-        held = copy.copy(self)
+        held = object.__new__(Executables)
+        vars(held).update(vars(self))  # `copy.copy` takes as long as a small frame does
         held.is_held, held._traces = True, dict(self._traces)
         return held
 
@@ -66,7 +66,10 @@ class Executables:
     def find(self, spec: PlanSpec, values: Mapping[str, Any]) -> tuple[Executable, Trace]:
         spec = replace(spec, backend="cpu") if spec.backend == "auto" else spec  # where it starts
         slots, plain = self._arguments.split(values)
-        signature, has_clock = (spec.frames, *slots.items(), fingerprint(plain)), spec.backend != "emulator"
+        signature, has_clock = (
+            (spec.frames, *slots.items(), fingerprint(plain) if plain else None),
+            spec.backend != "emulator",
+        )
         traced = before = self._traces.get(signature)
         if traced is None or (not self.is_held and traced.reads.have_changed()):
             frames = dict(zip(self._arguments.frames, spec.frames, strict=True))

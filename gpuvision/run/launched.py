@@ -40,15 +40,20 @@ class Launched(Engine):
         self.past = Past()
 
     def feed(self, frames: Sequence[Frames]) -> Result:
-        plan, count = self.executable.plan, frames[0].count
+        executable, count = self.executable, frames[0].count
+        plan = executable.plan
         results = self.new_collector(plan.graph, count)
-        has_threads = count > plan.batch and plan.lanes > 1 and self.executable.backend == "cpu"
-        can_jump = has_threads and not any(getattr(each.data, "is_read_in_order", False) for each in frames)
-        if can_jump and count > shortest_part(plan.graph):
+        if count > plan.batch and self._can_share(frames):
             self._run_in_parts(frames, results, int(max(plan.batch, shortest_part(plan.graph))))
         else:
             self.runner.run(frames, self.parameters, results, self.past)
-        return results.result(self.executable.backend)
+        return results.result(executable.backend)
+
+    def _can_share(self, frames: Sequence[Frames]) -> bool:
+        plan = self.executable.plan
+        has_threads = plan.lanes > 1 and self.executable.backend == "cpu"
+        is_in_order = any(getattr(each.data, "is_read_in_order", False) for each in frames)
+        return has_threads and not is_in_order and frames[0].count > shortest_part(plan.graph)
 
     def _run_in_parts(self, frames: Sequence[Frames], results: Collector, length: int) -> None:
         """The first part follows on from the feed before, and the next feed from the last part."""

@@ -12,8 +12,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
 from gpuvision import workflow
 from gpuvision.backends import runners
 from gpuvision.backends.common.results import Result
@@ -25,16 +23,14 @@ from gpuvision.language.ops.basics import boxes_of
 from gpuvision.language.values import Value
 from gpuvision.language.variables import with_variables
 from gpuvision.run.cluster import run_split
-from gpuvision.run.engine import Opener, feed_once
-from gpuvision.run.engines import opener_for
-from gpuvision.run.executables import Executables, Trace
+from gpuvision.run.engine import feed_once
+from gpuvision.run.engines import LastCall, are_unchanging
+from gpuvision.run.executables import Executables
 from gpuvision.run.images import Images, only, sliceable
 from gpuvision.run.parameters import Arguments, Definition, guarding_names
 from gpuvision.run.planned import Planned
 from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec, frame_slot, load_plan
-
-UNCHANGING = (int, float, str, type(None), np.generic)
 
 
 class Pipeline(Definition):
@@ -50,7 +46,7 @@ class Pipeline(Definition):
         name = name or str(getattr(function, "__name__", "pipeline"))
         super().__init__(function, name, arguments or Arguments(function))
         self.executables = Executables(self)
-        self._last_call: tuple[list[Any], Opener, Trace] | None = None
+        self._last_call: LastCall | None = None
 
     def run(
         self,
@@ -71,23 +67,23 @@ class Pipeline(Definition):
         Example: `sparks.run(frames, level=80)["area"]`
         """
         frames = self.check_recordings(recordings)
-        call: list[Any] = [backend, threads, keep_on_gpu, *parameters, *map(fingerprint, parameters.values())]
+        key: list[Any] = [backend, threads, keep_on_gpu]
+        if parameters:
+            key += *parameters, *map(fingerprint, parameters.values())
         for recording in frames:
             recording.refuse_colour()
-            call += recording.shape, recording.dtype.char
+            key += recording.shape, recording.dtype.char
         if client is not None or hasattr(recordings[0], "__dask_graph__"):
             if keep_on_gpu:
                 raise ValueError("A split run's results come from other processes. Leave out keep_on_gpu.")
             return run_split(self, frames, client, backend, threads, parameters)
-        # A loop that makes the same call for each frame should not pay to look everything up again.
-        last = self._last_call
-        if last is None or last[0] != call or last[2].reads.have_changed():
+        call = self._last_call
+        if call is None or call.key != key or call.reads.have_changed():
             spec = PlanSpec.default(frames, runners.narrowed(backend), threads)
             program = Planned(self, spec, parameters, self.executables)
-            last = call, opener_for(program, keep_on_gpu), program.trace
-            is_unchanging = all(isinstance(value, UNCHANGING) for value in program.parameters.values())
-            self._last_call = last if is_unchanging else None
-        return feed_once(last[1], frames)
+            call = LastCall(key, program, keep_on_gpu)
+            self._last_call = call if are_unchanging(program.parameters) else None
+        return feed_once(call.opener, frames)
 
     def images(
         self, /, *arguments: Any, backend: str = "auto", threads: int | None = None, **parameters: Any

@@ -69,14 +69,13 @@ class Planned:
         if all(name in self.parameters and changes[name] is self.parameters[name] for name in changes):
             _ = self.executable
             return self
-        other = self._copy()
-        other.parameters = self.pipeline.arguments.bind(
-            {**self.parameters, **changes}, self.spec.frames[0].dtype
-        )
-        is_same = all(
-            fingerprint(other.parameters[name]) == fingerprint(self.parameters[name]) for name in changes
-        )
-        other._use(self.spec if is_same else self.spec.general())
+        other, before, spec = self._copy(), self.parameters, self.spec.general()
+        other.parameters = now = self.pipeline.arguments.bind({**before, **changes}, spec.frames[0].dtype)
+        if spec is not self.spec and all(
+            fingerprint(now[name]) == fingerprint(before[name]) for name in changes
+        ):
+            spec = self.spec
+        other._use(spec)
         return other
 
     def held(self: Self) -> Self:

@@ -14,7 +14,7 @@ from gpuvision import workflow
 from gpuvision.backends.common.results import Result
 from gpuvision.graph.reads import fingerprint
 from gpuvision.run import engines
-from gpuvision.run.engine import Opener, feed_once
+from gpuvision.run.engine import feed_once
 from gpuvision.run.executables import Executables
 from gpuvision.run.parameters import Definition, guarding_names
 from gpuvision.run.planned import Planned
@@ -38,7 +38,7 @@ class Program(Planned):
 
     def _use(self, spec: PlanSpec) -> None:
         super()._use(spec)
-        self._opener: Opener | None = None  # for a call that changes nothing
+        self._last_call: engines.LastCall | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.pipeline, self.spec, self.parameters)
@@ -66,11 +66,14 @@ class Program(Planned):
                     f"This program takes {slot.dtype} frames of shape {slot.shape}, not {given.dtype} "
                     f"{given.shape}. Use pipeline.run(frames), which compiles for whatever it is given."
                 )
-        if parameters or keep_on_gpu:
-            return feed_once(engines.opener_for(self.with_parameters(parameters), keep_on_gpu), frames)
-        _ = self.executable  # if this traces again, the opener is forgotten
-        opener = self._opener = self._opener or engines.opener_for(self)
-        return feed_once(opener, frames)
+        key = (
+            [keep_on_gpu, *parameters, *map(fingerprint, parameters.values())] if parameters else keep_on_gpu
+        )
+        call = self._last_call
+        if call is None or call.key != key or (not self.executables.is_held and call.reads.have_changed()):
+            call = engines.LastCall(key, self.with_parameters(parameters), keep_on_gpu)
+            self._last_call = call if engines.are_unchanging(parameters) else None
+        return feed_once(call.opener, frames)
 
     @guarding_names
     def stream(

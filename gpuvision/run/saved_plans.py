@@ -48,6 +48,8 @@ class PlanSpec:
 
     def general(self) -> "PlanSpec":
         """The same, with no parameter frozen."""
+        if "specialize" not in self.stages:
+            return self
         return replace(self, stages=tuple(stage for stage in self.stages if stage != "specialize"))
 
 

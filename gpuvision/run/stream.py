@@ -140,8 +140,8 @@ class Stream:
         if (rows := worker.hand_over_rows()) is not None:
             return rows
         worker.raise_if_ended(or_closed=False)  # finished rows come first, so a worker's death loses none
-        none = Collector(self._graph, 0)
-        return none.result(worker.backend, frame_id=np.empty(0, np.int64), time_s=np.empty(0))
+        none = Collector(self._graph, 0).result(worker.backend)
+        return Result({"frame_id": np.empty(0, np.int64), "time_s": np.empty(0), **none}, 0, worker.backend)
 
     def clip(self, first_id: float = -math.inf, stop_id: float = math.inf) -> dict[str, Any]:
         """Copy out whichever kept frames have ids in [first_id, stop_id): "frames", "frame_id" and "time_s".

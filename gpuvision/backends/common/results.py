@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -158,11 +157,10 @@ def _cells(field: Any) -> np.ndarray:
     return np.fromiter(field, object, len(field))
 
 
-@dataclass
 class Past:
     """What the frames so far leave for the next."""
 
-    clock: int = 0  # frames so far
+    clock = 0  # frames so far
     memory: Any = None  # the back end's own
 
 
@@ -174,17 +172,18 @@ class Collector:
         # `arrays` is by result, or for a table by its count. A column's `pieces` are by their first frame.
         self.arrays: dict[Buffer, np.ndarray] = {}
         for buffer, dtype in graph.given_each_frame.items():
-            if len(buffer.axes) > 1:
-                self.arrays[buffer] = np.ndarray(
-                    (frames, *buffer.shape), dtype, aligned_bytes(frames * buffer.nbytes)
-                )
-            else:
+            if not buffer.axes:
+                self.arrays[buffer] = np.empty(frames, dtype)
+            elif len(buffer.axes) == 1:
                 self.arrays[buffer] = np.empty((frames, *buffer.shape), dtype)
+            else:
+                memory = aligned_bytes(frames * buffer.nbytes)
+                self.arrays[buffer] = np.ndarray((frames, *buffer.shape), dtype, memory)
         self.pieces: dict[Buffer, dict[int, np.ndarray]] = {}
         for column in graph.returned_columns:
             self.pieces[column] = {} if frames else {0: np.empty((0, *column.shape[1:]), column.dtype)}
 
-    def result(self, backend: str, **first: Any) -> Result:
+    def result(self, backend: str) -> Result:
         found: dict[Buffer, Any] = self.arrays
         for column in self.graph.returned_columns:
             assert column.rows is not None
@@ -192,6 +191,7 @@ class Collector:
             found[column] = Ragged(
                 pieces[0] if len(pieces) == 1 else np.concatenate(pieces), found[column.rows.count]
             )
+        fields = {}
         for name, buffer in self.graph.results.items():
-            first[name] = found[buffer]
-        return Result(first, self.frames, backend)
+            fields[name] = found[buffer]
+        return Result(fields, self.frames, backend)

@@ -91,7 +91,8 @@ class CpuRunner:
         shares_frames: bool = False,
     ) -> None:
         """Run `frames` into `results`, from `row` on. Several threads may call this at once."""
-        workspace, start, called = self._borrow(), frames.start, dict[Any, int]()
+        workspace, start = self._borrow(), frames.start
+        called: dict[Any, int] = {}
         if past.memory is None and self.has_history:
             past.memory = self.new_history()
         while start < frames.stop:

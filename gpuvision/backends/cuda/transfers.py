@@ -48,9 +48,9 @@ class GpuCollector(Collector):
             if not buffer.rows
         }
 
-    def result(self, backend: str, **first: Any) -> Result:
+    def result(self, backend: str) -> Result:
         self.arrays |= {buffer: array for buffer, (array, _) in self.kept.items()}
-        return on_gpu(super().result(backend, **first), self.device)
+        return on_gpu(super().result(backend), self.device)
 
 
 def on_gpu(result: Result, device: Device) -> Result:

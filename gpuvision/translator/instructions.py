@@ -2,7 +2,7 @@
 
 Whole numbers are worked on in 64 bits, and LLVM works back from a store or a comparison to narrower vector
 lanes. Only a vector keeps its own type, in which it wraps, and a number that meets one is converted to it.
-Two float32 give a float32, and any other float a float64.
+A float32 stays one unless it meets a float64, such as a float that is written out.
 """
 
 import itertools
@@ -100,7 +100,7 @@ def common_type(a: Any, b: Any, may_wrap: bool = False) -> Type:
     if kind.is_pointer or other.is_pointer:
         raise TypeError("a pointer is not a number")
     if kind != other and kind.lanes == 1 and kind.dtype != UINT64:
-        kind = Type(FLOAT64) if kind.dtype.kind == "f" else NUMBER
+        kind = Type(FLOAT64) if other.dtype.kind == "f" else kind if kind.dtype.kind == "f" else NUMBER
     has_signed = any(isinstance(each, Operand) and each.type.dtype.kind == "i" for each in (a, b))
     would_change = other.lanes > 1 or other.dtype.kind == "f" != kind.dtype.kind
     if kind != other and (would_change or (kind.dtype == UINT64 and has_signed)):

@@ -11,7 +11,7 @@ dependencies:
   - filelock>=3.15
   - imagecodecs>=2024.9
   - imageio>=2.34
-  - llvmlite>=0.45
+  - llvmlite>=0.45,<0.51
   - numba>=0.62
   - numpy>=2.0
   - pandas>=2.2

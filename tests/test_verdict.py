@@ -20,6 +20,7 @@ from gpuvision.run.stream import Stream
 from tests.conftest import ROOT
 from tests.test_lab_charts import legible
 from tests.test_ladder import FRAMES, bright
+from tests.test_streams import gate  # noqa: F401
 
 STORED = ROOT / "tests" / "stored"
 
@@ -98,6 +99,14 @@ def test_a_replay_tells_a_busy_machine_by_its_pauses(monkeypatch, paused_us, thr
     report = gv.replay(program, FRAMES, fps=15_000, seconds=0.25)
     assert (report.was_busy, BUSY in str(report)) == (was_busy, was_busy)
     assert report.fell_behind and "FALLING BEHIND" in str(report)
+
+
+def test_a_worker_that_takes_nothing_falls_behind_before_anything_drops(gate, monkeypatch):  # noqa: F811
+    close = Stream.close
+    monkeypatch.setattr(Stream, "close", lambda live: gate.set() or close(live))
+    program = bright.compile(FRAMES.shape[1:], "uint8", backend="cpu")
+    report = gv.replay(program, FRAMES, fps=10_000, seconds=0.25)
+    assert (report.frames, report.dropped, report.fell_behind) == (2500, 0, True)
 
 
 def test_the_live_rate_counts_the_time_to_empty_the_ring(monkeypatch):

@@ -230,8 +230,11 @@ class Stream:
             with self._push_lock:
                 self._words[BACKLOG], self._words[IS_PLAYING] = 2**62, 1e9 / fps < PAUSE_NS
                 numbers = first, stop, start, 1e9 / fps, first_id, self.worker.version, int(not takes_rows)
-                self.dropped += self.worker.functions.play(*memory, len(rows), clip, *clip.shape, *numbers)
-                self._words[IS_PLAYING] = 0
+                try:
+                    dropped = self.worker.functions.play(*memory, len(rows), clip, *clip.shape, *numbers)
+                finally:  # after Ctrl-C too, or a part of a batch would wait for ever
+                    self._words[IS_PLAYING] = 0
+                self.dropped += dropped
                 self._has_id, self._next_id = True, first_id + stop
             backlogs.append(self._words.item(BACKLOG))
             self.worker.take_rows()

@@ -36,6 +36,8 @@ np.where(m, f, 0); np.where(DISC, g, np.nan); f.astype(float); g.astype(int); f.
 f.astype("f4", copy=False); np.astype(f, bool)
 """
 REDUCTIONS = """
+np.cov(*np.nonzero(m)); np.corrcoef(p, f[0]); np.polyfit(X[0], p, 1); np.nanpercentile(n, [10, 50])
+np.median(f.reshape(8, 3, 10, 3), axis=(1, 3)); f.reshape(8, 3, 10, 3).std(axis=(1, 3))
 np.sum(f); f.sum(0); f.sum(axis=(0, 1)); f.sum(dtype=np.float64); g.sum(-1, keepdims=True); np.mean(f, axis=1)
 f / f.mean(axis=1, keepdims=True); f.max(keepdims=True); np.var(f); np.std(g, ddof=1); f.std(axis=0)
 g.var(1, ddof=1, keepdims=True); m.any(axis=1); np.any(m); m.all(0); np.all(f < 200, axis=1); f.min(axis=0)
@@ -55,6 +57,7 @@ np.histogram(f, 256, (0, 256)); np.histogram(g, bins=7); np.histogram(f, [0, 9, 
 np.histogram(f - 80, 5, weights=g); np.histogram(n, 4, range=(-1, 1), density=True); np.histogram(f[m], 3)
 """
 INDEXING = """
+np.where(m.any(0))[0][[0, -1]]; p[[np.argmin(p), 2]]; np.isin(f, [0, 255]); np.subtract(f, 9, dtype="float32")
 f[-1]; f[-1, -2]; f[:, -1]; f[-5:, :-3]; p[:, None]; p[None]; f - p[None, :]; f[..., None]; f[:, None, ::-2]
 f[[1, 5]]; f[:, [0, 2]]; f[[1, 2], [3, 4]]; f[None][:, [1, 2], 3]; f[Y // 2, X]; f[:, np.arange(4)[:, None]]
 f[m]; f[m].mean(); g[~m].std(); f[DISC].max(); f[m] * g[m]; f[m].size; f[m][-1]; f[m][2:-1]; f[m][f[m] > 99]
@@ -68,6 +71,7 @@ np.digitize(n, [-1, 0, 2]); np.digitize(f, [99, 50, 9], right=True); np.interp(n
 np.interp(9000, p.cumsum(), X[0])
 """
 LAYOUT = """
+np.correlate(p, [1, 2, 5]); np.correlate([1, 2, 5, 7], p, "same"); np.correlate(p, f[0], "full")
 f[m].shape[0]; np.argwhere(m)[np.argwhere(m)[:, 1] > 3]
 np.shape(f); np.ndim(f); np.size(f); np.copy(f); f.flatten(); np.ravel(p); np.reshape(f, (30, -1))
 f.transpose(); np.zeros_like(f); np.ones_like(m, dtype=float); np.full_like(g, 2.5); np.empty_like(f).shape
@@ -158,13 +162,17 @@ def test_an_assignment_that_numpy_would_make_to_two_arrays_is_refused(lines):
         pipeline.run(FRAME[None], backend="reference")
 
 
+def test_a_frame_is_inverted_in_its_own_type():
+    np.testing.assert_array_equal(one(lambda f: ~f, FRAME), ~FRAME)
+
+
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="older tracebacks name no column")
 @pytest.mark.parametrize(
     "lines",
     [
         "it = np.sort(f, axis=0)",
         "it = np.sort(f[f > 90])[-3:]",
-        "it = np.polyfit(np.arange(30), f.mean(axis=0), 1)[0]",
+        "it = np.polyfit(np.arange(30), f.mean(axis=0), 2)[0]",
         "it = np.corrcoef([f[0], f[1]])",
         "it = np.abs(np.fft.rfft(f[3])).max()",
         "it = np.pad(f, 2, mode='symmetric')",

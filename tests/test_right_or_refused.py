@@ -355,5 +355,6 @@ def test_an_index_along_a_crop_that_is_as_long_as_the_frame_is_wide():
         return square[gv.map(lambda y: square[y].sum(), length(square)).argmax() + 0, 0]
 
     frame = np.arange(45, dtype=np.uint8).reshape(9, 5)
-    for length in (lambda square: square.shape[0], len):
-        assert one(lambda frame, length=length: brightest_row(frame, length), frame) == frame[6, 0]
+    assert one(lambda frame: brightest_row(frame, lambda square: square.shape[0]), frame) == frame[6, 0]
+    with pytest.raises(gv.PipelineError, match="frame's corner or from the crop's"):
+        one(lambda frame: brightest_row(frame, len), frame)

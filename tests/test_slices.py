@@ -104,10 +104,11 @@ def test_a_histogram_is_not_the_frame_s_axis_by_being_as_long(side):
     assert one(lambda f: (h := gv.histogram(f))[1:][h.argmax()], frame) == 5
 
 
-def test_an_index_from_a_picture_that_may_be_the_frame_s_does_not_read_a_crop():
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[:-1, :-1]])
+def test_an_index_from_a_picture_that_may_be_the_frame_s_does_not_read_a_crop(part):
     frame = np.arange(48, dtype=np.uint8).reshape(6, 8)
     with pytest.raises(gv.PipelineError, match="frame's corner or from the crop's"):
-        one(lambda f: gv.crop(f, top=2)[gv.constant(frame).argmax()], frame)
+        one(lambda f: gv.crop(f, top=2)[gv.constant(frame)[part].argmax()], frame)
 
 
 def pool(c):
@@ -150,6 +151,8 @@ SAME_OR_REFUSED = [
     lambda c: pool(gv.warp(c, [[1, 0, 1], [0, 1, 1]])).x,
     lambda c: gv.remap(c, *np.indices(c.shape)[::-1]).argmax()[1],
     lambda c: gv.pyr_up(c).argmax()[0],
+    lambda c: gv.crop(gv.pyr_up(c), top=1).argmax()[0],
+    lambda c: gv.call(np.repeat, c, 2, 0, shape=(2 * len(c), c.shape[1])).argmax()[0],
     lambda c: c[::2].argmax()[0],
     lambda c: c[2:].argmax()[0],
     lambda c: c.argmax() // c.shape[1],

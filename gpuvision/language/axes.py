@@ -2,13 +2,14 @@
 
 the frame, gv.crop(frame, top=50)     what is found along it is a position in the frame
 frame[50:]                            that or NumPy's index could be meant, so neither is given
-frame[50:].copy(), a histogram        a plain `int`: what is found is a plain index
+frame[50:].copy(), your own array     a plain `int`: what is found is a plain index
 gv.pyr_down(a crop)                   an index that lacks the crop's corner, until the user adds it
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpuvision.errors import PipelineError
@@ -17,6 +18,7 @@ from gpuvision.language.positions import IN_CROP, IN_FRAME, WAY_OUT, Corner, Pos
 from gpuvision.language.recorder import recorder
 
 # An array as long as the frame may be a picture of it, such as a parameter's mask, or be so by chance.
+# So what is found along it is an ordinary number, but is refused as an index into a crop or a slice.
 PERHAPS_IN_FRAME = Position(is_exact=False)
 
 
@@ -46,20 +48,31 @@ def is_slice(axis: Axis) -> bool:
     return isinstance(axis, Placed) and axis.is_slice
 
 
+def lacks_a_corner(axis: Axis) -> bool:
+    """Whether it was made from a crop, and has coordinates of its own."""
+    return isinstance(axis, Placed) and axis.found is not None and axis.found.in_crop
+
+
 def is_in_crop(axis: Axis) -> bool:
     """Whether its first element moves with a crop's corner."""
-    return isinstance(axis, Placed) and bool(axis.origin or (axis.found and axis.found.in_crop))
+    return origin(axis) != 0 or lacks_a_corner(axis)
+
+
+def _is_as_long_as_the_frame(axis: Axis) -> bool:
+    return any(axis in frame.shape for frame in recorder().frames)
 
 
 def resized(axis: Axis, length: int) -> int:
     """An axis of another length, which starts where this one does."""
-    return placed(length, axis.found, axis.origin, axis.is_slice) if isinstance(axis, Placed) else length
+    if isinstance(axis, Placed):
+        return placed(length, axis.found, axis.origin, axis.is_slice)
+    return placed(length, PERHAPS_IN_FRAME) if _is_as_long_as_the_frame(axis) else length
 
 
-def cropped(axis: Axis, length: int, skipped: int) -> int:
-    if not skipped or is_slice(axis) or (is_in_crop(axis) and not origin(axis)):
-        return resized(axis, length)
-    return placed(length, IN_FRAME, origin(axis) + skipped)
+def cropped(axis: Axis, kept: range) -> int:
+    if not kept.start or is_slice(axis) or lacks_a_corner(axis):
+        return sliced(axis, kept)
+    return placed(len(kept), IN_FRAME, origin(axis) + kept.start)
 
 
 def sliced(axis: Axis, kept: range) -> int:
@@ -67,7 +80,7 @@ def sliced(axis: Axis, kept: range) -> int:
         return made_from([axis], len(kept))
     if not kept.start:
         return resized(axis, len(kept))
-    return placed(len(kept), IN_CROP if is_in_crop(axis) else getattr(axis, "found", None), is_slice=True)
+    return placed(len(kept), IN_CROP if is_in_crop(axis) else None, is_slice=True)
 
 
 def made_from(sources: Sequence[Axis], length: Any) -> int:
@@ -93,7 +106,7 @@ def strongest(choices: Sequence[Axis]) -> Axis:
 def corner(axis: Axis) -> Corner:
     if is_slice(axis):
         raise _has_two_corners()
-    if is_in_crop(axis) and not origin(axis):
+    if lacks_a_corner(axis):
         raise PipelineError(
             "This array was made from a crop, but has coordinates of its own, so it has no origin in the "
             "frame. Take the crop's origin. For coordinates that ignore the frame, start from crop.copy()."
@@ -104,9 +117,11 @@ def corner(axis: Axis) -> Corner:
 def found_along(axis: Axis) -> Position | None:
     """What an index that gpuvision finds along this axis is, once the axis's origin is added."""
     if not isinstance(axis, Placed):
-        return PERHAPS_IN_FRAME if any(axis in frame.shape for frame in recorder().frames) else None
+        return PERHAPS_IN_FRAME if _is_as_long_as_the_frame(axis) else None
     if axis.is_slice:
         raise _has_two_corners()
+    if lacks_a_corner(axis) and _is_as_long_as_the_frame(axis):
+        return replace(PERHAPS_IN_FRAME, in_crop=True)
     return Position(highest=axis.origin + axis - 1) if axis.origin else axis.found
 
 
@@ -119,13 +134,13 @@ def offset_on(axis: int, position: Position | None) -> int:
     """What to take off an index before it is used on this axis."""
     if position is None or not position.in_frame:
         return 0
-    if isinstance(axis, Placed) and axis.is_slice and (axis.found or position.is_exact or position.highest):
+    if is_slice(axis):
         raise _has_two_corners()
     if origin(axis) and not position.is_whole:
         raise PipelineError(
             f"This index into a crop could count from the frame's corner or from the crop's. {WAY_OUT}"
         )
-    if is_in_crop(axis) and not origin(axis):
+    if lacks_a_corner(axis):
         raise PipelineError(
             f"This position counts from the frame's corner, but the array was made from a crop. {WAY_OUT}"
         )

@@ -67,7 +67,7 @@ def view_of(base: values.Value, view: values.Value) -> values.Value:
 
 def by_axis(value: values.Value, key: tuple[Any, ...]) -> list[tuple[Any, Axis]]:
     """Each part of a key, with the axis that it reads. A mask becomes the indices of its true elements."""
-    key = tuple(np.array(part) if isinstance(part, list) and _is_fixed(part) else part for part in key)
+    key = tuple(_as_index(part, value) for part in key)
     counts = [0 if part is None or part is Ellipsis else part.ndim if is_mask(part) else 1 for part in key]
     if sum(counts) > value.ndim:
         raise PipelineError(f"A value of shape {value.shape} takes {value.ndim} indices, not {sum(counts)}.")
@@ -91,8 +91,13 @@ def is_mask(part: Any) -> bool:
     return isinstance(part, values.Value | np.ndarray) and part.dtype == BOOL and part.ndim > 0
 
 
-def _is_fixed(items: list[Any]) -> bool:
-    return not any(isinstance(item, values.Value) for item in items)
+def _as_index(part: Any, value: values.Value) -> Any:
+    if isinstance(part, list):
+        return np.stack(part) if any(isinstance(each, values.Value) for each in part) else np.array(part)
+    is_sum = isinstance(part, values.Value) and part.shape == value.shape and part.expr.op in ("add", "mul")
+    if is_sum and all(arg.op == "cast" and arg.args[0].dtype == BOOL for arg in part.expr.args):
+        raise PipelineError("Masks add and multiply as numbers here. To pick by two, write a & b, or a | b.")
+    return part
 
 
 def nonzero(mask: Any) -> Sequence[Any]:
@@ -110,12 +115,13 @@ def nonzero(mask: Any) -> Sequence[Any]:
 
 def _from_the_end(index: Any, axis: Axis) -> Any:
     """A table's row -1 is the row that does not exist. Elsewhere it is the last, as in NumPy."""
+    is_negative = isinstance(index, int | np.integer | np.ndarray) and np.any(index < 0)
     if isinstance(axis, Rows):
-        is_last = isinstance(index, int) and index < 0 and axis in recorder().numpy_rows
-        return values.Value.of(axis.count) + index if is_last else index
+        is_last = is_negative and axis in recorder().numpy_rows
+        return values.as_value(axis) * (index < 0) + index if is_last else index
     if isinstance(index, int) and -axis <= index < 0:
         return axis + int(index)
-    if isinstance(index, int | np.integer | np.ndarray) and np.any(index < 0):
+    if is_negative:
         raise PipelineError(
             f"Along an axis of length {axis}, this negative index could count from the end or be mirrored. "
             f"Write index % {axis} for the first, or .at(...) for the second."
@@ -175,7 +181,7 @@ def _cheap(value: values.Value) -> values.Value:
     expr = value.expr
     while expr.op == "cast":
         expr = expr.args[0]
-    if expr.op in ("load", "const") or axes.has_rows(value.shape) or value.ndim > 3:
+    if expr.op in ("load", "const") or axes.has_rows(value.shape):
         return value
     return value.stored("mask" if value.dtype == bool else WHAT_OPS_GIVE.get(value.expr.op, "formula"))
 

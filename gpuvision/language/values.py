@@ -19,7 +19,7 @@ from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.language import axes, indexing, positions, reductions
 from gpuvision.language.positions import Corner, Position
-from gpuvision.language.recorder import note_caller, store
+from gpuvision.language.recorder import note_caller, recorder, store
 
 # What stands in for each of NumPy's functions, and for `array[key] = value`. `language/dispatch/` fills it.
 IMPLEMENTED: dict[Any, Callable[..., Any]] = {}
@@ -115,7 +115,7 @@ class Value:
 
     def stored(self, name: str) -> Value:
         """The same value, computed once into a buffer so that reading it again is cheap."""
-        if self.varies_in_loop:
+        if self.varies_in_loop or self.ndim > 3:
             return self
         buffer = store(self.settled().expr, self.shape, name)
         return replace(Value.of(buffer, self.shape), position=self.position)
@@ -208,6 +208,8 @@ class Value:
         return combine(partial(ex.apply, "abs"), self)
 
     def __invert__(self) -> Value:
+        if self.dtype.kind == "u" and self.expr.op == "load" and self.expr.buffer in recorder().frames:
+            return LIMITS[self.dtype][1] - self  # only a frame's type is sure to be NumPy's
         if self.dtype != BOOL:
             raise PipelineError(f"~ flips a mask, not {self.dtype}. Write `value == 0`, or `255 - image`.")
         return combine(partial(ex.apply, "not"), self, masks=True)
@@ -283,8 +285,10 @@ class Value:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Value:
         # NumPy comes here for `array + value`, too.
-        if method != "__call__" or options or ufunc not in IMPLEMENTED:
+        if method != "__call__" or options.keys() - {"dtype"} or ufunc not in IMPLEMENTED:
             raise NotForTracedValues(f"np.{ufunc.__name__}")
+        if options.get("dtype") is not None:
+            operands = tuple(as_value(each).astype(options["dtype"]) for each in operands)
         return IMPLEMENTED[ufunc](as_value(operands[0]), *operands[1:])
 
     def __repr__(self) -> str:
@@ -373,7 +377,8 @@ def broadcast(operands: Sequence[Value]) -> tuple[tuple[Axis, ...], list[Expr]]:
             shapes = " and ".join(str(operand.shape) for operand in operands if operand.shape)
             raise PipelineError(
                 f"Shapes {shapes} do not match. Crop them to one size, take columns from the same table, "
-                "or pair their elements with gv.map."
+                "or pair their elements with gv.map. For a window of fixed size that moves, write "
+                "image[y + j, x + i], with j, i = np.mgrid[-3:4, -3:4]."
             )
         shape.append(axes.strongest(choices))
 

@@ -68,6 +68,10 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Value:
     return (as_value(a) == b) | ((abs(a - b) <= atol + rtol * abs(b)) & (abs(b) < math.inf))
 
 
+def _isin(element: Any, test_elements: Any) -> Value:
+    return (as_value(element)[..., None] == as_value(test_elements).reshape(-1)).any(-1)
+
+
 def _logical(op: Callable[[Value, Value], Value], a: Value, b: Any) -> Value:
     return op(a != 0, as_value(b) != 0)
 
@@ -107,6 +111,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.isinf: lambda x: abs(x) == math.inf,
     np.isfinite: lambda x: abs(x) < math.inf,
     np.isclose: _isclose,
+    np.isin: _isin,
     np.nan_to_num: _nan_to_num,
     np.minimum: minimum,
     np.maximum: maximum,

@@ -187,6 +187,11 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Value:
     return basics.map(total, axes.resized(long.shape[0], length), name="convolved")
 
 
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Value:
+    a, v = as_value(a), as_value(v)
+    return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
@@ -220,4 +225,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.gradient: _gradient,
     np.cumsum: _cumsum,
     np.convolve: _convolve,
+    np.correlate: _correlate,
 }

@@ -72,6 +72,31 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
+def _cov(m: Any, y: Any) -> Value:
+    """Of two lines. NumPy's other forms are refused."""
+    lines = [as_value(line).astype(FLOAT64) for line in (m, y)]
+    if any(line.ndim != 1 for line in lines):
+        raise NotForTracedValues("Except for two lines, this function")
+    a, b = (line - line.mean() for line in lines)
+    aa, ab, bb = (a * a).sum(), (a * b).sum(), (b * b).sum()
+    return basics.stack([aa, ab, ab, bb]).reshape(2, 2) / basics.maximum(a.size - 1, 0)
+
+
+def _corrcoef(x: Any, y: Any) -> Value:
+    spread = _cov(x, y)
+    deviations = spread[[0, 1], [0, 1]] ** 0.5
+    return basics.clip(spread / deviations[:, None] / deviations, -1, 1)
+
+
+def _polyfit(x: Any, y: Any, deg: int) -> Value:
+    if deg != 1:
+        raise NotForTracedValues("Except for a straight line, np.polyfit")
+    x, y = (as_value(line).astype(FLOAT64) for line in (x, y))
+    spread = _cov(x, y)
+    slope = spread[0, 1] / spread[0, 0]
+    return basics.stack([slope, y.mean() - slope * x.mean()])
+
+
 def _norm(x: Value, *, axis: Any = None, keepdims: bool = False) -> Value:
     size = (x.astype(FLOAT64) ** 2).sum(axis, keepdims=keepdims) ** 0.5
     return size.astype("float32") if x.dtype == "float32" else size
@@ -145,9 +170,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.nanstd: _nanstd,
     np.median: lambda a, axis=None, *, keepdims=False: _percentile(a, 50, axis, keepdims=keepdims),
     np.nanmedian: lambda a: _percentile(a[~basics.isnan(a)], 50),
+    np.nanpercentile: lambda a, q: _percentile(a[~basics.isnan(a)], q),
     np.percentile: _percentile,
     np.quantile: _quantile,
     np.average: _average,
+    np.cov: _cov,
+    np.corrcoef: _corrcoef,
+    np.polyfit: _polyfit,
     np.linalg.norm: _norm,
     np.matmul: _matmul,
     np.dot: lambda a, b: _matmul(a, b) if np.ndim(a) and np.ndim(b) else as_value(a) * b,

@@ -131,8 +131,8 @@ def histogram(image: Any, bins: Any = None, *, weights: Any = None) -> Value:
     axis = bin_count(256**image.dtype.itemsize if bins is None else bins)
     if axes.origin(axis):  # a bin for each of a crop's rows
         image = indexing.from_corner(image, axis)
-    elif image.position and type(axis) is int:
-        axis = axes.placed(axis, replace(image.position, is_exact=False))
+    elif type(axis) is int:  # a bin's number is whatever was counted
+        axis = axes.placed(axis, image.position and replace(image.position, is_exact=False))
     most = math.prod(capacity(length) for length in broadcast([image, weight])[0])
     weight = weight.astype("float64") if weight.expr.is_float else weight
     terms = {
@@ -172,7 +172,7 @@ def crop(
         raise PipelineError(
             f"The crop x {left}:{right}, y {top}:{bottom} is empty, or leaves the {width}×{height} image."
         )
-    shape = axes.cropped(height, bottom - top, top), axes.cropped(width, right - left, left)
+    shape = axes.cropped(height, range(top, bottom)), axes.cropped(width, range(left, right))
     return replace(image[top:bottom, left:right], shape=shape)
 
 

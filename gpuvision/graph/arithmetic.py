@@ -33,15 +33,12 @@ def convert(value: Expr, dtype: np.dtype) -> Expr:
     if value.is_integer:
         return cast(apply("min", apply("max", value, low), high), dtype)
     if high > EXACT_IN_FLOAT32:
-        value, low, high = (
-            cast(value, FLOAT64),
-            max(low, -LAST_FLOAT_IN_INT64),
-            min(high, LAST_FLOAT_IN_INT64),
-        )
-    lowest, highest, zero = (const(bound, value.dtype) for bound in (low, high, 0))
+        value = cast(value, FLOAT64)
+    lowest, highest, zero = (const(bound, value.dtype) for bound in (low, min(high, LAST_FLOAT_IN_INT64), 0))
     below = lowest if low == 0 else apply("where", apply("le", value, lowest), lowest, zero)
     value = apply("where", apply("gt", value, lowest), value, below)
-    return cast(apply("where", apply("lt", value, highest), value, highest), dtype)
+    whole = cast(apply("where", apply("lt", value, highest), value, highest), dtype)
+    return apply("where", apply("gt", value, highest), high, whole) if high > LAST_FLOAT_IN_INT64 else whole
 
 
 def floor_divide(a: Expr, b: Expr) -> Expr:

@@ -127,8 +127,10 @@ def _fold(expr: Expr, outer: Indices, contents: Contents) -> np.ndarray:
                 total = np.add.accumulate(terms)[-1]  # unlike np.sum, strictly in order
             continue
         positions = np.concatenate([where[None], np.where(counts, positions, -1)])
-        best = (np.fmin if kind.endswith("min") else np.fmax).reduce(terms)
-        is_best = (terms == best) & (positions >= 0)
+        terms = np.where(terms == terms, terms, neutral)  # np.fmax skips only a quiet NaN
+        is_best = terms == (np.fmin if kind.endswith("min") else np.fmax).reduce(terms)
+        if kind.startswith("arg"):
+            is_best &= positions >= 0
         winner = is_best.argmax(axis=0)[None]
         total, where = (np.take_along_axis(array, winner, 0)[0] for array in (terms, positions))
     return np.asarray(where if kind.startswith("arg") else total)

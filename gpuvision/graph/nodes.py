@@ -43,7 +43,7 @@ class Node:
 
     @property
     def has_fixed_size(self) -> bool:
-        return all(at.args[1].op == "const" for at in self.indices)
+        return all(map(ex.is_fixed, self.indices))
 
     @property
     def size(self) -> int:

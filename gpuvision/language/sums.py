@@ -40,15 +40,23 @@ def in_order(term: Expr, indices: Sequence[Expr]) -> Expr:
 
 
 def by_tree(term: Expr, indices: Sequence[Expr]) -> Expr:
-    """The sum over a whole array. The tree follows a table's rows, or else the two longest axes."""
-    tables = [at for at in indices if at.args[1].op != "const"]
+    """The sum over a whole array. The tree follows a loop of changing length, or else the two longest."""
+    term, indices = _from_zero(term, indices)
+    changing = [at for at in indices if not ex.is_fixed(at)]
     longest = sorted(indices, key=lambda at: -at.high)[:2]
-    outer, total = tables[:1] or [at for at in indices if at in longest], ex.cast(term, FLOAT64)
+    outer, total = changing[:1] or [at for at in indices if at in longest], ex.cast(term, FLOAT64)
     if inner := [at for at in indices if at not in outer]:
         total = ex.fold("sum", total, inner)
     while math.prod(at.high + 1 for at in outer) > PIECE:
         total, outer = next_level("sum", total, outer, 0)
     return ex.cast(ex.fold("sum", total, outer), term.dtype)
+
+
+def _from_zero(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """The same terms, over loops that start at 0 and never have a negative length."""
+    steps = [ex.index(0, ex.apply("max", at.args[1] - at.args[0], 0)) for at in indices]
+    places = [ex.clamped(step + at.args[0], at.low, at.high) for at, step in zip(indices, steps, strict=True)]
+    return ex.substitute([term], indices, places)[0], steps
 
 
 def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tuple[Expr, list[Expr]]:
@@ -58,9 +66,7 @@ def next_level(kind: str, term: Expr, indices: Sequence[Expr], axis: int) -> tup
     axes[axis : axis + 1] = [] if lanes == 1 else [lanes]
     own, count = [*ex.own_indices(axes)], ex.length(lanes)
     lane = ex.const(0) if lanes == 1 else own.pop(axis)
-    if (
-        axis < len(indices) - 1
-    ):  # a row's pixels already lie side by side, so a lane takes rows that follow on
+    if axis < len(indices) - 1:  # a row's pixels already lie side by side, so a lane takes the next rows
         first, stride = lane * PIECE, ex.const(1)
     else:
         first, stride = lane, ex.apply("max", count, 1)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -77,16 +79,18 @@ class CudaWriter(Writer):
             with self.block(rows, {indices[0].loop: "y"}), self.block(columns, {indices[1].loop: "x"}):
                 yield
             return
-        first = "first_element()" if all(at.args[1].op == "const" for at in indices) else "first_row()"
+        first = "first_element()" if all(map(ex.is_fixed, indices)) else "first_row()"
         first, stride = ("threadIdx.x", "blockDim.x") if self.is_in_tile else (first, "element_stride()")
         header = header or f"for (int n = {first}; n < {self.size(indices)}; n += {stride}) {{"
-        lengths = [at.args[1] - at.args[0] for at in indices]
-        names, sizes = index_names(indices), self.codes(*lengths)
+        names, sizes = index_names(indices), self.codes(*map(_length, indices))
+        starts = self.codes(*(at.args[0] for at in indices))
         with self.block(header, {at.loop: name for at, name in zip(indices, names, strict=True)}):
             rest, declarations = Code("n"), []
-            for at, name, size in reversed(list(zip(indices, names, sizes, strict=True))):
+            for at, name, size, start in reversed(list(zip(indices, names, sizes, starts, strict=True))):
                 place = rest if at is indices[0] else infix(rest, "%", size, PRODUCT)
-                declarations.append(f"{name} = {place}" + (f" + {at.low}" if at.low else ""))
+                declarations.append(
+                    f"{name} = {place if start.text == '0' else infix(place, '+', start, SUM)}"
+                )
                 rest = infix(rest, "/", size, PRODUCT)
             self.line(f"const int {', '.join(reversed(declarations))};")
             yield
@@ -117,10 +121,7 @@ class CudaWriter(Writer):
         self.lines[-1] += ";"
 
     def size(self, indices: Sequence[Expr]) -> str:
-        total = ex.const(1)
-        for at in indices:
-            total = total * (at.args[1] - at.args[0])
-        return self.codes(total)[0].within(SUM)
+        return self.codes(reduce(mul, map(_length, indices), ex.const(1)))[0].within(SUM)
 
     def spell(self, expr: Expr, operands: list[Code]) -> Code:
         match expr.op:
@@ -155,6 +156,11 @@ class CudaWriter(Writer):
             expr, [call("i64", code) if working_type(arg) == "int" else code for arg, code in pairs]
         )
         return call("int", wide) if working_type(expr) == "int" else wide
+
+
+def _length(index: Expr) -> Expr:
+    """A loop may stop before it starts."""
+    return ex.apply("max", index.args[1] - index.args[0], 0)
 
 
 def _is_wide(expr: Expr) -> bool:

@@ -168,4 +168,4 @@ def test_a_large_box_from_shared_sums(dtype, size):
         found = one(lambda f, border=border: gv.box(f, size, border=border), frame)
         assert found.dtype == dtype
         np.testing.assert_allclose(found, expected if dtype == "float32" else expected.round(), 1e-6)
-    assert one(lambda f: gv.box(f[9:, 20:], 15).argmax()[1], frame) >= 20
+    assert one(lambda f: gv.box(gv.crop(f, top=9, left=20), 15).argmax()[1], frame) >= 20

@@ -77,7 +77,7 @@ def test_windows_of_one_s_own_on_a_gpu(backend):
 def test_the_code_of_a_window_hardly_grows_with_it():
     def lines(size):
         pipeline = gv.pipeline(lambda frame: {"box": gv.box(frame, size), "open": gv.opening(frame, size)})
-        return len(pipeline.compile((300, 1024), "uint8", backend="reference").source.splitlines())
+        return len(pipeline.compile((300, 1024), "uint8", backend="cpu").source.splitlines())
 
     assert lines(201) < 2 * lines(21)
 
@@ -115,7 +115,7 @@ def test_reductions_neither_wrap_nor_count_a_pixel_twice(shape, dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_a_search_finds_the_first_of_equals_and_passes_over_nan(shape, dtype):
     def searches(frame):
-        places = [*frame.argmax(), *frame.argmin(), *frame[1:, 1:].argmax()]
+        places = [*frame.argmax(), *frame.argmin(), *gv.crop(frame, top=1, left=1).argmax()]
         return {"places": gv.stack(places), "rows": frame.max(1), "top": frame.max()}
 
     frames = noise(shape, dtype, 6)
@@ -133,7 +133,7 @@ def test_a_search_finds_the_first_of_equals_and_passes_over_nan(shape, dtype):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_running_sums_histograms_and_selections(shape):
     def counted(frame):
-        hot = gv.select(frame[:, 1:] > 200)
+        hot = gv.select(gv.crop(frame, left=1) > 200)
         found = {"integral": gv.integral(frame), "along": gv.cumsum(100 - frame, 1), "x": hot.x, "y": hot.y}
         return found | {"bins": gv.histogram(frame // 8 - 3, 20), "all": gv.select(frame > 9).count()}
 

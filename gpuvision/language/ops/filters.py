@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.errors import PipelineError
+from gpuvision.graph.buffers import limits, narrowest
 from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value
@@ -59,11 +60,11 @@ def box(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
     image, size = _numbers(image, "box"), any_size(size)
     if size <= LARGEST_PLAIN_BOX:
         return _separable(image, [1] * size, [1] * size, border, "box", divisor=size**2)
-    if image.expr.is_integer and (isinstance(border, str) or not as_value(border).expr.is_float):
-        return _divided(in_square(basics.sum, image, size, border), size**2, image.dtype).stored("box")
+    if (dtype := type_with_border(image, border)).kind != "f":
+        return _divided(in_square(basics.sum, image, size, border), size**2, dtype).stored("box")
     pixels = padded(image, [size // 2] * 2, [(size - 1) // 2] * 2, border)
     total = _window_sums(_window_sums(pixels, size, 0), size, 1)
-    return replace(_divided(total, size**2, image.dtype), shape=image.shape).stored("box")
+    return replace(total / size**2, shape=image.shape).stored("box")
 
 
 def in_square(gather: Callable[..., Value], image: Value, size: int, border: Any) -> Value:
@@ -153,6 +154,19 @@ def padded(image: Value, before: Sequence[int], after: Sequence[int], border: An
     )
 
 
+def type_with_border(image: Value, border: Any) -> np.dtype:
+    """The image's own type, unless its border is a number that needs a wider one. A mask stays a mask."""
+    if isinstance(border, str) or image.dtype == bool:
+        return image.dtype
+    outside = as_value(border)
+    if image.expr.is_float or outside.expr.is_float:
+        return (image + border).dtype
+    (low, high), ours = limits(image.dtype), image.expr
+    if low <= outside.expr.low and outside.expr.high <= high:
+        return image.dtype
+    return narrowest(min(ours.low, outside.expr.low), max(ours.high, outside.expr.high))
+
+
 def any_size(size: Any, most: int = MAX_SIZE, kind: str = "a") -> int:
     is_whole = hasattr(size, "__index__") and not isinstance(size, np.ndarray)
     if not is_whole or not 1 <= operator.index(size) <= most or (kind == "an odd" and size % 2 == 0):
@@ -174,7 +188,7 @@ def _separable(
     name: str,
     divisor: int | None = None,
 ) -> Value:
-    reach = len(down) // 2
+    reach, dtype = len(down) // 2, type_with_border(image, border)
     margin = reach if reach > FEW_EDGE_COLUMNS else 0
     row_border = border if isinstance(border, str) else border * sum(down)
 
@@ -185,7 +199,7 @@ def _separable(
         total = _weighted(
             along, lambda k: columns.at(y, x + (k - reach + margin), border=row_border), image.dtype
         )
-        return total if divisor is None else _divided(total, divisor, image.dtype)
+        return total if divisor is None else _divided(total, divisor, dtype)
 
     columns = basics.map(column_sum, image.shape, name=f"{name}_columns")
     if margin:

@@ -12,6 +12,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, capacity, limits
 from gpuvision.language import axes, indexing, loops
 from gpuvision.language.ops import basics
+from gpuvision.language.ops.filters import type_with_border
 from gpuvision.language.values import Value, as_value, broadcast, where
 
 LONGEST_SIDE = 2**20  # each new row and column has its weights worked out beforehand
@@ -44,7 +45,9 @@ def resize(image: Any, shape: Any, method: str = "linear") -> Value:
         return basics.sum(lambda k: pixel(places[k, at]) * (1 if halves else weights[k, at]), len(places))
 
     def rounded(total: Value) -> Value:
-        return ((total + 1 + (total >> 2 & 1)) >> 2).astype(image.dtype) if halves else _like(image, total)
+        if halves:
+            return ((total + 1 + (total >> 2 & 1)) >> 2).astype(image.dtype)
+        return _rounded_to(image.dtype, total)
 
     rows = basics.map(
         lambda y, x: mixed(down, y, lambda j: image[j, x]), (shape[0], image.shape[1]), name="resized_rows"
@@ -126,7 +129,7 @@ def _sample(image: Value, y: Value, x: Value, method: str, border: Any) -> Value
     total = weighted(row(0), down[0]) + weighted(row(1), down[1])
     if not isinstance(border, str) and as_value(border).expr is not ex.const(0):
         total += weighted(border, 1 - _share_inside(y, height) * _share_inside(x, width))
-    return total if may_be_nan else _like(image, total)
+    return total if may_be_nan else _rounded_to(type_with_border(image, border), total)
 
 
 def _folded(at: Value, length: int, border: Any) -> Value:
@@ -224,7 +227,9 @@ def _float_type(*values: Value) -> np.dtype:
     return FLOAT64 if is_wide else FLOAT32
 
 
-def _like(image: Value, total: Value) -> Value:
-    if not image.expr.is_integer or image.dtype.itemsize > 2:
-        return basics.round(total).astype(image.dtype) if image.expr.is_integer else total
-    return _index(basics.round(total), *limits(image.dtype)).astype(image.dtype)  # it is never NaN or large
+def _rounded_to(dtype: np.dtype, total: Value) -> Value:
+    """A mask's total stays a float, as a float's does."""
+    if dtype.kind in "fb":
+        return total
+    whole = basics.round(total)  # it is never NaN or large
+    return (_index(whole, *limits(dtype)) if dtype.itemsize <= 2 else whole).astype(dtype)

@@ -4,6 +4,7 @@ A window is the size of a square, or an array of booleans whose centre is at `sh
 """
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 from gpuvision.errors import PipelineError
 from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
-from gpuvision.language.ops.filters import in_square, odd_size, padded
+from gpuvision.language.ops.filters import MAX_SIZE, in_square, odd_size, padded
 from gpuvision.language.ops.ranks import from_keys, keys_with_border
 from gpuvision.language.ops.regions import as_mask, regions
 from gpuvision.language.values import Value, as_value
 
 FEW_PIXELS = 21  # a window this small is read pixel by pixel
+LARGEST_RADIUS = 1024  # of a disk, which is then wider than most frames
 LARGEST_PLAIN = 9  # of a square, whose sides are written out
 
 
@@ -33,12 +35,12 @@ def dilate(image: Any, size: Any = 3, *, border: Any = "mirror") -> Value:
 
 def opening(image: Any, size: Any = 3, *, border: Any = "mirror") -> Value:
     """Erode, then dilate: removes specks smaller than the window. Example: `gv.opening(frame > 80)`"""
-    return dilate(erode(image, size, border=border), _reflected(size), border=border)
+    return _undone(erode, dilate, image, size, border)
 
 
 def closing(image: Any, size: Any = 3, *, border: Any = "mirror") -> Value:
     """Dilate, then erode: bridges gaps smaller than the window. Example: `gv.closing(frame > 80)`"""
-    return erode(dilate(image, size, border=border), _reflected(size), border=border)
+    return _undone(dilate, erode, image, size, border)
 
 
 def disk(radius: float) -> np.ndarray:
@@ -46,8 +48,8 @@ def disk(radius: float) -> np.ndarray:
 
     Example: `gv.opening(frame > 80, gv.disk(2))`
     """
-    if not 0 <= float(radius) < math.inf:
-        raise PipelineError(f"A radius is a number from 0 up, not {radius}.")
+    if not 0 <= float(radius) <= LARGEST_RADIUS:
+        raise PipelineError(f"A radius is a number from 0 up to {LARGEST_RADIUS}, not {radius}.")
     steps = np.arange(-int(radius), int(radius) + 1)
     return steps[:, None] ** 2 + steps**2 <= radius**2
 
@@ -85,15 +87,32 @@ def _is_size(given: Any) -> bool:
     return not isinstance(given, list | tuple) and not getattr(given, "shape", ())
 
 
-def _reflected(window: Any) -> Any:
-    """The second step must undo the first one's shift, where a window is not symmetric."""
-    return window if _is_size(window) else np.flip(_as_window(window))
+def _undone(first: Callable, second: Callable, image: Any, size: Any, border: Any) -> Value:
+    """An opening or a closing. The second step takes, for each pixel, only the first's windows that cover it.
+
+    So it turns the window round, and reads nothing outside: what a border makes up there covers no pixel.
+    """
+    window = np.ones((odd_size(size),) * 2, bool) if _is_size(size) else _holding_its_centre(_as_window(size))
+    half = first(image, window, border=border)
+    low, high = (-math.inf, math.inf) if half.expr.is_float else (half.expr.low, half.expr.high)
+    # In a full rectangle, the nearest pixel is in the window anyway, and is quicker to read.
+    outside = "nearest" if window.all() else high if second is erode else low
+    return second(half, np.flip(window), border=outside)
+
+
+def _holding_its_centre(window: np.ndarray) -> np.ndarray:
+    """Moved as little as that takes. Otherwise no window might cover a pixel at the edge."""
+    steps = np.argwhere(window) - np.array(window.shape) // 2
+    return np.pad(window, [(max(-2 * step, 0), max(2 * step, 0)) for step in min(steps, key=np.linalg.norm)])
 
 
 def _extreme(image: Value, window: Any, border: Any, name: str) -> Value:
     if _is_size(window):
         return _in_square(image, window, border, name)
-    return _in_window(image, _as_window(window), border, name)
+    window = _as_window(window)
+    if window.all() and len(window) == len(window.T) <= MAX_SIZE:  # np.ones((3, 3)), as OpenCV's users write
+        return _in_square(image, len(window), border, name)
+    return _in_window(image, window, border, name)
 
 
 def _in_window(image: Value, window: np.ndarray, border: Any, name: str) -> Value:

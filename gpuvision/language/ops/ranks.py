@@ -16,7 +16,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64
 from gpuvision.language import reductions
 from gpuvision.language.ops import basics
-from gpuvision.language.ops.filters import odd_size, padded
+from gpuvision.language.ops.filters import odd_size, padded, type_with_border
 from gpuvision.language.ops.scans import cumsum
 from gpuvision.language.ops.time import as_fixed, history
 from gpuvision.language.values import Value, as_value, where
@@ -151,7 +151,7 @@ def keys_with_border(image: Value, border: Any, nan_is_least: bool = False) -> t
     """The keys of an image and of its border, and the type that holds both."""
     if isinstance(border, str):
         return to_keys(image, nan_is_least), border, image.dtype
-    dtype = image.dtype if image.dtype == bool else where(image > 0, image, border).dtype
+    dtype = type_with_border(image, border)
     keys, outside = (to_keys(as_value(each).astype(dtype), nan_is_least) for each in (image, border))
     return keys, outside, dtype
 

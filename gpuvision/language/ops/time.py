@@ -18,6 +18,8 @@ from gpuvision.language.recorder import new_buffer, once, record, recorder
 from gpuvision.language.tables import Row, Table, changed
 from gpuvision.language.values import Value, as_value, broadcast, where
 
+MOST_FRAMES = 10**7  # minutes of a fast camera; one number's history then takes 80 MB
+
 
 def delay(value: Any, k: int = 1) -> Any:
     """A number, an image, a table or one of its rows or columns, as it was `k` frames ago.
@@ -191,6 +193,8 @@ def as_fixed(given: Any, op: str) -> Value:
 def frame_count(count: Any, least: int) -> int:
     if not hasattr(count, "__index__") or operator.index(count) < least:
         raise PipelineError(f"A number of frames is a whole number from {least} up, not {count!r}.")
+    if count > MOST_FRAMES:
+        raise PipelineError(f"A history has up to {MOST_FRAMES:,} frames. gv.running_mean needs none.")
     return operator.index(count)
 
 

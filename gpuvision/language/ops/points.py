@@ -1,10 +1,10 @@
 """Tables of points: the peaks of an image, and joining tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
-from operator import and_
+from operator import add, and_
 from typing import Any
 
 from gpuvision.errors import PipelineError
@@ -49,46 +49,44 @@ def _flat_tops(image: Value, threshold: Any, radius: int) -> Table:
     """Unbeaten elements that touch are equal, so each region of them is a flat top, or part of one."""
     lengths = tuple(map(capacity, image.shape))
     volume = (1, 1, *lengths)[-3:]  # a line is one row, and an image one layer
-    lowest = -math.inf if image.expr.is_float else image.expr.low - 1
     plain, radius = Value(image.expr, lengths), min(radius, max(lengths))
-    highest = _highest_within(plain, radius) if radius > 1 else None
+    if radius > 1:
+        highest = from_keys(_within(basics.max, to_keys(plain), radius, range(image.ndim)), image.dtype)
 
     def level(*at: Any) -> Value:
-        return plain.at(*at[-image.ndim :], border=lowest)
+        return plain.at(*at[-image.ndim :], border="nearest")
 
     def is_unbeaten(*at: Value) -> Value:
         is_in_layer = at[1] < volume[1] if image.ndim == 3 else True
         at = at[-image.ndim :]
-        if highest is not None:
-            return (plain[at] >= highest[at]) & (plain[at] > threshold) & is_in_layer
-        around = product((-1, 0, 1), repeat=image.ndim)
-        others = [
-            level(*(a + step for a, step in zip(at, steps, strict=True))) for steps in around if any(steps)
-        ]
-        here = plain[at]
-        return reduce(and_, (here >= other for other in others), (here > threshold) & is_in_layer)
+        around = [map(add, at, steps) for steps in product((-1, 0, 1), repeat=image.ndim) if any(steps)]
+        others = [highest[at]] if radius > 1 else [level(*place) for place in around]
+        return reduce(and_, (plain[at] >= other for other in others), (plain[at] > threshold) & is_in_layer)
 
     # Regions takes layers that each end in an empty row.
     shape = (volume[0], volume[1] + 1, volume[2]) if image.ndim == 3 else volume[1:]
     unbeaten = basics.map(is_unbeaten, shape, name="is_unbeaten")
     runs, tops, labels = find_runs(Value(unbeaten.expr, shape), connectivity=8)
     runs = runs.with_columns(z=runs.y // shape[-2], y=runs.y % shape[-2])
+    if radius > 1:  # unbeaten elements that share a window are equal too, so only their tops' numbers matter
+        numbers = where(labels < 0, capacity(tops), labels)
+        earliest = _within(basics.min, numbers, radius, range(len(shape) - image.ndim, len(shape) - 1))
 
     def is_spoiled(number: Value) -> Value:
         """Whether the run's top goes on into beaten elements, or an earlier top is within its window."""
         run = runs[number]
 
-        def any_equal(reach: int, test: Any) -> Value:
-            def counts(*steps: Value) -> Value:
-                at = (run.z + steps[0], run.y + steps[1], run.left + steps[2] - reach)
-                return (level(*at) == level(run.z, run.y, run.left)) & test(at[-len(shape) :])
+        def near(reach: int) -> list[loops.Between]:
+            ends = zip((run.z, run.y, run.left), (run.z + 1, run.y + 1, run.right), volume, strict=True)
+            return [
+                loops.Between(basics.maximum(start - reach, 0), basics.minimum(stop + reach, length))
+                for start, stop, length in ends
+            ][-len(shape) :]
 
-            across = [range(-reach, reach + 1) if image.ndim >= least else 1 for least in (3, 2)]
-            return basics.max(counts, [*across, loops.Between(as_value(0), run.right - run.left + 2 * reach)])
-
-        spoiled = any_equal(1, lambda at: ~unbeaten.at(*at, border="nearest"))
+        top, row = level(run.z, run.y, run.left), (run.z, run.y)[3 - len(shape) :]
+        spoiled = basics.max(lambda *at: (level(*at) == top) & ~unbeaten[at], near(1))
         if radius > 1:
-            spoiled |= any_equal(radius, lambda at: (labels[at] >= 0) & (labels[at] < run.region))
+            spoiled |= basics.min(lambda x: earliest.at(*row, x), near(radius)[-1]) < run.region
         return spoiled
 
     is_chosen, x = _is_nearest_centre(runs, tops, basics.map(is_spoiled, runs, name="is_spoiled"), volume)
@@ -99,21 +97,21 @@ def _flat_tops(image: Value, threshold: Any, radius: int) -> Table:
     return Table(chosen.rows, found, chosen.buffers)
 
 
-def _highest_within(image: Value, radius: int) -> Value:
-    """The greatest element of each window, one axis at a time. NaN wins."""
+def _within(gather: Callable[..., Value], numbers: Value, radius: int, axes: range) -> Value:
+    """`gv.min` or `gv.max` of the whole numbers within `radius` along these axes, one axis at a time."""
 
-    def along(keys: Value, axis: int) -> Value:
-        reach = min(radius, keys.shape[axis] - 1)
+    def along(numbers: Value, axis: int) -> Value:
+        reach = min(radius, numbers.shape[axis] - 1)
 
-        def greatest(*at: Value) -> Value:
-            return basics.max(
-                lambda step: keys.at(*at[:axis], at[axis] + step, *at[axis + 1 :], border="nearest"),
+        def gathered(*at: Value) -> Value:
+            return gather(
+                lambda step: numbers.at(*at[:axis], at[axis] + step, *at[axis + 1 :], border="nearest"),
                 range(-reach, reach + 1),
             )
 
-        return basics.map(greatest, keys.shape, name="highest")
+        return basics.map(gathered, numbers.shape, name="highest" if gather is basics.max else "earliest")
 
-    return from_keys(reduce(along, range(image.ndim), to_keys(image)), image.dtype).stored("highest")
+    return reduce(along, axes, numbers)
 
 
 def _is_nearest_centre(runs: Table, tops: Rows, spoiled: Value, volume: Sequence[int]) -> tuple[Value, Value]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import gpuvision as gv
+from gpuvision.apps import dead_pixels
 
 NO_FILTER, GAUSSIAN, BOX, OWN_KERNEL = range(4)
 SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.int8)
@@ -43,6 +44,7 @@ def locate(
             f"separation is from 1 to {min(frame.shape)}, and noise_size is between 0 and diameter, "
             f"not {separation} and {noise_size}."
         )
+    frame = dead_pixels.mended(frame)
     if invert:
         frame = (1 if frame.dtype.kind == "f" else np.iinfo(frame.dtype).max) - frame
     band = _band_pass(frame, noise_size, diameter, threshold)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuvision as gv
-from gpuvision.apps import subpixel
+from gpuvision.apps import dead_pixels, subpixel
 
 PEAK_RADIUS = 2  # scores this near to the best belong to its peak, and the rest are noise
 NOISE = 0.1  # pixels by which good vectors differ even in a steady flow
@@ -33,8 +33,7 @@ def flow(
             f"window is a whole number from 4 to {min(frame.shape)}, and step and reach are from 1 up, "
             f"not {window}, {step} and {reach}."
         )
-    if frame.dtype.kind == "f":  # whole numbers correlate several times as fast
-        frame = gv.uint16(gv.round((frame - frame.min()) / (frame.max() - frame.min()) * 65535))
+    frame = dead_pixels.as_whole_numbers(frame)
     rows, columns = ((length - window) // step + 1 for length in frame.shape)
     margin = reach + 1  # a peak needs a score on each side
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuvision as gv
+from gpuvision.apps import dead_pixels
 
 LAYERS = 4  # filter sizes in an octave: 9 15 21 27, then 15 27 39 51, and so on
 WEDGES = 36  # directions tried, each gathering the gradients within 30° of it
@@ -34,7 +35,7 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
     """
     if octaves < 1 or stride < 1:
         raise ValueError(f"octaves and stride are whole numbers from 1 up, not {octaves} and {stride}.")
-    image, (top, left) = _whole_numbers(frame), frame.origin
+    image, (top, left) = dead_pixels.as_whole_numbers(frame), frame.origin
     if top or left:  # read by positions, it has plain axes, and everything below is a plain number
         image = gv.map(lambda y, x, crop=image: crop[top + y, left + x], tuple(map(int, image.shape)))
     mean = gv.float64(image.sum()) / image.size
@@ -52,14 +53,6 @@ def features(frame: gv.Value, threshold: float = 0.008, octaves: gv.Const = 4, s
         "angle": gv.atan2(sine, cosine),
     }
     return found | {"sign": points.sign, "descriptor": descriptor}
-
-
-def _whole_numbers(frame: gv.Value) -> gv.Value:
-    if frame.dtype.kind != "f":
-        return frame
-    finite = gv.where(abs(frame) < math.inf, frame, math.nan)
-    low, high = gv.float64(finite.min()), gv.float64(finite.max())
-    return gv.uint16(gv.round((frame - low) * (65535 / (high - low))))
 
 
 def _box(sums: gv.Value, top: Any, left: Any, height: Any, width: Any) -> gv.Value:

@@ -159,15 +159,15 @@ def test_a_worker_killed_midway_changes_nothing(client, recording, tmp_path):
     def die_once_in_the_middle():
         from gpuvision.io.cine import CineRecording
 
-        read = CineRecording._read_into
+        read = CineRecording.lend
 
-        def read_or_die(self, out, numbers):
-            if 200 in numbers and not marker.exists():
+        def read_or_die(self, start, stop):
+            if start <= 200 < stop and not marker.exists():
                 marker.touch()
                 os._exit(1)
-            read(self, out, numbers)
+            return read(self, start, stop)
 
-        CineRecording._read_into = read_or_die
+        CineRecording.lend = read_or_die
 
     before = set(client.run(os.getpid).values())
     client.run(die_once_in_the_middle)

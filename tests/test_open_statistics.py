@@ -80,8 +80,8 @@ def test_numpys_options_and_other_axes(dtype):
     assert_as_numpy(frames, lambda frames: np.concatenate([frames, frames]))
 
 
-def test_a_window_has_them_and_few_bins_only_take_more_passes(monkeypatch):
-    monkeypatch.setattr(over_frames, "BINS_BYTES", 1)
+def test_a_window_has_them_and_few_marks_only_take_more_passes(monkeypatch):
+    monkeypatch.setattr(over_frames, "COUNTS_BYTES", 1)
     monkeypatch.setattr(statistics, "QUIET_S", -1)
     frames = random_frames("uint16")
     for source in (frames, Made(frames)):
@@ -103,7 +103,7 @@ def test_a_long_pass_shows_its_progress_on_a_terminal(monkeypatch, capsys):
 
 def test_memory_does_not_grow_with_the_length(monkeypatch):
     monkeypatch.setattr(statistics, "PIECE_BYTES", 2**18)
-    monkeypatch.setattr(over_frames, "BINS_BYTES", 2**18)
+    monkeypatch.setattr(over_frames, "COUNTS_BYTES", 2**18)
     frames = np.random.default_rng(0).integers(0, 4096, (8000, 32, 32), np.uint16)
     np.median(Made(frames), axis=0)  # compiles
     tracemalloc.start()

@@ -102,7 +102,6 @@ def test_an_npz_finds_its_only_stack_or_asks(tmp_path):
 @pytest.mark.parametrize("change", ["moved", "signed", "narrower", "missing", "unlinked"])
 def test_any_one_page_of_a_long_tiff_may_be_unlike_the_rest(tmp_path, monkeypatch, options, change):
     monkeypatch.setattr(tiff_pages, "BLOCK", 100)
-    monkeypatch.setattr("gpuvision.io.tiff.BLOCK", 100)
     path, frames, odd = tmp_path / "a.tif", np.resize(FRAMES, (600, 8, 12)).astype(np.float32), 301
     tifffile.imwrite(path, frames, **options)
     with tifffile.TiffFile(path, mode="r+") as file:

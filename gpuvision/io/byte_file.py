@@ -1,8 +1,4 @@
-"""Stretches of a file's bytes, for any number of threads.
-
-They are read, not mapped. Mapping a page costs more than copying it, mapped pages count as this process's
-memory, and touching one that has left the file kills the process.
-"""
+"""Stretches of a file's bytes, for any number of threads."""
 
 import os
 import struct
@@ -10,17 +6,19 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from gpuvision.io import recycling
+from gpuvision.io import mapping, recycling
 from gpuvision.io.errors import RecordingError
 
 BLOCK_BYTES = 2**21  # small enough to be still in the processor's cache when it is unpacked or flipped
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
+MAPPED_FROM = 2**20  # bytes; mapping fewer costs more than it saves
+PATIENCE = 3  # a file is no longer mapped once so many more tries have failed than worked
 
 
 class ByteFile:
@@ -31,12 +29,21 @@ class ByteFile:
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self.closing.close)
         self.size = os.fstat(self._file.fileno()).st_size
+        self._patience = PATIENCE
+
+    def mapped(self, start: int, length: int) -> np.ndarray | None:
+        """The bytes themselves, for a moment's use, if that is better than reading them."""
+        if length < MAPPED_FROM or self._patience <= 0:
+            return None
+        window = mapping.window(self._file.fileno(), start, length)
+        self._patience = min(self._patience + (-1 if window is None else 1), PATIENCE)
+        return window
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         """Fill a flat array of bytes."""
-        filled = 0
-        while filled < len(out):
-            count = self._read_some(out[filled:].data, start + filled)
+        target, filled = out.data, 0
+        while filled < len(target):
+            count = self._read_some(target[filled:], start + filled)
             if not count:
                 raise self.shrunk()
             filled += count
@@ -68,33 +75,44 @@ class ByteFile:
         """As `struct.unpack`."""
         return struct.unpack(layout, self.read(start, struct.calcsize(layout), is_promised=True))
 
-    def blocks(self, starts: np.ndarray, length: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Read `length` bytes from each start, a few starts at a time.
+    def blocks(self, first: int, step: int, count: int, length: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Read `count` stretches of `length` bytes, `step` apart, a few at a time.
 
-        It yields which of the starts, and a row for each that begins with its bytes. The rows' memory is
-        used again for the next block.
+        It yields which of them, and a row for each that begins with its bytes. The rows do not last.
         """
-        steps = starts[1:] - starts[:-1]
-        is_even = len(steps) > 0 and 0 <= steps[0] - length <= LONGEST_GAP and (steps == steps[0]).all()
-        step = int(steps[0]) if is_even else length
-        at_once = min(max(BLOCK_BYTES // step, 1), len(starts)) if is_even else 1
-        rows = recycling.empty((at_once, step), np.uint8)
-        flat = rows.reshape(-1)
-        for first in range(0, len(starts), at_once):
-            count = min(at_once, len(starts) - first)
-            self.read_into(flat[: (count - 1) * step + length], int(starts[first]))
-            yield slice(first, first + count), rows[:count]
+        is_dense = 0 <= step - length <= LONGEST_GAP
+        if is_dense and (span := self.mapped(first, (count - 1) * step + length)) is not None:
+            yield slice(None), np.ndarray((count, length), np.uint8, span, strides=(step, 1))
+            return
+        at_once, width = (min(max(BLOCK_BYTES // step, 1), count), step) if is_dense else (1, length)
+        flat = recycling.empty((at_once * width,), np.uint8)
+        rows = flat.reshape(at_once, width)
+        for done in range(0, count, at_once):
+            taken = min(at_once, count - done)
+            self.read_into(flat[: (taken - 1) * width + length], first + done * step)
+            yield slice(done, done + taken), rows[:taken]
 
     def gather(self, starts: np.ndarray, length: int) -> np.ndarray:
         """A row of a few bytes from each start. What lies past the end that the file had is zero."""
-        first, stop = int(starts.min(initial=self.size)), int(starts.max(initial=0)) + length
-        if 0 <= first < stop <= self.size and stop - first <= min(len(starts) * LONGEST_GAP, 4 * BLOCK_BYTES):
-            span = np.frombuffer(self.read(first, stop - first, is_promised=True), np.uint8)
-            return sliding_window_view(span, length)[starts - first]
-        rows = [
-            self.read(at, min(length, max(self.size - at, 0)), is_promised=True) for at in starts.tolist()
-        ]
-        return np.frombuffer(b"".join(row.ljust(length, b"\0") for row in rows), np.uint8).reshape(-1, length)
+
+        def padded(start: int, length: int) -> bytes:
+            return self.read(start, min(length, max(self.size - start, 0)), is_promised=True).ljust(
+                length, b"\0"
+            )
+
+        steps = starts[1:] - starts[:-1]
+        is_cut = (steps < 0) | (steps > LONGEST_GAP)
+        is_cut[1023::1024] = True  # so that no one read is long
+        cuts = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(starts)]
+        if 8 * len(cuts) > len(starts):
+            stored = b"".join([padded(start, length) for start in starts.tolist()])
+            return np.frombuffer(stored, np.uint8).reshape(-1, length)
+        rows = np.empty((len(starts), length), np.uint8)
+        for first, stop in pairwise(cuts):
+            within = starts[first:stop] - starts[first]
+            span = padded(int(starts[first]), int(within[-1]) + length)
+            rows[first:stop] = np.ndarray((within[-1] + 1, length), np.uint8, span, strides=(1, 1))[within]
+        return rows
 
     def values(self, starts: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
         """One small value from each start."""

@@ -13,10 +13,11 @@ import numpy as np
 
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.file_names import NUMBER, Key, find_series, in_order, timing_by_names
-from gpuvision.io.recording import Options, Recording
+from gpuvision.io.recording import Options, Recording, TwinReader
 
 ENDINGS = (".tif", ".tiff", ".png", ".bmp", ".pgm", ".jpg", ".jpeg", ".npy")
 OPEN_AT_ONCE = 8  # files; a stack is slow to open, and each thread of a run reads its own stretch
+KINDS_OF_TWIN = 3  # files of one series may differ in the length of a note
 
 
 def list_files(path: Path, numbering: str | None) -> dict[str, Key]:
@@ -95,6 +96,7 @@ class FolderRecording(Recording):
         first = self._open_file(Path(files[0]))
         super().__init__(path, first.shape, first.dtype, bit_depth=first.bit_depth)
         self.release = self._open_file.cache_clear
+        self._twin_readers: list[TwinReader] = []
         self._kind = _kind_of(first)
         try:
             self._open_file(Path(files[-1]))
@@ -167,8 +169,17 @@ class FolderRecording(Recording):
             yield which, recording, stored[which] - start
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        for which, recording, within in self._by_file(numbers):
-            out[which] = recording[within]
+        if len(self._starts) - 1 < self._starts[-1]:
+            for which, recording, within in self._by_file(numbers):
+                out[which] = recording[within]
+            return
+        # Opening a file in full takes many times as long as reading its pixels.
+        for place, number in enumerate(numbers.tolist()):
+            if not any(read(self._files[number], out[place]) for read in self._twin_readers):
+                ((_, recording, _),) = self._by_file(numbers[place : place + 1])
+                out[place] = recording[0]
+                if read := recording.twin_reader():
+                    self._twin_readers = [read, *self._twin_readers[: KINDS_OF_TWIN - 1]]
 
 
 def _kind_of(recording: Recording) -> str:

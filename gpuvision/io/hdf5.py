@@ -1,14 +1,17 @@
 """A dataset in an HDF5 file, through h5py."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.clock import Timing
 from gpuvision.io.errors import RecordingError, parsing
 from gpuvision.io.extras import require
 from gpuvision.io.grey import has_channels, only_grey
+from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Channel, Options, Recording
 
 
@@ -22,7 +25,6 @@ class Hdf5Recording(Recording):
         self._is_one_image = len(shape) == 2
         count, height, width = (1, *shape)[-3:]
         super().__init__(path, (count, height, width), dataset.dtype)
-        self.timing = Timing(_fps(dataset) or _fps(dataset.file))
         self._dataset = dataset
         self.release = dataset.file.close
         if self._has_channels:
@@ -56,10 +58,40 @@ def read(path: Path, options: Options) -> Recording:
         ) from error
     try:
         with parsing(path):
-            return Hdf5Recording(path, _choose(path, file, options.dataset), options.channel)
+            dataset = _choose(path, file, options.dataset)
+            recording = _as_plain(path, dataset) or Hdf5Recording(path, dataset, options.channel)
+            recording.timing = Timing(_fps(dataset) or _fps(file))
+        if isinstance(recording, PlainRecording):
+            recording.file.closing.enter_context(file)  # HDF5's lock on it keeps writers out
+        return recording
     except BaseException:
         file.close()
         raise
+
+
+def _as_plain(path: Path, dataset: Any) -> Recording | None:
+    """Where whole frames lie in the file as they are, h5py's copies and its lock are not needed."""
+    import h5py
+
+    layout, shape, chunks = dataset.id.get_create_plist(), dataset.shape, dataset.chunks
+    is_usual = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype) and not dataset.file.userblock_size
+    is_usual &= dataset.file.filename == str(path)  # or else a link leads to another file
+    if not is_usual or layout.get_nfilters() or len(shape) != 3 or has_channels(shape):
+        return None
+    if not chunks:
+        offset = dataset.id.get_offset()  # None if it is virtual, in other files, or was never written
+        return PlainRecording(ByteFile(path), shape, dataset.dtype, offset) if offset else None
+    starts, frame_bytes = (
+        np.zeros(-(-shape[0] // chunks[0]), np.int64),
+        math.prod(shape[1:]) * dataset.dtype.itemsize,
+    )
+    if chunks[1:] == shape[1:] and hasattr(dataset.id, "chunk_iter"):
+        dataset.id.chunk_iter(lambda chunk: starts.put(chunk.chunk_offset[0] // chunks[0], chunk.byte_offset))
+
+    def find(numbers: np.ndarray) -> np.ndarray:
+        return starts[numbers // chunks[0]] + numbers % chunks[0] * frame_bytes
+
+    return PlainRecording(ByteFile(path), shape, dataset.dtype, find) if starts.all() else None
 
 
 def _choose(path: Path, file: Any, name: str | None) -> Any:

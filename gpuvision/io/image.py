@@ -1,36 +1,77 @@
-"""Single PNG, JPEG and BMP images, through imageio. They are small, so they are decoded on opening."""
+"""Single PNG, JPEG and BMP images. They are small, so they are decoded on opening."""
 
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as iio
+import imagecodecs
 import numpy as np
 
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import Options, Recording
+from gpuvision.io.recording import Channel, Options, Recording, TwinReader
 
 PNG_SIGNATURE = b"\x89PNG"
 PNG_DEPTH_AND_COLOUR = slice(24, 26)
 PNG_GREY = 0
+JPEG_END = b"\xff\xd9"
+BMP_PALETTE_AT, GREY_PALETTE = 54, bytes(byte for level in range(256) for byte in (level, level, level, 0))
 
 
 class DecodedRecording(Recording):
     """Frames that are already in memory."""
 
-    def __init__(self, path: Path, frames: np.ndarray) -> None:
+    def __init__(self, path: Path, frames: np.ndarray, is_plain: bool) -> None:
         count, height, width = frames.shape
         super().__init__(path, (count, height, width), frames.dtype)
-        self._frames = frames
+        self._frames, self._is_plain = frames, is_plain
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         out[:] = self._frames[numbers]
 
+    def twin_reader(self) -> TwinReader | None:
+        return _read_grey if self._is_plain else None
+
 
 def read(path: Path, options: Options) -> Recording:
     """Open the image as one frame. An animated PNG gives all of its frames."""
-    # imageio is given bytes, since it reads some file names as addresses or as members of an archive.
     encoded = path.read_bytes()
+    grey = _grey(encoded)
+    frames = _any_kind(path, encoded, options.channel) if grey is None else grey[np.newaxis]
+    return DecodedRecording(path, frames, is_plain=grey is not None)
+
+
+def _read_grey(path: str, out: np.ndarray) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        grey = _grey(file.read())
+    if grey is None or (grey.shape, grey.dtype) != (out.shape, out.dtype):
+        return False
+    out[:] = grey
+    return True
+
+
+def _grey(encoded: bytes) -> np.ndarray | None:
+    """A whole image of plain grey, as cameras save them, straight from its codec. None for any other."""
+    try:
+        if encoded.startswith(PNG_SIGNATURE):
+            depth, colour = encoded[PNG_DEPTH_AND_COLOUR]
+            is_still = b"acTL" not in encoded[: encoded.index(b"IDAT")]
+            is_plain = depth >= 8 and colour == PNG_GREY and is_still and b"IEND" in encoded[-12:]
+            pixels = imagecodecs.png_decode(encoded) if is_plain else None
+        elif encoded.startswith(b"BM"):
+            pixels = (
+                imagecodecs.bmp_decode(encoded) if encoded.startswith(GREY_PALETTE, BMP_PALETTE_AT) else None
+            )
+        else:
+            pixels = imagecodecs.jpeg8_decode(encoded) if encoded.endswith(JPEG_END) else None
+    except (RuntimeError, ValueError):
+        return None
+    return pixels if pixels is not None and pixels.ndim == 2 else None
+
+
+def _any_kind(path: Path, encoded: bytes, channel: Channel) -> np.ndarray:
+    import imageio.v3 as iio
+
+    # imageio is given bytes, since it reads some file names as addresses or as members of an archive.
     try:
         with iio.imopen(encoded, "r", plugin="pillow") as file:
             convert: dict[str, Any] = {"mode": "RGB"} if file.metadata()["mode"] == "CMYK" else {}
@@ -41,9 +82,7 @@ def read(path: Path, options: Options) -> Recording:
     if encoded.startswith(PNG_SIGNATURE):
         _refuse_rescaled_png(path, *encoded[PNG_DEPTH_AND_COLOUR])
     frames = pixels if is_animated else pixels[np.newaxis]
-    if frames.ndim == 4:
-        frames = only_grey(frames, str(path), options.channel)
-    return DecodedRecording(path, frames)
+    return only_grey(frames, str(path), channel) if frames.ndim == 4 else frames
 
 
 def _refuse_rescaled_png(path: Path, depth: int, colour: int) -> None:

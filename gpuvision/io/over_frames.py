@@ -1,10 +1,10 @@
 """NumPy's statistics along axis 0, to the last bit, of frames that come a few at a time.
 
-A median needs no sorting. Each pass counts a pixel's values into bins, and the next looks only in the bin
-that holds the wanted rank:
+A median needs no sorting. Each pass counts how many of a pixel's values are below each of a few marks, and
+the next sets its marks between the two that enclose the wanted rank:
 
-    values 3 14 9 11 2, rank 2      0-3 4-7 8-11 12-15       8 9 10 11
-                                     2   0   2     1    ->   0 1  0  1    ->   9
+    values 3 14 9 11 2, rank 2      marks    4  8  12         9  10  11
+                                    below    2  2   4    ->   2   3   3    ->   9
 """
 
 from collections.abc import Callable, Iterator
@@ -12,15 +12,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BINS_BYTES = 2**26  # for all the pixels' bins
-RANKS_AT_ONCE = 4  # each has bins of its own
+from gpuvision.io import totals as loops
+
+MOST_BITS = 4  # of a value, that one pass finds. It takes 2**4 - 1 marks
+COUNTS_BYTES = 2**26  # for all the pixels' marks
+RANKS_AT_ONCE = 4  # each has marks of its own
 
 
 class Source(NamedTuple):
+    """Here a frame is one row of `size` pixels."""
+
     pieces: Callable[[], Iterator[np.ndarray]]  # makes a pass over the frames, in order
     frames: int
-    shape: tuple[int, ...]
+    size: int
     dtype: np.dtype
+
+
+def compute(statistic: Callable[..., np.ndarray], frames: Any, pieces: Any, **options: Any) -> np.ndarray:
+    """One of the functions below, for frames that `pieces` makes a pass over."""
+    count, height, width = frames.shape
+    spare = -height * width % loops.LANES
+
+    def rows() -> Iterator[np.ndarray]:
+        for piece in pieces():
+            flat = piece.reshape(len(piece), -1)
+            yield np.concatenate([flat, np.zeros((len(flat), spare), flat.dtype)], axis=1) if spare else flat
+
+    found = statistic(Source(rows, count, height * width + spare, frames.dtype), **options)
+    return found[..., : height * width].reshape(*found.shape[:-1], height, width)
 
 
 def total(source: Source, dtype: Any = None) -> np.ndarray:
@@ -28,7 +47,7 @@ def total(source: Source, dtype: Any = None) -> np.ndarray:
     # Whole numbers add up alike in any type that holds their sum, and a narrow one is quicker.
     largest = source.frames * 256**source.dtype.itemsize
     is_exact = source.dtype.kind in "bu" and (wanted.kind in "iu" or wanted == np.float64) and largest < 2**32
-    totals = np.zeros(source.shape, np.uint32 if is_exact else wanted)
+    totals = np.zeros(source.size, np.uint32 if is_exact else wanted)
     for piece in source.pieces():
         _add(totals, piece)
     return totals.astype(wanted)
@@ -42,7 +61,7 @@ def mean(source: Source, dtype: Any = None) -> np.ndarray:
 
 def variance(source: Source, dtype: Any = None, ddof: float = 0) -> np.ndarray:
     wanted = np.zeros(1, source.dtype).var(dtype=dtype).dtype
-    means, totals = mean(source, wanted), np.zeros(source.shape, wanted)
+    means, totals = mean(source, wanted), np.zeros(source.size, wanted)
     for piece in source.pieces():
         _add(totals, piece, means)
     return (totals / np.float64(max(source.frames - ddof, 0))).astype(wanted)
@@ -54,8 +73,6 @@ def deviation(source: Source, dtype: Any = None, ddof: float = 0) -> np.ndarray:
 
 def _add(totals: np.ndarray, piece: np.ndarray, means: np.ndarray | None = None) -> None:
     """Add each frame in turn, or the square of its distance from `means`."""
-    from gpuvision.io import totals as loops
-
     if totals.itemsize < 4 or not np.can_cast(piece.dtype, totals.dtype) or piece.dtype.char in "?eg":
         for frame in piece:
             term = frame if means is None else np.square(frame - means)
@@ -109,7 +126,7 @@ def _between_ranks(source: Source, places: Any, q: Any) -> np.ndarray:
         found.append(
             ranked[below] if is_one_value else np.quantile([ranked[below], ranked[above]], share, axis=0)
         )
-    return np.reshape(found, (*places.shape, *source.shape))
+    return np.reshape(found, (*places.shape, source.size))
 
 
 def _ranked(source: Source, ranks: set[int]) -> dict[int, np.ndarray]:
@@ -127,26 +144,20 @@ def _ranked(source: Source, ranks: set[int]) -> dict[int, np.ndarray]:
 
 def _search(source: Source, ranks: list[int], lowest: np.ndarray, bits: int) -> list[np.ndarray]:
     """The keys of these ranks. All of a pixel's keys are less than 2**bits above its lowest."""
-    from gpuvision.io import totals as loops
-
     counter = np.min_scalar_type(source.frames)
-    most_bins = min(BINS_BYTES // (len(ranks) * lowest.size * counter.itemsize), source.frames)
-    lows = [lowest.copy() for _ in ranks]
-    ranks_in_bin = [np.full(source.shape, rank, counter) for rank in ranks]
-    for passes_left in range(-(-bits // max(most_bins.bit_length() - 1, 1)), 0, -1):
-        bins, bits = 2 ** -(-bits // passes_left), bits + -bits // passes_left
-        all_counts = np.zeros((len(ranks), bins + 1, *source.shape), counter)
+    room = COUNTS_BYTES // (len(ranks) * source.size * counter.itemsize)
+    found = np.zeros((len(ranks), source.size), lowest.dtype)  # the high bits, of how far above the lowest
+    for passes_left in range(-(-bits // min(max(room.bit_length() - 1, 1), MOST_BITS)), 0, -1):
+        gained = -(-bits // passes_left)
+        bits, marks = bits - gained, 2**gained - 1
+        counts = np.zeros((len(ranks), source.size // loops.LANES, marks, loops.LANES), counter)
         for keys in map(_keys, source.pieces()):
-            for low, counts in zip(lows, all_counts, strict=True):
-                loops.run(loops.count_in_bins, keys, counts, low, bits, bins)
-        for low, rank, counts in zip(lows, ranks_in_bin, all_counts, strict=True):
-            is_further = np.ones(source.shape, bool)
-            for in_bin in counts[: bins - 1]:
-                is_further &= in_bin <= rank
-                rank -= in_bin * is_further
-                low += is_further * low.dtype.type(1 << bits)
-        del all_counts, counts, in_bin  # before the next pass makes its own
-    return lows
+            for place in range(len(ranks)):
+                loops.run(loops.count_below, keys, counts[place], lowest, found[place], 2**bits, marks)
+        for place, rank in enumerate(ranks):
+            found[place] += (counts[place] <= rank).sum(axis=1, dtype=found.dtype).ravel() << bits
+        del counts  # before the next pass makes its own
+    return list(lowest + found)
 
 
 def _keys(values: np.ndarray) -> np.ndarray:

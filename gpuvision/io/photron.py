@@ -21,10 +21,12 @@ MOST_DIGITS = 9  # that PFV adds to the header's name, to number a series of ima
 class PackedRecording(PlainRecording):
     """Two 12-bit pixels in every three bytes."""
 
+    needs_decoding = True
+
     def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
         from gpuvision.io import packed
 
-        packed.unpack_12(rows, 0, out)
+        packed.unpack_12(rows, out)
 
 
 def read(path: Path, options: Options) -> Recording:

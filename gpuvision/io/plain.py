@@ -1,13 +1,34 @@
 """Frames that lie uncompressed in a file."""
 
+import os
+from collections.abc import Iterable
 from concurrent.futures import Executor
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuvision.io.byte_file import ByteFile
+from gpuvision.io import recycling
+from gpuvision.io.byte_file import BLOCK_BYTES, LONGEST_GAP, ByteFile
 from gpuvision.io.clock import PerFrame
 from gpuvision.io.grey import only_grey
-from gpuvision.io.recording import THREAD_BYTES, Channel, Recording, check_shape
+from gpuvision.io.recording import THREAD_BYTES, Channel, Recording, TwinReader, check_shape
+
+LOOKED_AHEAD = 1024  # frames
+
+
+class Run(NamedTuple):
+    """Frames that are evenly spaced in the file. With these, reading a piece takes little Python."""
+
+    frames: range
+    first: int  # where the first starts; negative if they are not stored plainly
+    step: int
+
+    @classmethod
+    def at_front(cls, starts: np.ndarray, index: int, usual_step: int) -> "Run":
+        steps = starts[1:] - starts[:-1]
+        count = 1 + int(np.argmax(np.append(steps != steps[:1], True)))
+        step = int(steps[0]) if count > 1 else usual_step
+        return cls(range(index, index + count), int(starts[0]) if starts[count - 1] >= 0 else -1, step)
 
 
 class PlainRecording(Recording):
@@ -17,6 +38,8 @@ class PlainRecording(Recording):
     they are not evenly spaced, `offset` is a function that finds each.
     Of several `channels`, `channel` is read.
     """
+
+    needs_decoding = False
 
     def __init__(
         self,
@@ -43,6 +66,8 @@ class PlainRecording(Recording):
         self._frame_bytes = height * width * channels * stored.itemsize
         self._stride = stride or self._frame_bytes
         self._fortran_order = fortran_order
+        self._run = Run(range(0), -1, 0)  # the last that was found
+        self._is_as_stored = stored.isnative and channels == 1 and not (fortran_order or self.needs_decoding)
         count = promised if callable(offset) else min(promised, max(0, file.size - offset) // self._stride)
         if fortran_order and count < promised:
             count = 0  # in Fortran order, every frame has pixels at the very end of the file
@@ -52,36 +77,100 @@ class PlainRecording(Recording):
         if channels > 1:
             _ = self[:1]  # refuses colour now, and not in mid-run
 
+    def keep_only(self, stored: np.ndarray) -> None:
+        super().keep_only(stored)
+        self._run = Run(range(0), -1, 0)
+
     def _starts(self, numbers: np.ndarray) -> np.ndarray:
         return self._offset(numbers) if callable(self._offset) else self._offset + numbers * self._stride
+
+    def _find(self, start: int, stop: int) -> tuple[int, int]:
+        """Where frame `start` is, and the step to each next one up to `stop`. Negative, if there is none."""
+        run = self._run
+        if self._closed or not run.frames.start <= start < stop <= run.frames.stop:
+            ahead = np.arange(start, min(max(stop, start + LOOKED_AHEAD), len(self)))
+            run = self._run = Run.at_front(self._starts(self._stored_as(ahead)), start, self._stride)
+        if run.first < 0 or stop > run.frames.stop or self._fortran_order:
+            return -1, 0
+        return run.first + (start - run.frames.start) * run.step, run.step
+
+    def lend(self, start: int, stop: int) -> np.ndarray:
+        stop = min(stop, len(self))
+        first, step = self._find(start, stop) if start < stop else (-1, 0)
+        if first < 0:
+            return self[start:stop]
+        shape = (stop - start, *self.shape[1:])
+        is_in_line = self._is_as_stored and step == self._frame_bytes and first % self.dtype.itemsize == 0
+        if is_in_line and (mapped := self.file.mapped(first, shape[0] * step)) is not None:
+            return np.ndarray(shape, self.dtype, mapped)
+        out = recycling.empty(shape, self.dtype)
+        self._read_evenly(out, first, step)
+        return out
+
+    def twin_reader(self, notes: Iterable[slice] = ()) -> TwinReader | None:
+        """A twin has the same bytes around its pixels, but for any `notes`, such as the time of day."""
+        (start, _), size = self._find(0, 1), self.file.size
+        if (
+            start < 0
+            or not self._is_as_stored
+            or size - self._frame_bytes > BLOCK_BYTES
+            or os.name != "posix"
+        ):
+            return None
+        stop = start + self._frame_bytes
+        ones = bytearray(b"\xff") * size
+        for note in notes:
+            ones[note] = bytes(len(ones[note]))
+        del ones[start:stop]
+        mask = int.from_bytes(ones, "little")
+        expected = (
+            int.from_bytes(self.file.read(0, start) + self.file.read(stop, size - stop), "little") & mask
+        )
+
+        def read(path: str, out: np.ndarray) -> bool:
+            before, after = bytearray(start), bytearray(size - stop + 1)  # a longer file fills the last byte
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                length = os.preadv(descriptor, [before, out.data, after], 0)
+            finally:
+                os.close(descriptor)
+            return length == size and int.from_bytes(before + after, "little") & mask == expected
+
+        return read
 
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         self._read_at(out, numbers, self._starts(numbers))
 
     def _read_at(self, out: np.ndarray, numbers: np.ndarray, starts: np.ndarray) -> None:
         if self._fortran_order:
-            self._read_columns(out, numbers)
-        elif self._lies_as(out, starts):
-            self.file.read_into(out.reshape(-1).view(np.uint8), int(starts[0]))
+            return self._read_columns(out, numbers)
+        run = Run.at_front(starts, 0, self._stride)
+        self._read_evenly(out[: len(run.frames)], int(starts[0]), run.step)
+        for place in range(len(run.frames), len(out)):
+            self._read_evenly(out[place : place + 1], int(starts[place]), self._stride)
+
+    def _read_evenly(self, out: np.ndarray, first: int, step: int) -> None:
+        size = self._frame_bytes
+        if self._is_as_stored and step == size:
+            self.file.read_into(out.reshape(-1).view(np.uint8), first)
+        elif self._is_as_stored and (size > LONGEST_GAP or len(out) == 1):  # quicker than a second copy
+            for place, frame in enumerate(out.reshape(len(out), -1).view(np.uint8)):
+                self.file.read_into(frame, first + place * step)
         else:
-            for which, rows in self.file.blocks(starts, self._stride):
+            for which, rows in self.file.blocks(first, step, len(out), self._stride):
                 self._decode(out[which], rows)
 
-    def _read_on_threads(self, out: np.ndarray, numbers: np.ndarray, threads: Executor) -> None:
+    def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """Where the bytes need no decoding, threads can share even one large frame."""
-        starts = self._starts(numbers)
-        if self._fortran_order or not self._lies_as(out, starts):
-            return super()._read_on_threads(out, numbers, threads)
-        flat, start = out.reshape(-1).view(np.uint8), int(starts[0])
+        start, step = self._find(first, first + len(out))
+        if start < 0 or not self._is_as_stored or step != self._frame_bytes:
+            return super().read_into(out, first, threads)
+        flat = out.reshape(-1).view(np.uint8)
 
         def read(at: int) -> None:
             self.file.read_into(flat[at : at + THREAD_BYTES], start + at)
 
         list(threads.map(read, range(0, flat.size, THREAD_BYTES)))
-
-    def _lies_as(self, out: np.ndarray, starts: np.ndarray) -> bool:
-        is_as_stored = self._stored.isnative and self._stride == out[0].nbytes and starts[0] >= 0
-        return is_as_stored and bool((np.diff(starts) == self._stride).all())
 
     def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
         """Fill each frame from the row that begins with its bytes."""

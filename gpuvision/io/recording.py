@@ -24,6 +24,7 @@ MOST_PIXELS = 2**30
 MOST_FRAMES = 2**40
 
 Channel = int | str | None
+TwinReader = Callable[[str, np.ndarray], bool]  # fills a frame from a file, and says whether it could
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ class Recording(Statistics, ABC):
     @abstractmethod
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         """Fill `out[i]` with frame `numbers[i]`. The numbers are in range, and there is at least one."""
+
+    def twin_reader(self) -> TwinReader | None:
+        """For a file of one frame: a quick way to read another of its folder, if that is stored alike."""
+        return None
 
     def keep_only(self, stored: np.ndarray) -> None:
         """From now on, be just these of the stored frames."""
@@ -224,10 +229,8 @@ class Recording(Statistics, ABC):
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """Fill a C-ordered array of this recording's type with the frames from `first` on."""
-        self._read_on_threads(out, self._stored_as(np.arange(first, first + len(out))), threads)
-
-    def _read_on_threads(self, out: np.ndarray, numbers: np.ndarray, threads: Executor) -> None:
-        parts = min(-(-out.nbytes // THREAD_BYTES), len(out))
+        numbers = self._stored_as(np.arange(first, first + len(out)))
+        parts = 1 if self.is_read_in_order else min(-(-out.nbytes // THREAD_BYTES), len(out))
         list(threads.map(self._read_into, np.array_split(out, parts), np.array_split(numbers, parts)))
 
     def _stored_as(self, numbers: np.ndarray) -> np.ndarray:

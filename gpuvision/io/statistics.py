@@ -3,30 +3,20 @@
 import inspect
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpuvision.io import over_frames
-
 PIECE_BYTES = 2**22  # of frames that are read together
 FEW_BYTES = 2**20  # for so little, NumPy's own way is the quickest
 QUIET_S = 2  # a pass that takes longer shows its progress
 
-# NumPy's functions, each with ours for axis 0. Ours takes those of NumPy's options that it names.
-OVER_FRAMES: dict[Any, Callable[..., np.ndarray]] = {
-    np.sum: over_frames.total,
-    np.mean: over_frames.mean,
-    np.var: over_frames.variance,
-    np.std: over_frames.deviation,
-    **dict.fromkeys((np.min, np.amin), over_frames.least),
-    **dict.fromkeys((np.max, np.amax), over_frames.greatest),
-    np.median: over_frames.median,
-    np.percentile: over_frames.percentile,
-    np.quantile: over_frames.quantile,
-}
+# NumPy's functions, each with ours for axis 0 in `over_frames.py`, which takes the options that it names.
+OVER_FRAMES: dict[Any, str] = {np.sum: "total", np.mean: "mean", np.var: "variance", np.std: "deviation"}
+OVER_FRAMES |= {np.min: "least", np.amin: "least", np.max: "greatest", np.amax: "greatest"}
+OVER_FRAMES |= {np.median: "median", np.percentile: "percentile", np.quantile: "quantile"}
 
 
 class Statistics:
@@ -74,11 +64,12 @@ class Statistics:
         return self._reduce(np.max, axis, **options)
 
     def _reduce(self, function: Any, *arguments: Any, **options: Any) -> Any:
+        from gpuvision.io import over_frames  # only now, as it loads the compiler
+
         _, *given = inspect.signature(function).bind(self, *arguments, **options).arguments.items()
         options = {name: value for name, value in given if value is not None and name != "overwrite_input"}
         axes = normalize_axis_tuple(options.pop("axis", (0, 1, 2)), 3)
-        keepdims, ours = options.pop("keepdims", False), OVER_FRAMES[function]
-        count, *size = self.shape
+        keepdims, ours = options.pop("keepdims", False), getattr(over_frames, OVER_FRAMES[function])
         is_few = math.prod(self.shape) * self.dtype.itemsize <= FEW_BYTES
         if not is_few and options.keys() <= inspect.signature(ours).parameters.keys():
             if 0 not in axes:
@@ -88,7 +79,7 @@ class Statistics:
             is_whole = self.dtype.kind != "f" and self.dtype.itemsize <= 2 and not options
             nests = ours in (over_frames.least, over_frames.greatest) or (function is np.sum and is_whole)
             if axes == (0,) or nests:
-                found = ours(over_frames.Source(self._pass, count, (*size,), self.dtype), **options)
+                found = over_frames.compute(ours, self, self._pass, **options)
                 if nests:
                     return function(found[np.newaxis], axis=axes, keepdims=keepdims)
                 return np.expand_dims(found, -3) if keepdims else found

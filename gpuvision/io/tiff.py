@@ -4,20 +4,21 @@ A TIFF is a chain of headers, one a page, and each points to its pixels and to t
 tifffile parses the headers and decodes.
 """
 
-import math
+from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
-from gpuvision.io import tiff_metadata
+from gpuvision.io import tiff_decoding, tiff_metadata
 from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.errors import CutOff, RecordingError, parsing
 from gpuvision.io.grey import only_grey
 from gpuvision.io.plain import PlainRecording
-from gpuvision.io.recording import Channel, Options, Recording
+from gpuvision.io.recording import Channel, Options, Recording, TwinReader
 from gpuvision.io.tiff_chain import find_headers
-from gpuvision.io.tiff_pages import BLOCK, Pages, is_plain_grey
+from gpuvision.io.tiff_pages import LAYOUT_TAGS, LENGTHS, OFFSETS, Pages, is_plain_grey
 
 NOT_COLOUR = "If it is meant as 3 or 4 grey frames, write it with photometric='minisblack'."
 
@@ -68,6 +69,8 @@ def _open_stack(pages: Pages, next_header: int, promised: int, channel: Channel)
     while count and pages.whole(count - 1) is None:
         count -= 1
     pages.headers = headers[:count]
+    if count > promised:  # a stack of unknown make: refuse mixed pages now, and not in mid-run
+        pages.block(0)
     return PagedRecording(
         pages, (count, *size), stored, channel, complete and count == len(headers) >= promised
     )
@@ -90,34 +93,40 @@ class PagedRecording(PlainRecording):
             complete=complete,
         )
         self._pages = pages
-        if len(self) and pages.block(0).starts[0] < 0:
+        if len(self) and not (is_plain_grey(first) and (first.is_final or tiff_decoding.can_decode(first))):
             _ = self[0]  # refuses colour or an unknown codec now, and not in mid-run
+
+    def twin_reader(self, notes: Iterable[slice] = ()) -> TwinReader | None:
+        page = self._pages.tiff.pages.first
+        if tiff_decoding.can_decode(page):
+            return tiff_decoding.twin_reader(self.file, page)
+        tags = [tag for tag in page.tags.values() if tag.code not in (*LAYOUT_TAGS, *OFFSETS, *LENGTHS)]
+        return super().twin_reader(
+            slice(tag.valueoffset, tag.valueoffset + tag.valuebytecount) for tag in tags
+        )
 
     def _read_at(self, out: np.ndarray, numbers: np.ndarray, starts: np.ndarray) -> None:
         if starts.min() >= 0:
             return super()._read_at(out, numbers, starts)
-        with parsing(self.path):
-            for place, number in enumerate(numbers.tolist()):
-                if starts[place] >= 0:
-                    super()._read_at(*(each[place : place + 1] for each in (out, numbers, starts)))
+        encoded = [self._pages.encoded(number) for number in numbers.tolist()]
+        for _, group in groupby(range(len(out)), lambda place: id(encoded[place][0])):
+            places = list(group)
+            model, which = encoded[places[0]][0], slice(places[0], places[-1] + 1)
+            with parsing(self.path):
+                if model is None:
+                    super()._read_at(out[which], numbers[which], starts[which])
+                elif tiff_decoding.can_decode(model):
+                    tiff_decoding.decode(
+                        self.file, model, [strips for _, strips in encoded[which]], out[which]
+                    )
                 else:
-                    self._decode_page(out[place], number)
-
-    def _decode_page(self, out: np.ndarray, number: int) -> None:
-        model, strips = self._pages.block(number // BLOCK).encoded[number % BLOCK]
-        if not is_plain_grey(model):
-            out[:] = self._grey(number)
-            return
-        for index, (start, length) in enumerate(strips[: math.prod(model.chunked)].tolist()):
-            stored = self.file.read(start, length, is_promised=True)
-            pixels, (*_, top, left, _), _ = model.decode(stored, index, jpegtables=model.jpegtables)
-            assert pixels is not None
-            part = out[top : top + pixels.shape[1], left : left + pixels.shape[2]]
-            part[:] = pixels[0, : part.shape[0], : part.shape[1], 0]  # a tile may reach past the frame
+                    out[which] = [self._grey(number) for number in numbers[which]]
 
     def _grey(self, number: int) -> np.ndarray:
         page = self._pages.checked(number)
         pixels = page.asarray(maxworkers=1)
+        if is_plain_grey(page):
+            return pixels
         if page.colormap is not None and page.ndim == 2:
             # TIFF stores a palette in 16 bits, though some writers fill only the low byte.
             palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap

@@ -4,6 +4,7 @@ Parsing a header takes longer than reading a frame. So tifffile parses one, and 
 match it, in all that describes the pixels, is known to be alike. No page is read without that check.
 """
 
+import math
 import threading
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ class Pages:
         # tifffile fills a missing strip with zeros, which would pass for a dark frame.
         strips = zip(page.dataoffsets, page.databytecounts, strict=False)
         present = [0 < start < start + length <= self.file.size for start, length in strips]
-        return page if all(present) and len(present) >= np.prod(page.chunked) else None
+        return page if all(present) and len(present) >= math.prod(page.chunked) else None
 
     def checked(self, number: int) -> TiffPage:
         """The page, parsed. One that cannot be a frame of this recording is refused."""
@@ -74,11 +75,16 @@ class Pages:
             )
         return page
 
+    def encoded(self, number: int) -> tuple[TiffPage | None, np.ndarray]:
+        return self.block(number // BLOCK).encoded.get(number % BLOCK, (None, self.headers[:0]))
+
     def starts(self, numbers: np.ndarray) -> np.ndarray:
         """Where each page's pixels start, or -1 if they need decoding."""
         blocks, within = np.divmod(numbers, BLOCK)
+        if len(touched := set(blocks.tolist())) == 1:
+            return self.block(touched.pop()).starts[within]
         starts = np.empty_like(within)
-        for block in set(blocks.tolist()):
+        for block in touched:
             starts[blocks == block] = self.block(block).starts[within[blocks == block]]
         return starts
 
@@ -95,13 +101,13 @@ class Pages:
         headers, form = self.headers[first : first + BLOCK], self.tiff.tiff
         count = len(headers)
         block = Block(np.full(count, -1), {})
-        left, stored = np.arange(count), np.empty((count, 0), np.uint8)
-        while len(left):
+        is_left, stored = np.ones(count, bool), np.empty((count, 0), np.uint8)
+        while len(left := np.flatnonzero(is_left)):
             model = self.checked(first + left[0])
             link_at = form.tagnosize + self.file.unpack(form.tagnoformat, model.offset)[0] * form.tagsize
             if stored.shape[1] < link_at + form.offsetsize:
                 stored = self.file.gather(headers, link_at + form.offsetsize)
-            telling = stored[left][:, _telling_bytes(model)]
+            telling = stored[left][:, telling_bytes(model)]
             alike = left[(telling == telling[0]).all(axis=1)]
             alike, strips = self._strips(model, alike, stored[alike])
 
@@ -113,9 +119,9 @@ class Pages:
                 from_start = strips - strips[:, :1] * [1, 0]
                 is_in_line = (from_start == from_start[0]).all(axis=(1, 2))
                 block.starts[alike[is_in_line]] = strips[is_in_line, 0, 0]
-            for place in np.flatnonzero(block.starts[alike] < 0):
-                block.encoded[int(alike[place])] = model, strips[place]
-            left = np.setdiff1d(left, alike, assume_unique=True)
+            for place in np.flatnonzero(block.starts[alike] < 0).tolist():
+                block.encoded[alike.item(place)] = model, strips[place, : math.prod(model.chunked)]
+            is_left[alike] = False
         return block
 
     def _strips(
@@ -142,7 +148,7 @@ class Pages:
         return values[:, :length].view(f"{form.byteorder}u{length // tag.count}").astype(np.int64)
 
 
-def _telling_bytes(page: TiffPage) -> list[int]:
+def telling_bytes(page: TiffPage) -> list[int]:
     """Which bytes of the page's header say how its pixels are stored, counting from the header's start."""
     form = page.parent.tiff
     places = [*range(form.tagnosize)]

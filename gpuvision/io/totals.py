@@ -1,7 +1,7 @@
 """The inner loops of a recording's statistics, compiled by `backends/cpu/`, which checks no bounds.
 
 Each takes `count` frames of `size` pixels. A pixel's frames are added in order, as NumPy adds them along
-axis 0, so that floats round alike. A stretch of pixels goes through all the frames while it is in the cache.
+axis 0, so that floats round alike. A vector of pixels goes through a few frames before it is stored.
 """
 
 import sys
@@ -13,34 +13,51 @@ import numpy as np
 from gpuvision.backends.cpu.compiler import compile_module
 from gpuvision.translator.instructions import NUMBER, pointer_to
 from gpuvision.translator.intrinsics import Pointer
+from gpuvision.translator.vectors import vector
 
-STRETCH = 2048  # pixels
+TOGETHER = 8  # frames
+LANES = 32  # pixels. `size` is a multiple of it
 
 
 def add(frames: Pointer, totals: Pointer, count: int, size: int) -> None:
-    for first in range(0, size, STRETCH):
-        for frame in range(count):
-            for pixel in range(first, min(first + STRETCH, size)):
-                totals[pixel] += frames[frame * size + pixel]
+    for first in range(0, count, TOGETHER):
+        for pixel in range(0, size, LANES):
+            total = vector(totals, pixel, LANES)
+            for frame in range(first, min(first + TOGETHER, count)):
+                total += vector(frames, frame * size + pixel, LANES)
+            totals[pixel] = total
 
 
 def add_squares(frames: Pointer, totals: Pointer, means: Pointer, count: int, size: int) -> None:
-    for first in range(0, size, STRETCH):
-        for frame in range(count):
-            for pixel in range(first, min(first + STRETCH, size)):
-                deviation = frames[frame * size + pixel] - means[pixel]
-                totals[pixel] += deviation * deviation
+    for first in range(0, count, TOGETHER):
+        for pixel in range(0, size, LANES):
+            total, mean = vector(totals, pixel, LANES), vector(means, pixel, LANES)
+            for frame in range(first, min(first + TOGETHER, count)):
+                deviation = vector(frames, frame * size + pixel, LANES) - mean
+                total += deviation * deviation
+            totals[pixel] = total
 
 
-def count_in_bins(
-    keys: Pointer, counts: Pointer, lowest: Pointer, count: int, size: int, shift: int, bins: int
+def count_below(
+    keys: Pointer,
+    counts: Pointer,
+    lowest: Pointer,
+    found: Pointer,
+    count: int,
+    size: int,
+    step: int,
+    marks: int,
 ) -> None:
-    """A histogram for each pixel, of bins 2**shift wide from its own lowest. A last bin takes the rest."""
-    for first in range(0, size, STRETCH // 8):
-        for frame in range(count):
-            for pixel in range(first, min(first + STRETCH // 8, size)):
-                place = (np.uint64(keys[frame * size + pixel]) - np.uint64(lowest[pixel])) >> np.uint64(shift)
-                counts[np.int64(min(place, np.uint64(bins))) * size + pixel] += 1
+    """For each pixel and each of its marks, how many keys are below `lowest + found + (mark + 1) * step`."""
+    for first in range(0, count, TOGETHER):
+        for pixel in range(0, size, LANES):
+            low, limit = vector(lowest, pixel, LANES), vector(found, pixel, LANES)
+            for mark in range(marks):
+                limit += step
+                below = vector(counts, pixel * marks + mark * LANES, LANES)
+                for frame in range(first, min(first + TOGETHER, count)):
+                    below += vector(keys, frame * size + pixel, LANES) - low < limit
+                counts[pixel * marks + mark * LANES] = below
 
 
 def run(function: Any, frames: np.ndarray, *others: Any) -> None:

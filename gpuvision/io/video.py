@@ -17,7 +17,7 @@ from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import Channel, Options, Recording
 from gpuvision.io.video_index import VideoIndex, open_container
 
-MOST_DECODERS = 8  # each thread of a run reads its own stretch
+MOST_DECODERS = 4  # a run, a viewer and a pass for a background may each read their own stretch
 NEAR = 64  # frames; decoding this many is about as quick as a seek
 LUMA_WEIGHTS = np.array([77, 150, 29], np.uint32)  # BT.601 in 256ths, so that grey stays exactly itself
 
@@ -41,6 +41,7 @@ class Decoder:
     def _rewind(self) -> None:
         self.container = open_container(self.index.path)
         self.stream = self.container.streams.video[0]
+        self.stream.thread_type = "AUTO"  # several frames at once
         self.frames = self._decode()
         self.position = 0
 
@@ -78,11 +79,16 @@ class Decoder:
 
 
 class VideoRecording(Recording):
+    is_read_in_order = True
+
     def __init__(self, path: Path, channel: Channel) -> None:
+        from av.video.reformatter import VideoReformatter
+
         self._channel = channel
         self._index = index = VideoIndex(path)
         self._decoders: list[Decoder] = []  # the most recently used is last
         self._lock = threading.Lock()
+        self._reformatter = VideoReformatter()  # setting one up takes longer than a frame
         super().__init__(
             path,
             (index.count, index.height, index.width),
@@ -127,7 +133,7 @@ class VideoRecording(Recording):
     def _pixels(self, frame: Any) -> np.ndarray:
         is_deep = self.dtype != np.uint8
         if self._channel is None:
-            return _grey(frame, is_deep)
+            return _grey(frame, is_deep, self._reformatter)
         return only_grey(
             frame.to_ndarray(format="rgb48le" if is_deep else "rgb24"), str(self.path), self._channel
         )
@@ -141,13 +147,13 @@ class VideoRecording(Recording):
         return decoder
 
 
-def _grey(frame: Any, is_deep: bool) -> np.ndarray:
+def _grey(frame: Any, is_deep: bool, reformatter: Any) -> np.ndarray:
     if frame.format.is_rgb or frame.format.has_palette:
         channels = frame.to_ndarray(format="rgb48le" if is_deep else "rgb24")
         return (channels @ LUMA_WEIGHTS + 128) >> 8
     # Ordinary video squeezes black and white to 16 and 235. Asking for the full range undoes that.
     bits = frame.format.components[0].bits
-    grey = frame.reformat(format=f"gray{bits}le" if is_deep else "gray", dst_color_range="JPEG")
+    grey = reformatter.reformat(frame, format=f"gray{bits}le" if is_deep else "gray", dst_color_range="JPEG")
     plane = grey.planes[0]
     rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1).view("<u2" if is_deep else "u1")
     return rows[:, : plane.width]

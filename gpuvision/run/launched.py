@@ -14,11 +14,13 @@ from typing import Any
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.results import Collector, Past, Result
 from gpuvision.backends.executable import Executable
+from gpuvision.errors import counting_frames_from
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.run.engine import Engine
 
 PART_PER_LOOKBACK = 16  # so that the frames that are run twice are a small share
+HELD_BYTES = 2**25  # for each thread, of a recording that has to be read in order
 
 
 def shortest_part(graph: Graph) -> float:
@@ -43,32 +45,34 @@ class Launched(Engine):
         executable, count = self.executable, frames[0].count
         plan = executable.plan
         results = self.new_collector(plan.graph, count)
-        if count > plan.batch and self._can_share(frames):
-            self._run_in_parts(frames, results, int(max(plan.batch, shortest_part(plan.graph))))
+        has_threads = count > plan.batch and plan.lanes > 1 and executable.backend == "cpu"
+        length = int(min(max(plan.batch, shortest_part(plan.graph)), count)) if has_threads else count
+        if length < count and not any(getattr(each.data, "is_read_in_order", False) for each in frames):
+            self._run_in_parts(frames, results, length, 0)
+        elif length < count and length * sum(buffer.nbytes for buffer in plan.graph.frames) <= HELD_BYTES:
+            together = length * plan.lanes  # they are read on this thread, and then shared out
+            for row in range(0, count, together):
+                clips = [each.clip(row, row + together) for each in frames]
+                with counting_frames_from(row):
+                    self._run_in_parts(clips, results, length, row)
         else:
             self.runner.run(frames, self.parameters, results, self.past)
         return results.result(executable.backend)
 
-    def _can_share(self, frames: Sequence[Frames]) -> bool:
-        plan = self.executable.plan
-        has_threads = plan.lanes > 1 and self.executable.backend == "cpu"
-        is_in_order = any(getattr(each.data, "is_read_in_order", False) for each in frames)
-        return has_threads and not is_in_order and frames[0].count > shortest_part(plan.graph)
-
-    def _run_in_parts(self, frames: Sequence[Frames], results: Collector, length: int) -> None:
+    def _run_in_parts(self, frames: Sequence[Frames], results: Collector, length: int, row: int) -> None:
         """The first part follows on from the feed before, and the next feed from the last part."""
-        graph, before = results.graph, self.past
+        graph, before, count = results.graph, self.past, frames[0].count
         overlap = int(graph.lookback)
 
         def run_part(start: int) -> None:
-            past, stop = Past() if start else before, min(start + length, results.frames)
+            past, stop = Past() if start else before, min(start + length, count)
             if start and overlap:
                 dropped = Collector(graph, overlap)
                 self.runner.run_range(
                     frames, self.parameters, dropped, past, range(start - overlap, start), 0
                 )
-            self.runner.run_range(frames, self.parameters, results, past, range(start, stop), start)
-            if stop == results.frames:
+            self.runner.run_range(frames, self.parameters, results, past, range(start, stop), row + start)
+            if stop == count:
                 self.past = past
 
-        self.runner.threads.share_out(run_part, range(0, results.frames, length))
+        self.runner.threads.share_out(run_part, range(0, count, length))

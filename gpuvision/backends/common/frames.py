@@ -25,7 +25,7 @@ class Frames:
     """An (n, h, w) array, a lazy recording, a list of images, or an array on a GPU."""
 
     def __init__(self, given: Any, is_on_gpu: bool = False, is_checked: bool = False) -> None:
-        self.is_on_gpu = is_on_gpu
+        self.is_on_gpu, self._can_lend = is_on_gpu, False
         self._taken_from: tuple[Frames, np.ndarray, int] | None = None  # a clip's source, indices and step
         if type(given) is np.ndarray:  # the usual case, and this runs on every call
             shape, dtype = given.shape, given.dtype
@@ -35,6 +35,7 @@ class Frames:
                 given = given if is_on_gpu else _sliceable(given)
                 # Other people's readers are seldom safe to share between threads.
                 self._lock = nullcontext() if getattr(given, "is_thread_safe", False) else threading.Lock()
+                self._can_lend = getattr(given, "is_thread_safe", False) and hasattr(given, "lend")
             shape, dtype = (given.shape, given.dtype) if hasattr(given, "shape") else _describe(given)
         if len(shape) != 3 or not shape[1] or not shape[2]:
             advice = {
@@ -92,11 +93,21 @@ class Frames:
                 f"pipeline.compile({self.shape}, {self.dtype.name!r}).run(frames)."
             )
 
-    def read(self, start: int, stop: int, true_is_one: bool = True) -> np.ndarray:
+    def read(self, start: int, stop: int) -> np.ndarray:
         """Frames in host memory, in C order. They are copied only if they have to be."""
         batch = self._read(start, stop)
         # Pillow's true is the byte 255, and C++ takes it for granted that true is 1.
-        return batch.view(np.uint8, np.ndarray) != 0 if true_is_one and batch.dtype.kind == "b" else batch
+        return batch.view(np.uint8, np.ndarray) != 0 if batch.dtype.kind == "b" else batch
+
+    def borrow(self, start: int, stop: int) -> np.ndarray:
+        """As `read`, for generated code alone: it may be the file itself, and true is any byte but 0."""
+        if self._can_lend:
+            with events.during("wait", events.READING):
+                lent = self.data.lend(start, stop)
+            is_array = type(lent) is np.ndarray and lent.flags.c_contiguous and lent.flags.aligned
+            if is_array and lent.shape == (stop - start, *self.shape) and lent.dtype == self.dtype:
+                return lent  # a window on someone else's reader may give anything
+        return self._read(start, stop)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         if not isinstance(self.data, np.ndarray):

@@ -49,7 +49,7 @@ class CpuRunner:
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels([each.needs for each in launches])]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.has_history, self.has_header = self.lowered.has("history"), self.lowered.has("header")
-        self.has_calls = bool(plan.graph.calls)  # generated code takes any byte but 0 as true
+        self.has_calls = bool(plan.graph.calls)
         self.idle: list[Workspace] = []
         self.threads = Threads(plan.lanes)
 
@@ -100,7 +100,8 @@ class CpuRunner:
             given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
             given["parameters"], given["history"], given["first_result"] = parameters.packed, past.memory, row
             for number, buffer in enumerate(self.plan.graph.frames):
-                given[buffer] = recordings[number].read(start, start + wanted, self.has_calls)
+                read = recordings[number].read if self.has_calls else recordings[number].borrow
+                given[buffer] = read(start, start + wanted)
             if self.has_header:
                 workspace.rows.begin(past.clock)
             try:

@@ -11,12 +11,18 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.cpu.compiler import compile_module
-from gpuvision.translator.instructions import NUMBER, pointer_to
-from gpuvision.translator.intrinsics import Pointer
+from gpuvision.translator.instructions import NUMBER, Instructions, Operand, pointer_to
+from gpuvision.translator.intrinsics import Pointer, intrinsic
 from gpuvision.translator.vectors import vector
 
 TOGETHER = 8  # frames
 LANES = 32  # pixels. `size` is a multiple of it
+
+
+@intrinsic
+def like(code: Instructions, other: Operand, value: Operand) -> Operand:
+    """`value`, as the type of `other`."""
+    return code.convert(value, other.type)
 
 
 def add(frames: Pointer, totals: Pointer, count: int, size: int) -> None:
@@ -24,7 +30,7 @@ def add(frames: Pointer, totals: Pointer, count: int, size: int) -> None:
         for pixel in range(0, size, LANES):
             total = vector(totals, pixel, LANES)
             for frame in range(first, min(first + TOGETHER, count)):
-                total += vector(frames, frame * size + pixel, LANES)
+                total += like(total, vector(frames, frame * size + pixel, LANES))
             totals[pixel] = total
 
 
@@ -33,7 +39,7 @@ def add_squares(frames: Pointer, totals: Pointer, means: Pointer, count: int, si
         for pixel in range(0, size, LANES):
             total, mean = vector(totals, pixel, LANES), vector(means, pixel, LANES)
             for frame in range(first, min(first + TOGETHER, count)):
-                deviation = vector(frames, frame * size + pixel, LANES) - mean
+                deviation = like(mean, vector(frames, frame * size + pixel, LANES)) - mean
                 total += deviation * deviation
             totals[pixel] = total
 
@@ -53,10 +59,10 @@ def count_below(
         for pixel in range(0, size, LANES):
             low, limit = vector(lowest, pixel, LANES), vector(found, pixel, LANES)
             for mark in range(marks):
-                limit += step
+                limit += like(limit, step)
                 below = vector(counts, pixel * marks + mark * LANES, LANES)
                 for frame in range(first, min(first + TOGETHER, count)):
-                    below += vector(keys, frame * size + pixel, LANES) - low < limit
+                    below += like(below, vector(keys, frame * size + pixel, LANES) - low < limit)
                 counts[pixel * marks + mark * LANES] = below
 
 

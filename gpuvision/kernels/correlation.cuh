@@ -19,6 +19,7 @@ __device__ __forceinline__ unsigned four_pixels(Tile<u8> image, int first) {
   return __funnelshift_r(words[0], words[1], (first + image.shift) % 4 * 8);
 }
 
+// Slides the taps over the tile, and sums the products at each place.
 template <class Sums>
 __device__ void correlate(Tile<u8> image, int pitch, int corner, const u8* taps, int height, int words, Sums sums,
                           int sums_pitch, int top, int bottom, int left, int right) {

@@ -24,12 +24,14 @@ struct BitRows {
   }
 };
 
+// Counts the runs that start in each block's share of the mask.
 __device__ void count_runs(const unsigned* bits, int height, int width, int* totals) {
   const BitRows mask(bits, width);
   count_rows(height * mask.across, [&](int w) { return __popc(mask.firsts(w)); }, totals);
 }
 
 // `runs_before` gets, for each word that has a pixel, how many runs begin in earlier words.
+// Lists where each run starts and stops.
 __device__ void list_runs(const unsigned* bits, int height, int width, const int* totals, int room,
                           int* run_count, int* start, int* stop, int* parent, int* runs_before) {
   const BitRows mask(bits, width);
@@ -48,16 +50,19 @@ __device__ void list_runs(const unsigned* bits, int height, int width, const int
   });
 }
 
+// Joins each run to those that it touches, by union-find.
 __device__ void join_all_runs(const int* start, const int* stop, int runs, int width, int diagonal, int layer_rows,
                               int* parent) {
   for (int run = first_row(); run < runs; run += element_stride())
     join_neighbours(start, stop, run, width, diagonal, layer_rows, parent);
 }
 
+// Counts each block's roots: the runs that begin a region.
 __device__ void count_roots(const int* parent, int runs, int* totals) {
   count_rows(runs, [&](int run) { return parent[run] == run; }, totals);
 }
 
+// Numbers the roots in raster order, which numbers the regions.
 __device__ void number_roots(const int* parent, int runs, const int* totals, int room, int* count,
                              int* region) {
   auto is_root = [&](int run) { return parent[run] == run; };
@@ -66,6 +71,7 @@ __device__ void number_roots(const int* parent, int runs, const int* totals, int
   });
 }
 
+// Gives each run the region of its root.
 __device__ void name_runs(int* parent, int runs, int* region) {
   for (int run = first_row(); run < runs; run += element_stride()) {
     const int root = find_root(parent, run);
@@ -73,6 +79,7 @@ __device__ void name_runs(int* parent, int runs, int* region) {
   }
 }
 
+// Writes each pixel's region, or -1, a pixel a thread.
 __device__ void paint_pixels(const unsigned* bits, int height, int width, const int* runs_before,
                              const int* region, int* labels) {
   const BitRows mask(bits, width);

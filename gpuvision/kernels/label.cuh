@@ -52,7 +52,7 @@ __device__ void join_neighbours(Start start, Stop stop, int run, int width, int 
       join_upwards(start, stop, run, rows, width, diagonal, parent);
 }
 
-// All of it, for one block that has a frame to itself.
+// Joins the runs that touch, and numbers the regions, in one block that has a frame to itself.
 template <class Start, class Stop, class Region>
 __device__ void label_runs(Start start, Stop stop, int runs, int width, int diagonal, int layer_rows,
                            bool skips_empty, Region region, int* count) {
@@ -89,6 +89,7 @@ __device__ void label_runs(Start start, Stop stop, int runs, int width, int diag
     if (parent[run] < 0) region[run] = ~parent[run];
 }
 
+// Writes each pixel's region, or -1, a run at a time.
 template <class Start, class Stop, class Region>
 __device__ void paint_labels(Start start, Stop stop, int runs, Region region, int height, int width, int* labels) {
   for (int pixel = threadIdx.x; pixel < height * width; pixel += blockDim.x) labels[pixel] = -1;

@@ -47,6 +47,7 @@ __device__ __forceinline__ void copy_elements(T* target, const T* source, i64 co
   }
 }
 
+// Copies a frame from the ring, across the bus, to memory nearby.
 __device__ void block_copy(void* to, const void* from, i64 bytes) {
   const i64 wide = ((u64)to | (u64)from) % 16 == 0 ? bytes / 16 : 0;
   copy_elements<uint4, 4>((uint4*)to, (const uint4*)from, wide);

@@ -6,7 +6,7 @@
 //
 // `bits` is scratch of (pixels + 31) / 32 words. One block does one frame.
 
-// One pixel a thread. A warp votes its 32 pixels into one word.
+// Thresholds to bits, one pixel a thread. A warp votes its 32 pixels into one word.
 template <class T, class Level>
 __device__ void pack_by_vote(const T* image, Level level, bool invert, int pixels, unsigned* bits) {
   for (int first = threadIdx.x / 32 * 32; first < pixels; first += blockDim.x) {
@@ -22,7 +22,8 @@ union SixteenBytes {
   T pixels[16 / sizeof(T)];
 };
 
-// One word a thread, from 16-byte loads. Frames of an odd size are not all aligned, and those go by vote.
+// Frames of an odd size are not all aligned, and those go by vote.
+// Thresholds to bits, one word a thread, from 16-byte loads.
 template <class T, class Level>
 __device__ void pack_by_wide_loads(const T* image, Level level, bool invert, int pixels, unsigned* bits) {
   constexpr int PER_LOAD = 16 / sizeof(T);
@@ -49,6 +50,7 @@ __device__ __forceinline__ unsigned in_column(int w, int x, int width) {
 }
 
 // Each thread takes a share of the words. It counts the runs that start there, and a scan numbers them.
+// Lists where each run of set bits starts and stops.
 template <class Start, class Stop>
 __device__ void find_runs(const unsigned* bits, int height, int width, int* run_count, Start start, Stop stop) {
   const int words = (height * width + 31) / 32;

@@ -77,10 +77,12 @@ __device__ void number_rows(int items, RowsOf rows_of, const int* totals, int ro
   }
 }
 
+// Counts the true elements in each block's share of the mask.
 __device__ void count_true(const unsigned* bits, int rows, int width, int* totals) {
   count_rows(rows * ((width + 31) / 32), [&](int w) { return __popc(bits[w]); }, totals);
 }
 
+// Lists the positions of the true elements, in order.
 __device__ void list_true(const unsigned* bits, int rows, int width, const int* totals, int room, int* count,
                           int* positions) {
   const int across = (width + 31) / 32;

@@ -46,6 +46,7 @@ __device__ __forceinline__ void each_piece(const T* image, int width, int pitch,
   }
 }
 
+// Copies a patch of an image into shared memory.
 template <class T>
 __device__ void load_tile(const T* image, int width, Tile<T> tile, int pitch, int top, int bottom, int left,
                           int right, int may_overshoot) {
@@ -55,6 +56,7 @@ __device__ void load_tile(const T* image, int width, Tile<T> tile, int pitch, in
   });
 }
 
+// Copies a finished patch from shared memory to its image.
 template <class T>
 __device__ void store_tile(T* image, int width, Tile<T> tile, int pitch, int top, int bottom, int left, int right) {
   each_piece(image, width, pitch, top, bottom, left, right, 0, [&](int i, int t, bool is_wide) {

@@ -4,12 +4,13 @@ A node's function reads the same whether its pointers lead to global or to share
 changes only the list.
 """
 
+import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from string import Template
 
-from gpuvision import kernels
 from gpuvision.backends.common.writer import PRODUCT
+from gpuvision.backends.cuda import comments
+from gpuvision.backends.cuda.comments import FILES
 from gpuvision.backends.cuda.dialect import CudaWriter, stored_type, working_type
 from gpuvision.backends.cuda.nodes import write_node
 from gpuvision.graph import expressions as ex
@@ -22,7 +23,6 @@ from gpuvision.lower.launches import Arena, Launch, Lowered, PackBits, Routine, 
 from gpuvision.lower.lowering import action
 from gpuvision.lower.memory import elements_on_chip
 
-FILES = {path.stem: path.read_text("utf-8") for path in Path(kernels.__file__).parent.glob("*.cu*")}
 LIBRARY = "\n".join(FILES[name] for name in ("basics", "rows", "reduce", "runs", "label"))
 GRID_LIBRARY = "\n".join(FILES[name] for name in ("tiles", "correlation", "select", "grid_regions"))
 RING_WORDS = ("LINE", "LEAVE", "LEFT", "PER_SLOT", "DESCRIPTOR", "DONE", "PARAMETER_COPIES")
@@ -71,17 +71,19 @@ class _Kernel:
         writer, lowered, launch = self.writer, self.lowered, self.launch
         if launch.tile:
             height, width, across = launch.tile
+            writer.line(f"constexpr int TILE_HEIGHT = {height}, TILE_WIDTH = {width}, ACROSS = {across};")
             writer.line(
-                f"const int top = blockIdx.y / {across} * {height}, left = blockIdx.y % {across} * {width};"
+                "const int top = blockIdx.y / ACROSS * TILE_HEIGHT, left = blockIdx.y % ACROSS * TILE_WIDTH;"
             )
             writer.line("const int lane = threadIdx.x % 32;")
+        writer.line("// Where this frame's buffers lie: each is so many bytes into an arena from the host.")
         if lowered.growth in launch.buffers:
             writer.line(f"auto {lowered.growth.name} = {self._address(lowered.growth)};")
         for arena in launch.arguments:
-            if arena.name == "tables":
-                writer.line(f"u8* tables = all_tables + slot * {arena.stride}LL * *{lowered.growth.name};")
-            elif arena.index is not None and not arena.holds:
-                writer.line(f"u8* {arena.name} = all_{arena.name} + {arena.index.name} * {arena.stride}LL;")
+            if arena.index is not None and not arena.holds:
+                growth = f" * *{lowered.growth.name}" if arena.name == "tables" else ""
+                start = f"{arena.index.name} * /*bytes each=*/{arena.stride}LL{growth}"
+                writer.line(f"u8* {arena.name} = all_{arena.name} + {start};")
         for buffer in lowered.pointers_in(launch):
             name = writer.name(buffer)
             if self._spills(buffer):
@@ -92,10 +94,10 @@ class _Kernel:
                 writer.line(f"auto {name} = {self._address(buffer)};")
         if lowered.first_frame in launch.buffers:
             writer.line(f"const i64 frame_number = *{lowered.first_frame.name} + slot;")
-        writer.line("")
 
     def _call(self, node: Node, function_names: Names) -> None:
         writer = self.writer
+        writer.lines.extend([""] if isinstance(node, StopIf) else ["", f"// {comments.step(node)}"])
         for output in (output for output in node.outputs if output in self.lowered.views):
             self._point_to_view(output, *self.lowered.views[output])
         if isinstance(node, StopIf):
@@ -105,13 +107,14 @@ class _Kernel:
             )
             return
         if isinstance(node, Routine):
-            writer.lines.extend(_wrapped(f"{node.function}(", writer.arguments(node.arguments), ");"))
+            arguments = comments.with_names(node, writer.arguments(node.arguments))
+            writer.lines.extend(_wrapped(f"{node.function}(", arguments, ");"))
         else:
             name = function_names.new(action(node))
             writer.lines.extend(_wrapped(f"{name}(", self._define(name, node), ");"))
         uses_shared_memory = self.launch.tile or not isinstance(node, Map | Scan | ReduceBy | PackBits)
         if self.launch.blocks == 1 or uses_shared_memory:
-            writer.line("__syncthreads();")
+            writer.line(f"__syncthreads();  // wait {comments.barrier(node, node is self.launch.nodes[-1])}")
 
     def _point_to_view(self, buffer: Buffer, whole: Buffer, start: Expr, image: Buffer | None) -> None:
         writer = self.writer
@@ -137,6 +140,9 @@ class _Kernel:
         header = _wrapped(
             f"__device__ __forceinline__ void {name}(", [f"{t} {n}" for n, t in types.items()], ") {"
         )
+        header[:0] = textwrap.wrap(
+            comments.sizes(buffers), 104, initial_indent="// ", subsequent_indent="// "
+        )
         self.functions.append("\n".join([*header, *(writer.indent + line for line in writer.lines), "}\n"]))
         return list(types)
 
@@ -160,7 +166,7 @@ class _Kernel:
         if not arena.holds:
             growth = f" * *{self.lowered.growth.name}" if arena.name == "tables" else ""
             return f"({stored_type(buffer.dtype)}*)({arena.name} + {arena.layout.offsets[buffer]}{growth})"
-        return arena.name if arena.index is None else f"{arena.name} + slot * {buffer.size}"
+        return arena.name if arena.index is None else f"{arena.name} + slot * /*elements each=*/{buffer.size}"
 
 
 def _argument(arena: Arena) -> str:

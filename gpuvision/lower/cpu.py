@@ -78,9 +78,9 @@ def _strip_loop(builder: Builder, group: Strips) -> StripLoop:
         step = -(-group.height // builder.plan.lanes)
     rows = {}
     for node, halo in reversed(group.halos.items()):
-        first, end = top - halo.above, top + (step + halo.below)
+        first, end = top + halo.least, top + (step + halo.most)
         for output in (output for output in node.outputs if output in builder.plan.on_chip):
-            strip = builder.scratch(f"{output.name}_strip", output.dtype, step + sum(halo), output.row_size)
+            strip = builder.scratch(f"{output.name}_strip", output.dtype, step + halo.span, output.row_size)
             builder.views[output] = View(strip, first * -output.row_size)
         y = node.indices[0]
         within = ex.apply("max", y.args[0], first), ex.apply("min", y.args[1], end)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Graph
+from gpuvision.lower.reach import box_read
 
 # Whole rows take one copy for a batch, and parts of rows one for each frame. A copy takes as long to queue
 # as about this many bytes take to cross the bus.
@@ -17,13 +18,9 @@ class Crop(NamedTuple):
 
 def crop_to_upload(graph: Graph, frame: Buffer) -> Crop:
     """A box round every pixel that may be read, by the ranges of the loads' indices."""
-    places = [load.args[1:] for node in graph.frame_nodes for load in node.loads if load.buffer is frame]
+    box = box_read(load for node in graph.frame_nodes for load in node.loads if load.buffer is frame)
     rows, columns = (
-        slice(
-            max(min((place[axis].low for place in places), default=0), 0),
-            min(max((place[axis].high for place in places), default=0) + 1, length),
-        )
-        for axis, length in enumerate(frame.shape)
+        slice(max(a, 0), min(b, n)) for (a, b), n in zip(box or [(0, 1)] * 2, frame.shape, strict=True)
     )
     width = frame.shape[1]
     saved = (rows.stop - rows.start) * (width - (columns.stop - columns.start)) * frame.dtype.itemsize

@@ -3,23 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from gpuvision.graph import expressions as ex
-from gpuvision.graph import linear
 from gpuvision.graph.buffers import CACHE_LINE, Buffer, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Map, Node, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
+from gpuvision.lower.reach import Reach, reach, spanning
 from gpuvision.passes.windows import Slide, X, Y, long_slide
 
 ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
 HEIGHTS_DIFFER_BY = 16  # padding; images that differ by more are at other scales
-
-
-class ExtraRows(NamedTuple):
-    above: int = 0
-    below: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,24 +24,21 @@ class Strips:
         return max(node.outputs[0].shape[-2] for node in self.nodes)
 
     @cached_property
-    def halos(self) -> dict[Node, ExtraRows]:
+    def halos(self) -> dict[Node, Reach]:
         """How many rows beyond the strip each node must also compute, for those that read it."""
-        halos: dict[Node, ExtraRows] = {}
+        halos: dict[Node, Reach] = {}
         for node in reversed(self.nodes):
-            needs = [
-                (halo.above + reach.above, halo.below + reach.below)
-                for reader, halo in halos.items()
-                for reach in _reaches(reader, [node])
-                if reach is not None
+            reads = [
+                halo.then(each) for reader, halo in halos.items() for each in _reaches(reader, [node]) if each
             ]
-            halos[node] = ExtraRows(*map(max, zip((0, 0), *needs, strict=True)))
+            halos[node] = spanning([Reach(), *reads])
         return halos
 
     def rows(self, pixels: int) -> int:
         """The height of a strip of about this many pixels."""
         width = max(node.outputs[0].shape[-1] for node in self.nodes)
         slides = [slide for node in self.nodes if (slide := slide_of(node)) and slide.at.loop == Y]
-        least = max(ROWS_PER_HALO_ROW * max(map(sum, self.halos.values())), 1)
+        least = max(ROWS_PER_HALO_ROW * max(halo.span for halo in self.halos.values()), 1)
         if any(X in load.args[1].loops for load in self._image_reads):
             least = max(least, CACHE_LINE)  # it reads down columns, and should use all of each line
         rows = max(pixels // width, least)
@@ -61,7 +51,7 @@ class Strips:
         Both write the rows of a halo, which is harmless unless they do so in two goes, as a sliding min does.
         """
         return any(
-            any(halo) and slide_of(node) and node.values[0].kind != "sum" and node.outputs[0] not in own
+            halo.span and slide_of(node) and node.values[0].kind != "sum" and node.outputs[0] not in own
             for node, halo in self.halos.items()
         )
 
@@ -77,7 +67,7 @@ class Strips:
             return False
         # Threads may be at different frames, so each keeps to its own rows of a history.
         delays = [each for each in self.nodes if isinstance(each, Delay)]
-        return not delays or not any(any(Strips((*self.nodes, node)).halos[each]) for each in delays)
+        return not delays or not any(Strips((*self.nodes, node)).halos[each].span for each in delays)
 
 
 def strips(nodes: Sequence[Node]) -> list[Strips]:
@@ -101,24 +91,9 @@ def slide_of(node: Node) -> Slide | None:
     return long_slide(node.values[0]) if is_one_window and node.has_fixed_size else None
 
 
-def _reaches(reader: Node, writers: Sequence[Node]) -> list[ExtraRows | None]:
+def _reaches(reader: Node, writers: Sequence[Node]) -> list[Reach | None]:
     """How far from its own row each of a node's reads goes. None is a read that may go anywhere."""
     written = {output for node in writers for output in node.outputs}
     loads = [load for load in reader.loads if load.buffer in written]
-    return [_reach(load.args[-2], reader.indices[0], load.buffer.shape[-2]) for load in loads]
-
-
-def _reach(row: Expr, y: Expr, height: int) -> ExtraRows | None:
-    borders = {"mirror": ex.const(height), "min": ex.const(height - 1), "max": ex.const(0)}
-    while row.op in borders and row.args[1] is borders[row.op]:
-        row = row.args[0]
-    terms = linear.terms_of(row)
-    if terms.pop(y, 0) != 1 or any(
-        term.op not in ("const", "index") or term.loops & {Y, X} for term in terms
-    ):
-        return None
-    steps = linear.sum_of(terms)
-    # A read past the top comes back down into the image, and one past the bottom comes back up.
-    above = y.high - (2 * (height - 1) - row.high) if row.high >= height else 0
-    below = -row.low - y.low if row.low < 0 else 0
-    return ExtraRows(max(-steps.low, above, 0), max(steps.high, below, 0))
+    rows, y = [load.args[-2] for load in loads], reader.indices[0]
+    return [None if X in row.loops or row.reads_memory else reach(row, y) for row in rows]

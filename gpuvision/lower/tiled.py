@@ -10,7 +10,8 @@ from gpuvision.graph.nodes import Map, Node, ReduceBy
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.correlation import Correlation, as_correlation, fills_blocks
 from gpuvision.lower.launches import LANE, Routine, View
-from gpuvision.lower.tiles import LARGEST_TEMPLATE, Halo, Reach, Tiles
+from gpuvision.lower.reach import Reach, box_read
+from gpuvision.lower.tiles import LARGEST_TEMPLATE, Halo, Tiles
 
 
 class TiledSteps:
@@ -61,8 +62,7 @@ class TiledSteps:
         return ends
 
     def _load(self, image: Buffer) -> Routine:
-        reads = zip(*(load.args[1:] for _, load in self.tiles.loads_of(image)), strict=True)
-        within = [ex.index(min(at.low for at in axis), max(at.high for at in axis) + 1) for axis in reads]
+        within = [ex.index(*ends) for ends in box_read(load for _, load in self.tiles.loads_of(image))]
         # What nobody reads may never have been written.
         is_whole = [(at.low, at.high + 1) for at in within] == [(0, length) for length in image.shape]
         tile, box = self.tile_of[image], self._box(self.tiles.on_chip[image], within)

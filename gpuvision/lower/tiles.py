@@ -7,12 +7,12 @@ also works out a halo: the pixels round the patch that later steps read.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Graph, Map, Node, Reduce, ReduceBy, Regions, Select
 from gpuvision.lower import sizes
+from gpuvision.lower.reach import Reach, reach, spanning
 
 SHARED_BYTES = 46 * 1024  # every GPU gives a block 48 KiB, and the reductions need a little of it
 SHAPES = ((32, 256), (32, 128), (16, 128), (8, 128))
@@ -23,40 +23,7 @@ COUNTERS_ON_CHIP = 8192  # a histogram of 256 bins gets a copy for each lane of 
 LARGEST_TEMPLATE = 4096
 
 Shape = tuple[int, int]
-
-
-class Reach(NamedTuple):
-    """Along one axis, the least and the most by which a read is past the element that it is for."""
-
-    least: int = 0
-    most: int = 0
-
-
-Halo = tuple[Reach, ...]
-
-
-def reach(at: Expr, index: Expr) -> Reach | None:
-    """None, unless `at` is `index` moved a little and perhaps turned back at a border."""
-    if at is index:
-        return Reach()
-    if at.op not in ("add", "sub", "mirror", "min", "max"):
-        return None
-    moving, other = at.args[::-1] if at.op == "add" and index.loop in at.args[1].loops else at.args
-    if index.loop in other.loops or (found := reach(moving, index)) is None:
-        return None
-    least, most = found
-    match at.op:
-        case "add":
-            return Reach(least + other.low, most + other.high)
-        case "sub":
-            return Reach(least - other.high, most - other.low)
-        case "min":
-            return Reach(min(least, other.low - index.high), most)
-        case "max":
-            return Reach(least, max(most, other.high - index.low))
-    if moving.high >= other.low:
-        least = min(least, 2 * (other.low - 1) - moving.high - index.high)
-    return Reach(least, max(most, -moving.low - index.low) if moving.low < 0 else most)
+Halo = tuple[Reach, ...]  # one for each axis
 
 
 @dataclass(frozen=True)
@@ -102,9 +69,7 @@ class Tiles:
         own, reaches = self.halo_of(node), list(map(reach, load.args[1:], node.indices))
         if own is None or None in reaches:
             return None
-        return tuple(
-            Reach(a.least + b.least, a.most + b.most) for a, b in zip(own, reaches, strict=True) if b
-        )
+        return tuple(a.then(b) for a, b in zip(own, reaches, strict=True) if b)
 
     @cached_property
     def private(self) -> set[Buffer]:
@@ -117,7 +82,7 @@ class Tiles:
         for node in self.nodes:
             for buffer in node.inputs:
                 halo = None if buffer in found else self.halo_of(buffer)
-                if halo and (buffer.dtype.itemsize < 4 or any(least < most for least, most in halo)):
+                if halo and (buffer.dtype.itemsize < 4 or any(each.span for each in halo)):
                     found[buffer] = halo
             for output in node.outputs if isinstance(node, Map) else ():
                 if (halo := self.halo_of(node)) and (output.dtype.itemsize < 4 or node is not self.nodes[-1]):
@@ -145,11 +110,11 @@ class Tiles:
     def storage(self, buffer: Buffer, shape: Shape) -> tuple[int, int]:
         """A tile's pitch and its elements in all, with room for wide copies to overshoot each row."""
         (rows, columns), wide = self.on_chip[buffer], 16 // buffer.dtype.itemsize
-        pitch = shape[1] + columns.most - columns.least
+        pitch = shape[1] + columns.span
         if buffer not in self.private:
             pitch += 2 * wide - 2
             pitch += (buffer.shape[1] - pitch) % wide
-        return pitch, (shape[0] + rows.most - rows.least) * pitch + wide
+        return pitch, (shape[0] + rows.span) * pitch + wide
 
     @cached_property
     def shape(self) -> Shape | None:
@@ -176,6 +141,5 @@ def _covers_an_image(node: Node) -> bool:
 def _spanning(halos: Sequence[Halo | None]) -> Halo | None:
     if None in halos or not halos:
         return None
-    axes = zip(*(halo for halo in halos if halo), strict=True)
-    found = tuple(Reach(min(each.least for each in axis), max(each.most for each in axis)) for axis in axes)
-    return found if all(most - least <= LARGEST_HALO for least, most in found) else None
+    found = tuple(map(spanning, zip(*filter(None, halos), strict=True)))
+    return found if all(each.span <= LARGEST_HALO for each in found) else None

@@ -13,6 +13,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Graph, Map, Node, Regions
 from gpuvision.graph.plan import NotApplicable, Plan, is_image_map
 from gpuvision.graph.rewriting import without_unused
+from gpuvision.lower.reach import box_read
 
 NEEDS = ()
 
@@ -29,11 +30,10 @@ def _without_unread_pixels(graph: Graph) -> Graph:
     """From the results backwards, shrink each Map to the box that the nodes after it read."""
     later: list[Node] = []
     for node in reversed(graph.nodes):
-        reads = [load.args[1:] for reader in later for load in reader.loads if load.buffer in node.outputs]
+        reads = [load for reader in later for load in reader.loads if load.buffer in node.outputs]
         if isinstance(node, Map) and is_image_map(node) and reads:
             box = tuple(
-                ex.index(min(at.low for at in read), max(at.high for at in read) + 1, index.loop)
-                for index, read in zip(node.indices, zip(*reads, strict=True), strict=True)
+                ex.index(*ends, at.loop) for at, ends in zip(node.indices, box_read(reads), strict=True)
             )
             node = replace(node, indices=box, values=ex.substitute(node.values, node.indices, box))
         later.append(node)

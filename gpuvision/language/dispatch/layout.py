@@ -115,7 +115,8 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Value:
     at, joined = _numbers_along(parts[0], axis, axes.made_from(lengths, sum(lengths))), None
     for number, part in enumerate(parts):
         start = sum(lengths[:number])
-        piece = _read_along(part, axis, at - start)
+        # Any index that lies inside will do elsewhere, and vectors take this one best.
+        piece = _read_along(part, axis, (at - start) % int(lengths[number]))
         joined = piece if joined is None else where(at >= start, piece, joined)
     return as_value(joined)
 

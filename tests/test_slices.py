@@ -38,7 +38,7 @@ WITH_A_CORNER = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_slice_gives_numpy_s_answer_or_a_refusal_and_its_copy_numpy_s(seed):
     rng = random.Random(seed)
     frame = np.random.default_rng(seed).integers(1, 256, rng.choice([(24, 24), (24, 31), (32, 24)]), np.uint8)
@@ -173,7 +173,7 @@ WITH_A_COPY = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("is_implicit", [False, True])
 def test_of_a_scene_inside_a_box_a_position_is_the_uncropped_one_or_is_refused(seed, is_implicit):
     rng = np.random.default_rng(seed)

@@ -6,6 +6,7 @@ That is mostly a `gv.call`. Its `shape=` and `dtype=` are found by trying the fu
 import ast
 import inspect
 import linecache
+import math
 import os
 import traceback
 import warnings
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import FLOAT32, FLOAT64, LIMITS, Rows
+from gpuvision.graph.buffers import FLOAT32, LIMITS, Rows
 from gpuvision.graph.libraries import is_library
 from gpuvision.language.values import NotForTracedValues, Value
 
@@ -86,19 +87,15 @@ def _value_of(node: ast.AST, names: dict[str, Any]) -> Any:
 
 def _as_conversion(call: ast.Call, names: dict[str, Any]) -> str | None:
     """NumPy hands no traced value back from `np.array(...)` or `np.float32(...)`."""
-    function, types = (
-        _value_of(call.func, names),
-        [each.value for each in call.keywords if each.arg == "dtype"],
-    )
+    function = _value_of(call.func, names)
+    types = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "dtype")]
     if isinstance(function, type) and issubclass(function, np.generic):
         types = [call.func]
     elif not any(function is each for each in (np.array, np.asarray, np.ascontiguousarray)):
         return None
     given = ast.unparse(call.args[0])
     text = f"np.copy({given})" if isinstance(_value_of(call.args[0], names), Value) else f"np.stack({given})"
-    return _instead(
-        call, text + "".join(f".astype({ast.unparse(each)})" for each in (*call.args[1:2], *types))
-    )
+    return _instead(call, f"{text}.astype({ast.unparse(types[0])})" if types else text)
 
 
 def _as_gv_call(call: ast.Call, parents: dict[ast.AST, ast.AST], names: dict[str, Any]) -> str | None:
@@ -113,11 +110,7 @@ def _as_gv_call(call: ast.Call, parents: dict[ast.AST, ast.AST], names: dict[str
             plain = isinstance(node, ast.Call) and not node.keywords and set(operands) <= set(node.args)
             parts = [node.func, *node.args] if plain and isinstance(node, ast.Call) else [function, *operands]
             text = _instead(node, f"gv.call({', '.join([*map(ast.unparse, parts), *options])})")
-            return (
-                text
-                if is_safe
-                else f"{text} Add shape= and dtype= if its result's are not its first value's."
-            )
+            return text if is_safe else f"{text} Add shape= and dtype= if its result's differ."
         node = parents[node]
     return None
 
@@ -152,11 +145,8 @@ def _only_computes(node: ast.AST, names: dict[str, Any]) -> bool:
             continue
         home = held.__name__ if inspect.ismodule(held) else getattr(held, "__module__", None) or ""
         is_file = call.args and isinstance(_value_of(call.args[0], names), str | os.PathLike)
-        if (
-            is_file
-            or home.partition(".")[0] not in COMPUTING
-            or not (callable(held) or inspect.ismodule(held))
-        ):
+        is_object = not (callable(held) or inspect.ismodule(held))
+        if is_file or is_object or home.partition(".")[0] not in COMPUTING:
             return False
     return True
 
@@ -173,39 +163,24 @@ def _result_options(function: Any, values: Sequence[Value], operands: Sequence[a
         return None
     if any(a.dtype.kind not in "biuf" or a.ndim > 3 or a.shape[1:] != b.shape[1:] for a, b in pairs):
         return None
-    alike, like = (
-        [_made_up(values[0], trial).shape for trial in (1, 2)],
-        f"({ast.unparse(operands[0])}).shape",
-    )
-    shapes = [
-        like
-        if [a.shape, b.shape] == alike and a.shape
-        else str(a.shape if a.shape == b.shape else (None, *a.shape[1:]))
-        for a, b in pairs
-    ]
-    types = [
-        a.dtype if a.dtype in (*LIMITS, FLOAT32, FLOAT64) else "float32" if a.dtype.kind == "f" else "int64"
-        for a, _ in pairs
-    ]
+    own = [_made_up(values[0], trial).shape for trial in (1, 2)]
+    like, shapes, types = f"({ast.unparse(operands[0])}).shape", [], []
+    for a, b in pairs:
+        shape = a.shape if a.shape == b.shape else (None, *a.shape[1:])
+        shapes.append(like if [a.shape, b.shape] == own and a.shape else str(shape))
+        types.append(str(a.dtype) if a.dtype in LIMITS else str(np.promote_types(a.dtype, FLOAT32)))
     if is_several:
-        return [f"shape=[{', '.join(shapes)}]", f"dtype={[*map(str, types)]}"]
-    return [f"shape={shapes[0]}"] * (shapes[0] != like) + [f"dtype='{types[0]}'"] * (
-        types[0] != values[0].dtype
-    )
+        return [f"shape=[{', '.join(shapes)}]", f"dtype={types}"]
+    options = [] if shapes[0] == like else [f"shape={shapes[0]}"]
+    return options if types[0] == values[0].dtype else [*options, f"dtype={types[0]!r}"]
 
 
-def _made_up(value: Value, trial: int) -> np.ndarray:
+def _made_up(value: Value, trial: int) -> Any:
     """Bright spots on a little noise. Each trial has other levels, spots and rows, to show what varies."""
     shape = [5 + trial if isinstance(axis, Rows) else int(axis) for axis in value.shape]
-    waves = np.prod(
-        [
-            np.sin(np.pi * (2 * trial + 1) * (at + 0.5) / n)
-            for at, n in zip(np.indices(shape), shape, strict=True)
-        ],
-        axis=0,
-    )
-    spots = waves > 0.5
-    levels = (
-        spots * 100 + np.random.default_rng(trial).integers(1, 4**trial, shape) if shape else 2 * trial + 1
-    )
-    return np.array(spots if value.dtype == bool else levels).astype(value.dtype)[()]
+    if not shape:
+        return value.dtype.type(2 * trial + 1)
+    waves = [np.sin(np.pi * (2 * trial + 1) * (np.arange(n) + 0.5) / n) for n in shape]
+    spots = math.prod(np.ix_(*waves)) > 0.5
+    noise = np.random.default_rng(trial).integers(1, 4**trial, shape, np.uint8)
+    return spots if value.dtype == bool else (spots * 100 + noise).astype(value.dtype)

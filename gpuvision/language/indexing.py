@@ -37,25 +37,28 @@ def loop_index(at: Expr, axis: Axis) -> values.Value:
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
     parts = by_axis(value, key)
-    if not any(part is None or isinstance(part, slice) for part, _ in parts):
+    if all(_is_pick(part) for part, _ in parts):
         return element(value, [part for part, _ in parts], "mirror")
-    spans = {n: span(part, axis) for n, (part, axis) in enumerate(parts) if isinstance(part, slice)}
-    picks = {n: local_index(*pair) for n, pair in enumerate(parts) if n not in spans and pair[0] is not None}
-    others = [n for n in range(len(parts)) if n not in picks]
-    lengths = [spans[n][2] if n in spans else 1 for n in others]
+    picks = [local_index(part, axis) for part, axis in parts if _is_pick(part)]
+    picked, exprs = values.broadcast(picks)
+    spans = [(0, 0, 1) if part is None else span(part, axis) for part, axis in parts if not _is_pick(part)]
     # As in NumPy, the axes of index arrays stand where those did, or first if a slice comes between them.
-    picked = values.broadcast([*picks.values()])[0] if picks else ()
-    first = min(picks) if picks and max(picks) - min(picks) < len(picks) else 0
-    shape = (*lengths[:first], *picked, *lengths[first:])
+    places = [n for n, (part, _) in enumerate(parts) if _is_pick(part)]
+    first = places[0] if places and places[-1] - places[0] < len(places) else 0
+    shape = tuple(length for _, _, length in spans)
+    shape = (*shape[:first], *picked, *shape[first:])
+
     own = [*ex.own_indices(shape)]
-    in_picked = [own.pop(first) for _ in picked]
-    found = dict(zip(picks, values.broadcast([*picks.values()])[1] if picks else (), strict=True))
-    indices = {n: values.Value(values.Value(at, picked).read(in_picked), shape) for n, at in found.items()}
-    for n, at in zip(others, own, strict=True):
-        if n in spans:
-            indices[n] = values.Value(at * spans[n][1] + spans[n][0], shape)
-    read = _gather(_cheap(value) if picked else value, [indices[n] for n in sorted(indices)], "mirror")
-    return values.Value(read.expr, shape, position=read.position)
+    by_picks = iter(ex.substitute(exprs, ex.own_indices(picked), [own.pop(first) for _ in picked]))
+    by_spans = (at * step + start for at, (start, step, _) in zip(own, spans, strict=True) if step)
+    indices = [next(by_picks if _is_pick(part) else by_spans) for part, _ in parts if part is not None]
+    read = _gather(_cheap(value) if picked else value, [values.Value(at, shape) for at in indices], "mirror")
+    return replace(read, shape=shape)
+
+
+def _is_pick(part: Any) -> bool:
+    """A number or an array of them, and not a slice or a new axis."""
+    return part is not None and not isinstance(part, slice)
 
 
 def view_of(base: values.Value, view: values.Value) -> values.Value:
@@ -104,12 +107,17 @@ def nonzero(mask: Any) -> Sequence[Any]:
     """The plain indices of a mask's true elements, for each axis. One mask always gives the same rows."""
     if isinstance(mask, np.ndarray):
         return np.nonzero(mask)
-    rest = once(("true", mask.expr, mask.shape), lambda: loops.true_elements(mask))
-    recorder().numpy_rows.add(rest.shape[0])
+    flat = once(("true", mask.expr, mask.shape), lambda: loops.true_elements(mask))
+    recorder().numpy_rows.add(flat.shape[0])
+    return by_raster(flat, mask.shape)
+
+
+def by_raster(flat: values.Value, shape: Sequence[Axis]) -> list[values.Value]:
+    """An element's number in raster order, as a plain index along each axis."""
     found = []
-    for axis in reversed(mask.shape):
-        found.append(rest % capacity(axis))
-        rest //= capacity(axis)
+    for axis in reversed(shape):
+        found.append(flat % capacity(axis))
+        flat //= capacity(axis)
     return found[::-1]
 
 
@@ -119,8 +127,8 @@ def _from_the_end(index: Any, axis: Axis) -> Any:
     if isinstance(axis, Rows):
         is_last = is_negative and axis in recorder().numpy_rows
         return values.as_value(axis) * (index < 0) + index if is_last else index
-    if isinstance(index, int) and -axis <= index < 0:
-        return axis + int(index)
+    if type(index) is int and -axis <= index < 0:
+        return axis + index
     if is_negative:
         raise PipelineError(
             f"Along an axis of length {axis}, this negative index could count from the end or be mirrored. "
@@ -144,9 +152,8 @@ def span(part: slice, axis: Axis) -> tuple[Any, int, Axis]:
 def _moving_span(ends: Sequence[Any], step: Any, axis: Axis) -> tuple[Any, int, Axis]:
     """Its length changes from frame to frame, as a table's does."""
     length = values.Value(ex.length(axis))
-    start, stop = (
-        values.as_value(usual if end is None else end) for usual, end in zip((0, length), ends, strict=True)
-    )
+    start = values.as_value(0 if ends[0] is None else ends[0])
+    stop = values.as_value(length if ends[1] is None else ends[1])
     if step not in (None, 1) or any(end.shape or end.varies_in_loop for end in (start, stop)):
         raise PipelineError(
             "A slice whose ends change has no step, and cannot be in a gv.map or gv.sum. For a window "
@@ -156,13 +163,13 @@ def _moving_span(ends: Sequence[Any], step: Any, axis: Axis) -> tuple[Any, int, 
         raise PipelineError(
             "On a crop, a slice whose ends change must start at a position, such as pool.top."
         )
-    first, last = (
-        ex.apply(
-            "min", ex.clamped(values.where(end < 0, end + length, end).expr, 0, capacity(axis)), length.expr
-        )
-        for end in (local_index(start, axis), local_index(stop, axis))
-    )
-    count = ex.apply("max", last - first, 0)
+
+    def inside(end: values.Value) -> Expr:
+        end = values.where(end < 0, end + length, end)
+        return ex.apply("min", ex.apply("max", end.expr, 0), length.expr)
+
+    first = inside(local_index(start, axis))
+    count = ex.apply("max", inside(local_index(stop, axis)) - first, 0)
     counted = record(Map((), (count,), (count_buffer("slice", max(count.high, 1)),)), is_reusable=True)
     recorder().numpy_rows.add(rows := Rows(counted.outputs[0]))
     return first, 1, rows
@@ -189,7 +196,7 @@ def _cheap(value: values.Value) -> values.Value:
 def _gather(value: values.Value, indices: list[values.Value], border: Any) -> values.Value:
     if isinstance(border, str) and border not in ("mirror", "nearest"):
         raise PipelineError(f'border is "mirror", "nearest" or a number, not {border!r}.')
-    shape, exprs = values.broadcast(indices) if indices else ((), [])
+    shape, exprs = values.broadcast(indices)
     row_exists = pixel_exists = ex.TRUE
     inside = []
     for at, axis in zip(exprs, value.shape, strict=True):

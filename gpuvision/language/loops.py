@@ -159,15 +159,12 @@ def _what_is_summed(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, ...]:
 
 def unravel(flat: values.Value, shape: tuple[Axis, ...]) -> Any:
     """An element's number in raster order, as its position along each axis. -1 stays -1."""
-    found = []
-    rest = values.Value(ex.apply("max", flat.expr, 0), flat.shape)
-    for axis in reversed(shape):
-        at = indexing.position(rest % capacity(axis), axis)
-        found.append(replace(values.where(flat >= 0, at, -1), position=at.position))
-        rest //= capacity(axis)
+    plain = indexing.by_raster(values.Value(ex.apply("max", flat.expr, 0), flat.shape), shape)
+    places = map(indexing.position, plain, shape)
+    found = tuple(replace(values.where(flat >= 0, at, -1), position=at.position) for at in places)
     if len(shape) == 1:
         return found[0] if axes.origin(shape[0]) else replace(flat, position=found[0].position)
-    return tuple(reversed(found))
+    return found
 
 
 def true_elements(mask: values.Value, most: int | None = None) -> values.Value:

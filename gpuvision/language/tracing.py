@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, Rows, limits, narrowest
+from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, limits, narrowest
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Graph, Map, reads_whole
 from gpuvision.language import axes, dispatch, foreign, positions, recorder  # noqa: F401
@@ -108,7 +108,7 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
         if isinstance(given, tuple) and any(isinstance(part, Value) for part in given):
             raise PipelineError(f"Result {name!r} is a tuple. Give each part a name, or use gv.stack.")
         value = as_value(given).settled()
-        if any(isinstance(axis, Rows) for axis in value.shape[1:]):
+        if axes.has_rows(value.shape[1:]):
             raise PipelineError(
                 f"Result {name!r} has shape {value.shape}. Only its first axis may be a table."
             )

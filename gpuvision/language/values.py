@@ -230,10 +230,10 @@ class Value:
     def __rshift__(self, bits: Any) -> Value:
         return self // _power_of_two(bits)
 
-    def __rlshift__(self, other: Any) -> Value:
-        return as_value(other) << self
+    def __rlshift__(self, other: Any) -> NoReturn:
+        raise PipelineError("A shift is by a fixed number of bits. Write 2 ** value.")
 
-    __rrshift__ = __rlshift__  # either is refused
+    __rrshift__ = __rlshift__
 
     def __len__(self) -> int:
         if not self.shape or isinstance(self.shape[0], Rows):
@@ -364,7 +364,7 @@ def known_buffer(name: str, array: np.ndarray) -> Buffer:
 
 def broadcast(operands: Sequence[Value]) -> tuple[tuple[Axis, ...], list[Expr]]:
     """The shape that the operands share, and each one's expression over it."""
-    ndim = max(operand.ndim for operand in operands)
+    ndim = max((operand.ndim for operand in operands), default=0)
     shape: list[Axis] = []
     for place in range(-ndim, 0):
         choices = [operand.shape[place] for operand in operands if operand.ndim >= -place]
@@ -397,8 +397,7 @@ def combine(function: Callable[..., Expr], *given: Any, op: str = "", **options:
     note_caller()
     operands = [as_value(operand) for operand in given]
     shape, exprs = broadcast(operands)
-    if any(map(axes.is_in_crop, shape)) or any(each.position and each.position.highest for each in operands):
-        operands = [_if_it_counts_a_crop(operand, operands, shape, op) for operand in operands]
+    operands = [_if_it_counts_a_crop(operand, operands, shape, op) for operand in operands]
     if op in ("sub", "compare"):
         positions.refuse_two_corners(*operands)
     expr = function(*promote(operands, exprs, **options))

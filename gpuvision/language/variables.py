@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
-from gpuvision.graph.buffers import Rows
+from gpuvision.language.axes import has_rows
 from gpuvision.language.recorder import is_users
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value
@@ -43,6 +43,5 @@ def with_variables(
 
 
 def _can_be_returned(value: Value) -> bool:
-    if value.ndim > 3 or (value.position and value.position.in_crop):
-        return False
-    return not value.varies_in_loop and not any(isinstance(axis, Rows) for axis in value.shape[1:])
+    lacks_a_corner = value.position and value.position.in_crop
+    return not (value.varies_in_loop or lacks_a_corner or value.ndim > 3 or has_rows(value.shape[1:]))

@@ -104,12 +104,11 @@ def select(mask: Any) -> Table:
     """
     mask = as_value(mask).astype(bool)
     found = select_positions(mask)
-    along = dict(zip("xyz", reversed(mask.shape), strict=False))
-    columns, rest = {}, found.position
-    for name, axis in along.items():
-        columns["row" if isinstance(axis, Rows) else name] = rest % capacity(axis)
-        rest //= capacity(axis)
-    return with_positions(Table(found.rows, columns, found.buffers), along)
+    names = ["row" if isinstance(axis, Rows) else "xyz"[n] for n, axis in enumerate(mask.shape[::-1])]
+    columns = dict(zip(names, indexing.by_raster(found.position, mask.shape)[::-1], strict=True))
+    return with_positions(
+        Table(found.rows, columns, found.buffers), dict(zip(names, mask.shape[::-1], strict=True))
+    )
 
 
 def histogram(image: Any, bins: Any = None, *, weights: Any = None) -> Value:
@@ -133,17 +132,11 @@ def histogram(image: Any, bins: Any = None, *, weights: Any = None) -> Value:
         image = indexing.from_corner(image, axis)
     elif type(axis) is int:  # a bin's number is whatever was counted
         axis = axes.placed(axis, image.position and replace(image.position, is_exact=False))
-    most = math.prod(capacity(length) for length in broadcast([image, weight])[0])
+    size = math.prod(capacity(length) for length in broadcast([image, weight])[0])
+    low, high = builtins.min(size * weight.expr.low, 0), builtins.max(size * weight.expr.high, 0)
     weight = weight.astype("float64") if weight.expr.is_float else weight
-    terms = {
-        "histogram": (
-            "sum",
-            weight,
-            most * builtins.min(weight.expr.low, 0),
-            most * builtins.max(weight.expr.high, 0),
-        )
-    }
-    return Value(loops.reduce_by(image + 0, axis, terms)["histogram"].expr, (axis,))
+    counts = loops.reduce_by(image + 0, axis, {"histogram": ("sum", weight, low, high)})["histogram"]
+    return replace(counts, shape=(axis,))
 
 
 def bin_count(given: Any) -> Any:

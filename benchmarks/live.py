@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import gpuvision as gv
-from benchmarks.harness import melt_pools, report
+from benchmarks.harness import ONE_THREAD, melt_pools, report
 from gpuvision.apps import meltpool
 from gpuvision.ladder.climbing import REPLAY_S
 
@@ -68,6 +68,18 @@ def verdict():
         )
 
 
+def unbatched():
+    frames = meltpool.simulate(1000).frames
+    fused = gv.optimize(meltpool.features, frames, stage="fuse", progress=False, **ONE_THREAD)["fuse"]
+    figures = f"{fused.live_fps:,.0f} against {fused.fps:,.0f} fps"
+    report(
+        "An unbatched stream's highest rate, over that on a recording",
+        figures,
+        fused.live_fps / fused.fps,
+        0.5,
+    )
+
+
 def pushes():
     frames = melt_pools()
     with meltpool.features.compile((100, 100), "uint8", backend="cpu").stream() as live:
@@ -124,5 +136,6 @@ def soak():
 def run():
     replays()
     verdict()
+    unbatched()
     pushes()
     soak()

@@ -1,17 +1,20 @@
 """What the workflow gains over its own baseline, and what it costs in start-up and memory."""
 
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 
 import gpuvision as gv
 from benchmarks.harness import ONE_THREAD, compare, melt_pools, race, report
 from gpuvision.apps import meltpool
+from tests.cameras import write_cine
 
 FIRST_RUN = "from gpuvision.apps import meltpool; meltpool.features.run(meltpool.simulate(10), backend='cpu')"
 
@@ -30,6 +33,21 @@ def working_memory(frames):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak - sum(field.nbytes for field in result.values())
+
+
+def many_recordings():
+    with tempfile.TemporaryDirectory() as folder:
+        for k in range(20):
+            write_cine(Path(folder, f"shot{k:02}.cine"), melt_pools(240), 8)
+        outputs = (f"{folder}/{k}.csv" for k in itertools.count())  # a command is not done twice
+
+        def each(pattern):
+            command = ["run", "meltpool.features", "--each", f"{folder}/{pattern}", "-o", next(outputs), "-q"]
+            seconds_in_new_process(f"{folder}/cache", "-m", "gpuvision", *command, "--backend=cpu")
+
+        times = race({"twenty": lambda: each("shot*.cine"), "one": lambda: each("shot00.cine")})
+    figures, growth = f"{times['twenty']:.2f} against {times['one']:.2f} s", times["twenty"] / times["one"]
+    report("`gpuvision run --each`: twenty short recordings, over one", figures, growth, 2, at_most=True)
 
 
 def run():
@@ -72,3 +90,4 @@ def run():
             at_most=True,
             unit=" s",
         )
+    many_recordings()

@@ -12,6 +12,7 @@ import gpuvision as gv
 from gpuvision.apps import dead_pixels, subpixel
 
 PEAK_RADIUS = 2  # scores this near to the best belong to its peak, and the rest are noise
+SMALLEST_CELL = 8  # adding up smaller ones costs more than sharing them saves
 NOISE = 0.1  # pixels by which good vectors differ even in a steady flow
 
 
@@ -37,15 +38,11 @@ def flow(
     rows, columns = ((length - window) // step + 1 for length in frame.shape)
     margin = reach + 1  # a peak needs a score on each side
 
-    def windows_of(image: gv.Value, side: int) -> gv.Value:
-        def pixel(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
-            return image[image.origin[0] + k // columns * step + j, image.origin[1] + k % columns * step + i]
+    def padded(image: gv.Value, by: int) -> gv.Value:
+        top, left = (corner - by for corner in image.origin)
+        return gv.map(lambda y, x: image[top + y, left + x], [n + 2 * by for n in image.shape])
 
-        return gv.map(pixel, (rows * columns, side, side))
-
-    top, left = (corner - margin for corner in frame.origin)
-    padded = gv.map(lambda y, x: frame[top + y, left + x], [n + 2 * margin for n in frame.shape])
-    score = gv.match_template(windows_of(padded, window + 2 * margin), windows_of(gv.delay(frame), window))
+    score = _scores(padded(gv.delay(frame), 0), padded(frame, margin), window, step)
     dx, dy, signal_to_noise = (each.reshape(rows, columns) for each in _peaks(score, margin))
 
     # Before the first frame an image repeats, which would look like rest, but a table is empty.
@@ -60,6 +57,43 @@ def flow(
         "signal_to_noise": signal_to_noise,
         "is_outlier": gv.isnan(dx) | (_residual(dx) ** 2 + _residual(dy) ** 2 > tolerance**2),
     }
+
+
+def _scores(before: gv.Value, now: gv.Value, window: int, step: int) -> gv.Value:
+    """Each window's `ccoeff_normed` at each shift. Windows that overlap share the products of their cells."""
+    cell = step if window % step == 0 and step >= SMALLEST_CELL else window
+    across, shifts = window // cell, len(now) - len(before) + 1
+    rows, columns = ((length - window) // step + 1 for length in before.shape)
+    pitch = columns + across - 1
+
+    def cells_of(image: gv.Value, side: int) -> gv.Value:
+        shape = ((rows + across - 1) * pitch, side, side)
+        return gv.map(lambda k, j, i: image[k // pitch * step + j, k % pitch * step + i], shape)
+
+    products = gv.match_template(cells_of(now, cell + shifts - 1), cells_of(before, cell), "ccorr")
+    (total, spread), (old_total, old_spread) = (_total_and_spread(each, window) for each in (now, before))
+
+    def score(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
+        row, column = k // columns, k % columns
+        y, x = row * step, column * step
+        product = gv.sum(lambda a, b: products[(row + a) * pitch + column + b, j, i], (across, across))
+        centred = window**2 * gv.float64(product) - total[y + j, x + i] * old_total[y, x]
+        size = spread[y + j, x + i] * old_spread[y, x]
+        return gv.where(size == 0, 0, gv.clip(gv.float32(centred) / size, -1, 1))
+
+    return gv.map(score, (rows * columns, shifts, shifts))
+
+
+def _total_and_spread(image: gv.Value, window: int) -> tuple[gv.Value, gv.Value]:
+    """Of the window at each corner: its sum, and its deviation times its area."""
+    height, width = (length - window + 1 for length in image.shape)
+
+    def sums(terms: gv.Value) -> gv.Value:
+        down = gv.map(lambda y, x: gv.sum(lambda j: terms[y + j, x], window), (height, image.shape[1]))
+        return gv.float64(gv.map(lambda y, x: gv.sum(lambda i: down[y, x + i], window), (height, width)))
+
+    total = sums(image)
+    return total, gv.sqrt(gv.float32(window**2 * sums(image**2) - total**2))
 
 
 def _peaks(score: gv.Value, margin: int) -> tuple[gv.Value, ...]:

@@ -3,6 +3,7 @@
 Every picture is a real one. The real recordings are short, so the long files repeat them.
 """
 
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,9 +48,21 @@ class Source:
         if not self.write:
             return self.original
         frames = gv.open(self.original)[:] >> self.shift
-        return self.write(
-            folder, np.resize(frames.astype(self.dtype or frames.dtype), (self.count, *frames.shape[1:]))
-        )
+        frames = np.resize(frames.astype(self.dtype or frames.dtype), (self.count, *frames.shape[1:]))
+        path = self.write(folder, frames)
+        if hasattr(os, "posix_fadvise") and path != folder:
+            for file in folder.iterdir():
+                read_from_disk(file)
+        return path
+
+
+def read_from_disk(path):
+    """How the system caches a file, and so how fast it maps, otherwise depends on how it was written."""
+    with path.open("rb", buffering=0) as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        while file.read(2**22):
+            pass
 
 
 def read_cine(path):

@@ -257,3 +257,9 @@ def test_real_files_count_as_their_own_times_say(recordings, name, first, step, 
     assert (recording.frame_step, recording.fps) == (step, pytest.approx(fps, rel=1e-4))
     assert_array_equal(recording.frame_numbers(), first + step * np.arange(len(recording)))
     assert np.diff(recording.timestamps).mean() * recording.fps == pytest.approx(step, rel=1e-3)
+
+
+def test_the_rate_outlives_the_file(tmp_path):
+    with gv.open(write_cine(tmp_path / "a.cine", frames_of(KEPT))) as recording:
+        pass
+    assert recording.fps == 20_000 and "20,000 fps" in repr(recording)

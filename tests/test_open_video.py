@@ -1,6 +1,8 @@
 """Every kind of video gives the same pixels wherever reading starts, and the camera's rate if known."""
 
+import multiprocessing
 import os
+import sys
 
 import av
 import numpy as np
@@ -104,3 +106,16 @@ def test_a_photron_avi_has_the_cameras_rate(tmp_path, ending):
         gv.open(path).times()
     assert (gv.open(path).fps, len(gv.open(path)[:])) == (None, 5)
     assert gv.open(path, fps=4).times(0, 3).tolist() == [0, 0.25, 0.5]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_reads_on_with_decoders_of_its_own(tmp_path):
+    recording = gv.open(write(tmp_path / "a.mp4", "libx264", "yuv420p"))
+    frames, _ = recording[:9], recording[0]
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(recording[1:9], frames[1:]), daemon=True
+    )
+    child.start()
+    child.join(120)  # only so that a hang fails
+    assert child.exitcode == 0

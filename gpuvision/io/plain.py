@@ -114,7 +114,7 @@ class PlainRecording(Recording):
             start < 0
             or not self._is_as_stored
             or size - self._frame_bytes > BLOCK_BYTES
-            or os.name != "posix"
+            or not hasattr(os, "preadv")
         ):
             return None
         stop = start + self._frame_bytes

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -171,6 +172,9 @@ class Recording(Statistics, ABC):
 
     def close(self) -> None:
         """Let go of the file. A `with` block does this at its end."""
+        if self.reopen and not self._closed:
+            with suppress(RecordingError, OSError):
+                _ = self.fps  # it may have to be measured, and is often wanted after the block
         self._closed = True
         self.release()
 

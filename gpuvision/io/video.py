@@ -4,6 +4,7 @@ A frame is decoded from those before it, back to a key frame. So decoders are ke
 reading on from there needs no seek.
 """
 
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,8 @@ MOST_DECODERS = 4  # a run, a viewer and a pass for a background may each read t
 NEAR = 64  # frames; decoding this many is about as quick as a seek
 LUMA_WEIGHTS = np.array([77, 150, 29], np.uint32)  # BT.601 in 256ths, so that grey stays exactly itself
 
+_inherited: list[list] = []  # a fork copies decoders without their threads: using or freeing one would hang
+
 
 def read(path: Path, options: Options) -> Recording:
     """Open the first video stream."""
@@ -35,7 +38,10 @@ class Decoder:
     """Decodes forwards. `position` is the number of the frame that it would give next."""
 
     def __init__(self, index: VideoIndex) -> None:
-        self.index = index
+        from av.video.reformatter import VideoReformatter
+
+        self.index, self.process = index, os.getpid()
+        self.reformatter = VideoReformatter()  # setting one up takes longer than a frame
         self._rewind()
 
     def _rewind(self) -> None:
@@ -82,13 +88,10 @@ class VideoRecording(Recording):
     is_read_in_order = True
 
     def __init__(self, path: Path, channel: Channel) -> None:
-        from av.video.reformatter import VideoReformatter
-
         self._channel = channel
         self._index = index = VideoIndex(path)
         self._decoders: list[Decoder] = []  # the most recently used is last
         self._lock = threading.Lock()
-        self._reformatter = VideoReformatter()  # setting one up takes longer than a frame
         super().__init__(
             path,
             (index.count, index.height, index.width),
@@ -128,17 +131,20 @@ class VideoRecording(Recording):
                         f"{self.path} has frames of mixed sizes: {self.shape[1:]} at first, and "
                         f"{(frame.height, frame.width)} at frame {number}. Cut the video in two there."
                     )
-                out[place] = self._pixels(frame)
+                out[place] = self._pixels(frame, decoder.reformatter)
 
-    def _pixels(self, frame: Any) -> np.ndarray:
+    def _pixels(self, frame: Any, reformatter: Any) -> np.ndarray:
         is_deep = self.dtype != np.uint8
         if self._channel is None:
-            return _grey(frame, is_deep, self._reformatter)
+            return _grey(frame, is_deep, reformatter)
         return only_grey(
             frame.to_ndarray(format="rgb48le" if is_deep else "rgb24"), str(self.path), self._channel
         )
 
     def _take_decoder(self, number: int) -> Decoder:
+        if self._decoders and self._decoders[0].process != os.getpid():
+            _inherited.append(self._decoders)
+            self._decoders = []
         near = [decoder for decoder in self._decoders if 0 <= number - decoder.position <= NEAR]
         if not near and len(self._decoders) < MOST_DECODERS:
             return Decoder(self._index)

@@ -22,7 +22,7 @@ dependencies:
   - typer>=0.16
   # The notebooks
   - anywidget>=0.9
-  - ipywidgets>=8
+  - ipywidgets>=7.7
   - jupyterlab>=4
   - matplotlib-base>=3.9
   - scikit-learn>=1.5

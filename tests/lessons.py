@@ -44,8 +44,6 @@ def pytest_collect_file(file_path, parent):
 def pytest_runtest_setup(item):
     if "needs-emulator" in item.cell.metadata.get("tags", ()):
         shared.skip_without("emulator")
-    if "needs-nvrtc" in item.cell.metadata.get("tags", ()):
-        shared.skip_without("nvrtc")
     if any("import cv2" in cell.source for cell in item.parent.nb.cells):
         pytest.importorskip("cv2", reason="needs OpenCV")
 

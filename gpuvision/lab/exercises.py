@@ -10,6 +10,7 @@ from gpuvision.lab.cuda import run_cuda
 from gpuvision.lab.hints import c_forms, mistake
 
 CORRECT, NOT_YET = "✓ Correct.", "✗ Not yet"
+CANNOT_RUN = "This check cannot run on this machine, so your answer has not been judged."
 YOUR_TURN = "Your turn: replace the ... above, and run both cells again."
 POISON = 0xCD  # each byte of an output, before a kernel that has to write all of it
 
@@ -46,6 +47,8 @@ def check_function(yours: Callable, reference: Callable, cases: Iterable[tuple],
             if any(part is ... or part is None for part in parts):
                 return print(YOUR_TURN)
             found = mistake(answer, expected, **how)
+        except BackendUnavailable as cause:
+            return print(CANNOT_RUN, cause)
         except Exception as error:
             is_blank = "ellipsis" in str(error).lower()
             return print(YOUR_TURN if is_blank else f"{NOT_YET}: {type(error).__name__}: {error}")
@@ -98,7 +101,7 @@ def check_kernel(
         found = found or (judge() if judge else None)
         print("\n".join([f"{NOT_YET}: {found}", *c_forms(source)]) if found else CORRECT)
     except BackendUnavailable as cause:
-        print(f"This exercise cannot run on this machine. {cause}")
+        print(CANNOT_RUN, cause)
     except KernelFault as fault:
         explanation, _, places = str(fault).partition("\n")
         advice = c_forms(source, places if "did not compile" in explanation else "")

@@ -12,6 +12,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.lab.chart_parts import ChartPanel, add_heading, add_key, shortened
 from gpuvision.lab.pictures import COLOURS, GREY, PALE, Picture, new_figure, styled
 from gpuvision.lower.lowering import lower
+from gpuvision.measure.registers import LABELS
 from gpuvision.measure.waves import GPUS, Wave, wave_model
 from gpuvision.run.parameters import whole
 from gpuvision.run.pipeline import Pipeline
@@ -26,7 +27,7 @@ ROW_PIXELS = 16
 def waves(pipeline: Pipeline, *, size: int = 512, levels: int = 4, gpu: str = "H100") -> "Waves":
     """How full each wave of blocks is, on one stream and on several, for a square `uint8` image.
 
-    The pipeline has a `levels` parameter. Each setting is compiled once, which needs NVRTC but no GPU.
+    The pipeline has a `levels` parameter. Each setting is compiled once by NVRTC, which needs no GPU.
 
     Example: `lab.waves(pyramids.denoise, size=1024, gpu="T4").model.gain`
     """
@@ -63,7 +64,7 @@ class Waves(ChartPanel):
     def still(self) -> Picture:
         model, listed = self.model, ROW_PIXELS * len(self.model.kernels)
         figure = new_figure(350 + listed)
-        add_heading(figure, f"A MODEL, not a measurement: {self._setting}")
+        add_heading(figure, f"A MODEL, not a measurement: {self._setting}\n{LABELS[model.origin]}".strip())
         above, below, kernels = figure.subplots(3, sharex=True, height_ratios=(100, 100, listed))
         self._draw(above, model.one_stream, "One stream", "")
         name = f"{model.streams} streams" if model.streams > 1 else "Nothing can run side by side"

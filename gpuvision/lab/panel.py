@@ -62,9 +62,11 @@ class Panel(widgets.VBox):
             self.error.value = messages and f'<pre style="color:{RED};white-space:pre-wrap">{messages}</pre>'
             self.error.layout.display = None if messages else "none"
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The view is written out here, since Colab's ipywidgets 7 has no such method to extend."""
         data, metadata = self.still()._repr_mimebundle_()
-        return super()._repr_mimebundle_(**options) | data, metadata
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        return {"application/vnd.jupyter.widget-view+json": view, **data}, metadata
 
     def _ipython_display_(self) -> None:
         data, metadata = self._repr_mimebundle_()

@@ -78,7 +78,7 @@ def counts(rung: Rung | None) -> dict[str, str]:
         "launches a frame": table.launches(costs),
         "global-memory bytes a frame": f"{costs.bytes:,}",
         "shared-memory bytes a block": f"{costs.shared_bytes:,}",
-        "registers a thread": "needs NVRTC" if costs.registers is None else str(costs.registers),
+        "registers a thread": costs.registers_shown or "needs NVRTC",
     }
 
 

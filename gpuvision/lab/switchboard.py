@@ -14,6 +14,7 @@ from gpuvision.lab import differences
 from gpuvision.lab.chart_parts import ChartPanel, add_heading, expect
 from gpuvision.lab.pictures import BLUE, PALE, Picture, new_figure, styled
 from gpuvision.measure.costs import count_costs
+from gpuvision.measure.registers import LABELS
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec, frame_slot
@@ -53,7 +54,7 @@ class Switchboard(ChartPanel):
     def __init__(self, program: Program, choices: Mapping[str, Mapping[str, Any]]) -> None:
         self._program, self._source = program, ""
         self.controls = _controls(program.parameters, choices)
-        self.general = _counts(program.plan)
+        self.general, self._general_label = _counts(program.plan)
         self.code = widgets.HTML()
         super().__init__(*self.controls.values())
         self.children = (*self.children[:2], self.chart, self.readout, self.code)
@@ -68,7 +69,7 @@ class Switchboard(ChartPanel):
         self.code.value = ""
         spec = replace(self._program.spec, stages=SPECIALIZED)
         plan = Program(self._program.pipeline, spec, self.values).plan
-        self.specialized = _counts(plan)
+        self.specialized, self._label = _counts(plan)
         before, self._source = self._source, runners.source_of(plan)
         if before == self._source:
             return "Nothing changed: with the other values as they are, that gives the same CUDA source."
@@ -81,7 +82,8 @@ class Switchboard(ChartPanel):
     def still(self) -> Picture:
         figure = new_figure(130)
         on = [_named(name, control) for name, control in self.controls.items() if control.value]
-        add_heading(figure, f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}")
+        heading = f"Counted, not timed. Switched on: {', '.join(on) or 'nothing'}"
+        add_heading(figure, "\n".join(dict.fromkeys([heading, self._general_label, self._label])).strip())
         # Few kernels spill, and two empty bars would say nothing.
         names = [
             name for name in self.general if name != SPILLS or self.general[name] or self.specialized[name]
@@ -112,14 +114,16 @@ def _named(name: str, control: Any) -> str:
     return f"{name} ({control.label})" if isinstance(control, widgets.Dropdown) else name
 
 
-def _counts(plan: Plan) -> dict[str, int | None]:
+def _counts(plan: Plan) -> tuple[dict[str, int | None], str]:
+    """And what to say of them, if they were recorded."""
     costs = count_costs(plan)
-    return {
+    counts = {
         "lines of CUDA": len(runners.source_of(plan).splitlines()),
         "registers a thread": costs.registers,
         SPILLS: costs.spill_bytes,
         "shared bytes a block": costs.shared_bytes,
     }
+    return counts, LABELS[costs.origin]
 
 
 def _draw(axes: Axes, name: str, general: int | None, specialized: int | None) -> None:

@@ -111,11 +111,9 @@ class Viewer(Display):
         widgets.jslink((self.player, "value"), (self.frame.slider, "value"))
         speeds = {f"{speed:,}/s": speed for speed in SPEEDS}
         self.speed = widgets.Dropdown(
-            options=speeds,
-            value=MOST_SHOWN,
-            tooltip="Frames a second",
-            layout={"width": "auto", "flex": "none"},
+            options=speeds, value=MOST_SHOWN, layout={"width": "auto", "flex": "none"}
         )
+        self.speed.tooltip = "Frames a second"  # not an argument in ipywidgets 7
         self._set_speed()
         self.children = (widgets.HBox([self.player, self.speed, self.frame]), *self.children)
         self.on_change(self._set_speed, self.speed)

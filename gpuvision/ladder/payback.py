@@ -10,6 +10,7 @@ from gpuvision.measure import timing
 from gpuvision.measure.agreement import first_difference
 from gpuvision.measure.costs import Costs, count_costs
 from gpuvision.measure.hardware import hardware
+from gpuvision.measure.registers import LABELS
 from gpuvision.run.pipeline import Pipeline
 from gpuvision.run.program import Program
 from gpuvision.run.saved_plans import PlanSpec
@@ -54,7 +55,8 @@ class Specialization:
             "frames a second (measured)": [v.fps for v in variants],
         }
         lines = [f"{'':30}{'general':>12}{'specialised':>14}"]
-        lines += [f"{name:30}{a:>12,.0f}{b:>14,.0f}" for name, (a, b) in rows.items() if a is not None]
+        lines += [f"{name:30}{a:>12,.0f}{b:>14,.0f}" for name, (a, b) in rows.items() if None not in (a, b)]
+        lines += filter(None, dict.fromkeys(LABELS[v.costs.origin] for v in variants))
         if runs_alike(self.general.program.plan, self.specialized.program.plan):
             lines.append("Specialising left the code as it was.")
         elif (frames := self.payback_frames) is not None:

@@ -5,11 +5,13 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
+from gpuvision.backends.cuda import nvrtc
 from gpuvision.graph.plan import node_title
 from gpuvision.ladder.rungs import Findings, Rung
 from gpuvision.ladder.verdict import duration, verdict
 from gpuvision.measure.agreement import Error
 from gpuvision.measure.costs import USUAL_ARCHITECTURE, Costs
+from gpuvision.measure.registers import LABELS
 
 MEASURED = ("frames/s", "speed-up", "live/s", "latency", "99%", "dropped")
 COUNTED = ("launches", "bytes", "registers")
@@ -29,7 +31,7 @@ def cells(ladder: Findings, rung: Rung) -> list[str]:
         rates = f"{rung.fps:,.0f}", f"{rung.speedup:,.1f}×", f"{rung.live_fps:,.0f}"
         measured = [*rates, *latencies, f"{rung.replay.dropped:,}"]
     if costs := rung.costs:
-        counted = [launches(costs), f"{costs.bytes:,}", str(costs.registers or "")]
+        counted = [launches(costs), f"{costs.bytes:,}", costs.registers_shown]
     answer = {None: "", True: "same", False: "DIFFERS"}[rung.same] if rung.is_checked else "unchecked"
     outcome = f"{rung.outcome}: {rung.objection.removeprefix('is ')}" if rung.objection else rung.outcome
     if rung.fps and (uses := ["best"] * (rung is ladder.winner) + ["live"] * (rung is ladder.soonest)):
@@ -59,10 +61,12 @@ def notes(ladder: Findings) -> list[str]:
     lines.append(
         "Launches and global-memory bytes are for one frame. They are counted from the CUDA plan, not timed."
     )
-    if any(rung.costs and rung.costs.registers is None for rung in ladder):
-        lines.append('Counting registers needs NVRTC: pip install "gpuvision[nvrtc]".')
-    elif ladder.backend != "cuda":
+    counted = [rung.costs for rung in ladder if rung.costs]
+    if any(costs.registers for costs in counted) and ladder.backend != "cuda":
         lines.append(f"Registers are the compiler's count for sm_{USUAL_ARCHITECTURE}.")
+    lines += filter(None, dict.fromkeys(LABELS[costs.origin] for costs in counted))
+    if any(costs.registers is None for costs in counted):
+        lines.append(f"Counting registers needs NVRTC. {nvrtc.how_to_install()}")
     remarks = [f"{rung.name}{said}." for rung in ladder if (said := remark(rung))]
     return [" ".join(lines), *_own_steps(ladder), *ladder.call_checks, *remarks]
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from gpuvision.backends import runners
 from gpuvision.backends.common import cache
-from gpuvision.backends.cuda import nvrtc
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.source import whole_source
 from gpuvision.errors import BackendUnavailable
@@ -15,6 +14,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.lower.launches import Routine
 from gpuvision.lower.lowering import lower
 from gpuvision.lower.memory import shared_bytes
+from gpuvision.measure.registers import COMPILED, count_registers
 
 USUAL_ARCHITECTURE = 90  # an H100, where there is no GPU to ask
 
@@ -28,9 +28,14 @@ class Costs:
     copies: float  # a frame, between host and GPU
     bytes: int  # a frame, read from and written to global memory; tables vary, and are left out
     shared_bytes: int  # a block, in the kernel that needs most
-    registers: int | None  # a thread, in the kernel that needs most; None without NVRTC
+    registers: int | None  # a thread, in the kernel that needs most; None if neither compiled nor recorded
     spill_bytes: int | None
     kernel_hash: str
+    origin: str  # of the registers and spills: "compiled" here, "recorded" or "stale"
+
+    @property
+    def registers_shown(self) -> str:
+        return str(self.registers or "") if self.origin == COMPILED else f"{self.registers} ({self.origin})"
 
 
 def count_costs(plan: Plan) -> Costs:
@@ -55,16 +60,16 @@ def count_costs(plan: Plan) -> Costs:
             count * b.dtype.itemsize for b, count in touched.items() if b not in (*launch.shared, *tiles)
         )
 
-    registers = spills = None
+    registers, spills, origin = None, None, COMPILED
     with suppress(BackendUnavailable):
         architecture = open_gpu().architecture if runners.has_gpu() else USUAL_ARCHITECTURE
-        resources = nvrtc.compile_cubin(whole_source(lowered), architecture).resources.values()
-        registers, spills = max(r.registers for r in resources), sum(r.spill_bytes for r in resources)
+        kernels, origin = count_registers(lowered, architecture)
+        registers = max(kernel.registers for kernel in kernels.values())
+        spills = sum(kernel.spill_bytes for kernel in kernels.values())
     shared = max(shared_bytes(launch.shared) for launch in launches)
     launches_a_frame, copies_a_frame = (number / plan.batch for number in calls)
-    return Costs(
-        len(launches), launches_a_frame, copies_a_frame, moved, shared, registers, spills, kernel_hash(plan)
-    )
+    compiled = registers, spills, kernel_hash(plan), origin
+    return Costs(len(launches), launches_a_frame, copies_a_frame, moved, shared, *compiled)
 
 
 def kernel_hash(plan: Plan) -> str:

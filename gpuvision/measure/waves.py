@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gpuvision.backends.cuda import nvrtc
 from gpuvision.backends.cuda.device import open_gpu
-from gpuvision.backends.cuda.source import whole_source
 from gpuvision.graph.buffers import round_up
 from gpuvision.graph.plan import Plan
 from gpuvision.lower.lowering import lower
+from gpuvision.measure.registers import LABELS, count_registers
 
 KIB = 1024
 ATTRIBUTES = ("MaxThreadsPerMultiProcessor", "MaxBlocksPerMultiprocessor", "MaxSharedMemoryPerMultiprocessor")
@@ -70,6 +69,7 @@ class WaveModel:
     one_stream: list[Wave]
     several_streams: list[Wave]
     streams: int
+    origin: str  # of the registers and shared memory: "compiled" here, "recorded" or "stale"
 
     @property
     def gain(self) -> float:
@@ -79,14 +79,14 @@ class WaveModel:
         return (
             f"Model, not a measurement, for one frame on the {self.gpu.name}: {len(self.kernels)} kernels "
             f"take {len(self.one_stream)} waves on one stream and {len(self.several_streams)} on "
-            f"{self.streams}, a gain of {self.gain:.2f}×."
-        )
+            f"{self.streams}, a gain of {self.gain:.2f}×. {LABELS[self.origin]}"
+        ).strip()
 
 
 def wave_model(plan: Plan, gpu: str | None = None) -> WaveModel:
     """Waves for one frame of a CUDA plan, on "T4", "Orin", "A100", "H100", or by default the GPU at hand.
 
-    Registers and shared memory are the real compiler's, so this needs NVRTC but no GPU.
+    Registers and shared memory are NVRTC's counts, which need no GPU. Those of lesson 10 are also recorded.
 
     Example: `gv.wave_model(pyramids.denoise.plan((512, 512), "uint8", target="cuda"), "T4").gain`
     """
@@ -97,7 +97,7 @@ def wave_model(plan: Plan, gpu: str | None = None) -> WaveModel:
     if gpu is not None and gpu not in GPUS:
         raise ValueError(f"There is no GPU {gpu!r} in the model. Choose from {', '.join(GPUS)}.")
     limits, lowered = GPUS[gpu] if gpu else _gpu_at_hand(), lower(plan)
-    compiled = nvrtc.compile_cubin(whole_source(lowered), limits.architecture).resources
+    compiled, origin = count_registers(lowered, limits.architecture)
 
     kernels = []
     for launch in lowered.launches:
@@ -107,9 +107,8 @@ def wave_model(plan: Plan, gpu: str | None = None) -> WaveModel:
     loads = [Fraction(kernel.blocks, kernel.resident * limits.multiprocessors) for kernel in kernels]
     needs, one_stream = [set(launch.needs) for launch in lowered.launches], [0] * len(kernels)
     streams = [kernel.stream for kernel in kernels]
-    return WaveModel(
-        limits, kernels, pack(loads, needs, one_stream), pack(loads, needs, streams), max(streams) + 1
-    )
+    packed = pack(loads, needs, one_stream), pack(loads, needs, streams)
+    return WaveModel(limits, kernels, *packed, max(streams) + 1, origin)
 
 
 def pack(loads: Sequence[Fraction], needs: Sequence[set[int]], streams: Sequence[int]) -> list[Wave]:

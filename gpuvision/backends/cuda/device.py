@@ -62,7 +62,8 @@ def driver_major() -> int:
 def how_to_install() -> str:
     if (major := driver_major()) < min(EXTRAS):
         return f"Install an NVIDIA driver for CUDA {min(EXTRAS)} or later."
-    return f'For this driver, run pip install "gpuvision[cuda{min(major, max(EXTRAS))}]".'
+    extra = f'For this driver, run pip install "gpuvision[cuda{min(major, max(EXTRAS))}]".'
+    return f"{extra} {nvrtc.how_to_install()}" if nvrtc.is_jetson() else extra
 
 
 @functools.cache
@@ -77,9 +78,8 @@ def _open_gpu() -> "Gpu":
     if not has_driver():
         raise BackendUnavailable("No NVIDIA driver is installed.")
     try:
+        nvrtc.require()  # first, so that CuPy finds the same one
         import cupy
-
-        nvrtc.require()
     except (ImportError, BackendUnavailable) as error:
         missing = "CuPy" if isinstance(error, ImportError) else "NVRTC"
         raise BackendUnavailable(
@@ -103,7 +103,7 @@ def _check_driver(major: int) -> None:
     if 0 < major < int(nvrtc.version().partition(".")[0]):
         way_out = "Update the driver"
         if major in EXTRAS:
-            way_out += f', or in a new environment run pip install "gpuvision[cuda{major}]"'
+            way_out += f', or run pip install "gpuvision[cuda{major}]" and start Python again'
         raise BackendUnavailable(
             f"The NVIDIA driver is for CUDA {major}, but NVRTC is {nvrtc.version()}. {way_out}."
         )

@@ -3,9 +3,14 @@
 CuPy's own compiler is not used because it always flushes denormals to zero, which changes answers.
 """
 
+import ctypes
 import functools
+import platform
 import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,6 @@ from gpuvision.errors import BackendUnavailable, KernelFault
 # No fused multiply-add and no flushing, so that floats match NumPy's bit for bit.
 OPTIONS = ("--fmad=false", "--ftz=false", "-lineinfo", "-std=c++17", "--ptxas-options=-v")
 FILES = {"ProgramLog": "kernel.log", "PTX": "kernel.ptx", "CUBIN": "kernel.cubin"}
-INSTALL = 'pip install "gpuvision[nvrtc]"'
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,39 @@ def compile_cubin(source: str, architecture: int) -> Compiled:
     return Compiled(folder / FILES["CUBIN"], ptx, _resources(log))
 
 
+def is_jetson() -> bool:
+    return "tegra" in platform.release()
+
+
+def how_to_install() -> str:
+    if sys.platform == "darwin":
+        return "NVIDIA has none for macOS."
+    if is_jetson():  # the wheels of CUDA 12 for ARM are built for servers
+        return "A Jetson needs JetPack's NVRTC (sudo apt install nvidia-jetpack) and the cuda12 extra."
+    return 'Run pip install "gpuvision[nvrtc]".'
+
+
+def _prefer_the_bindings_own() -> None:
+    """Installing `cuda12` replaces newer bindings, but pip leaves their NVRTC, which its driver cannot use.
+
+    The bindings and CuPy take the newest NVRTC that is installed, unless one is already loaded.
+    """
+    with suppress(metadata.PackageNotFoundError):
+        if metadata.version("cuda-bindings").startswith("12."):
+            for file in metadata.files("nvidia-cuda-nvrtc-cu12") or ():
+                if file.name in ("libnvrtc.so.12", "nvrtc64_120_0.dll"):
+                    ctypes.CDLL(str(file.locate()))
+
+
 @functools.cache
 def version() -> str:
     try:
+        _prefer_the_bindings_own()
         from cuda.bindings import nvrtc
 
         _, major, minor = nvrtc.nvrtcVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        raise BackendUnavailable(f"NVRTC, the CUDA compiler, is not installed. Run {INSTALL}.") from error
+        raise BackendUnavailable(f"NVRTC, the CUDA compiler, is missing. {how_to_install()}") from error
     return f"{major}.{minor}"
 
 

@@ -59,5 +59,5 @@ def code_of(source: str) -> str:
 def setting_of(plan: Plan) -> str:
     """What was asked for. It stays the same when an edit to the pipeline, or to us, changes the kernels."""
     frames = [f"{frame.shape} {frame.dtype}" for frame in plan.graph.frames]
-    numbers = [f"{name}={value}" for name, value in plan.parameters.items() if np.isscalar(value)]
+    numbers = [f"{name}={value!s}" for name, value in plan.parameters.items() if np.isscalar(value)]
     return cache.digest(*plan.graph.results, *frames, *numbers, *plan.stages, str(plan.block))

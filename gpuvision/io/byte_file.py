@@ -17,6 +17,7 @@ from gpuvision.io.errors import RecordingError
 
 BLOCK_BYTES = 2**21  # small enough to be still in the processor's cache when it is unpacked or flipped
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
+CAN_READ_ANYWHERE = hasattr(os, "preadv")  # on Windows, the threads share one position in the file
 MAPPED_FROM = 2**20  # bytes; mapping fewer costs more than it saves
 PATIENCE = 3  # a file is no longer mapped once so many more tries have failed than worked
 
@@ -53,21 +54,22 @@ class ByteFile:
 
     def read(self, start: int, length: int, is_promised: bool = False) -> bytes:
         """Up to `length` bytes. If they are promised, fewer are an error."""
-        start = min(start, self.size)
-        if hasattr(os, "pread"):
-            stored = os.pread(self._file.fileno(), length, start)
-        else:
-            with self._lock:
-                self._file.seek(start)
-                stored = self._file.read(length)
+        stored = self._read_at(length, min(start, self.size))
         if is_promised and len(stored) < length:
             raise self.shrunk()
         return stored
 
+    def _read_at(self, length: int, start: int) -> bytes:
+        if CAN_READ_ANYWHERE:
+            return os.pread(self._file.fileno(), length, start)
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(length)
+
     def _read_some(self, out: memoryview, start: int) -> int:
-        if hasattr(os, "preadv"):
+        if CAN_READ_ANYWHERE:
             return os.preadv(self._file.fileno(), [out], start)
-        with self._lock:  # on Windows, the threads share one position in the file
+        with self._lock:
             self._file.seek(start)
             return self._file.readinto(out) or 0
 
@@ -101,11 +103,13 @@ class ByteFile:
             )
 
         steps = starts[1:] - starts[:-1]
-        is_cut = (steps < 0) | (steps > LONGEST_GAP)
+        is_cut = (steps < 0) | (steps > LONGEST_GAP // 4)
         is_cut[1023::1024] = True  # so that no one read is long
         cuts = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(starts)]
         if 8 * len(cuts) > len(starts):
-            stored = b"".join([padded(start, length) for start in starts.tolist()])
+            stored = b"".join([self._read_at(length, start) for start in starts.clip(max=self.size).tolist()])
+            if len(stored) < len(starts) * length:
+                stored = b"".join([padded(start, length) for start in starts.tolist()])
             return np.frombuffer(stored, np.uint8).reshape(-1, length)
         rows = np.empty((len(starts), length), np.uint8)
         for first, stop in pairwise(cuts):

@@ -76,6 +76,10 @@ class Clock:
     ) -> None:
         self._path, self._count, self._given_fps, self._spacing = path, count, fps, spacing
         self._said = said if 0 < (said.fps or 0) < math.inf else replace(said, fps=None)
+        self._last_read = (
+            0,
+            np.empty(0),
+        )  # a run asks for the same times twice: for its gaps, and for its table
 
     @property
     def fps(self) -> float | None:
@@ -111,9 +115,9 @@ class Clock:
 
     def times(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         if self._is_recorded:
-            assert self._seconds
-            zero = 0 if self._said.has_trigger else self._seconds(np.arange(1))
-            return self._seconds(np.arange(*slice(start, stop).indices(self._count))) - zero
+            wanted = range(self._count)[start:stop]
+            zero = 0 if self._said.has_trigger else self._ends[0]
+            return self._seconds(wanted.start, wanted.start + len(wanted)) - zero
         if not self.fps and self._said.rate_doubt:
             self._refuse(f"{self._said.rate_doubt}. Give the camera's rate with gv.open(path, fps=...).")
         is_from_trigger = self._said.has_trigger and not (self._given_fps or self._spacing == "even")
@@ -126,17 +130,27 @@ class Clock:
 
     @property
     def _is_recorded(self) -> bool:
-        return not self._given_fps and self._seconds is not None
+        return not self._given_fps and self._has_seconds
 
     @cached_property
-    def _seconds(self) -> PerFrame | None:
-        """The recorded times, unless the file has only room for them, and they stand still or are NaN."""
-        if not (self._said.seconds and self._count):
-            return None
-        first, last = self._said.seconds(np.array([0, self._count - 1]))
-        return (
-            self._said.seconds if np.isfinite(last - first) and (last != first or self._count == 1) else None
-        )
+    def _ends(self) -> np.ndarray:
+        """The first and last frames' recorded times, or NaN."""
+        seconds = self._said.seconds
+        return seconds(np.array([0, self._count - 1])) if seconds and self._count else np.full(2, np.nan)
+
+    @property
+    def _has_seconds(self) -> bool:
+        """False too if the file has only room for times, and they stand still."""
+        first, last = self._ends
+        return math.isfinite(last - first) and bool(last != first or self._count == 1)
+
+    def _seconds(self, start: int, stop: int) -> np.ndarray:
+        assert self._said.seconds
+        first, seconds = self._last_read
+        if not first <= start <= stop <= first + len(seconds):
+            first, seconds = start, self._said.seconds(np.arange(start, stop))
+            self._last_read = first, seconds
+        return seconds[start - first : stop - first]
 
     @cached_property
     def _doubt(self) -> str:
@@ -162,22 +176,22 @@ class Clock:
     def _pace(self) -> Pace:
         said, ends = self._said, np.array([0, self._count - 1])
         step = 1 if self._spacing == "even" else said.step or 1
-        if self._seconds is None or self._count < 2:
+        if not self._has_seconds or self._count < 2:
             return Pace(said.fps and said.fps * (step / (said.step or 1)), step)
         if self._spacing == "even" or said.numbers:  # the count is known, and only the rate is not
             counts = said.numbers(ends) if said.numbers and self._spacing != "even" else ends
-            fps = float(np.diff(counts)[0] / np.diff(self._seconds(ends))[0])
+            fps = float(np.diff(counts)[0] / np.diff(self._ends)[0])
             return Pace(_rounded(fps) if fps > 0 else None, step)
-        return _measure(np.diff(self._seconds(np.arange(min(self._count, SAMPLE)))), said)
+        return _measure(np.diff(self._seconds(0, min(self._count, SAMPLE))), said)
 
     @cached_property
     def _gaps(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The frames that a gap follows, and how many saved frames are missing before and after each."""
-        if not (self._seconds and self._pace.period):
+        if not self._pace.period:
             return None
         places, missing = [], [np.zeros(1, np.int64)]
         for start in range(0, self._count - 1, AT_ONCE):
-            intervals = np.diff(self._seconds(np.arange(start, min(start + AT_ONCE + 1, self._count))))
+            intervals = np.diff(self._seconds(start, min(start + AT_ONCE + 1, self._count)))
             if (periods := _whole(intervals / self._pace.period, JITTER)) is None:
                 return None
             places.append(start + np.flatnonzero(periods > 1))

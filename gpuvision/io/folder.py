@@ -175,10 +175,11 @@ class FolderRecording(Recording):
             return
         # Opening a file in full takes many times as long as reading its pixels.
         for place, number in enumerate(numbers.tolist()):
-            if not any(read(self._files[number], out[place]) for read in self._twin_readers):
+            is_open = number in (0, len(self._files) - 1)  # since the folder was
+            if is_open or not any(read(self._files[number], out[place]) for read in self._twin_readers):
                 ((_, recording, _),) = self._by_file(numbers[place : place + 1])
                 out[place] = recording[0]
-                if read := recording.twin_reader():
+                if not (is_open and self._twin_readers) and (read := recording.twin_reader()):
                     self._twin_readers = [read, *self._twin_readers[: KINDS_OF_TWIN - 1]]
 
 

@@ -24,6 +24,7 @@ FIELDS = {
     "EffectiveBit Side": "imageDataInfo/effectiveBit/side",
     "File Format": "imageFileInfo/fileFormat",
 }
+LINE = re.compile(rf"\n[^\S\n]*({'|'.join(map(re.escape, FIELDS))})[^\S\n]*:(.*)")
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]+)?")
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 15,000 is fifteen, or fifteen thousand
 
@@ -74,11 +75,8 @@ class PhotronHeader:
 
 
 def _line_fields(text: str) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for line in re.split("[\r\n]+", text):
-        key, _, value = line.partition(":")
-        fields.setdefault(key.strip(), value.strip())  # a comment or a later section may repeat a key
-    return fields
+    # In reverse, so that the first stands: a comment or a later section may repeat a key.
+    return {key: value.strip() for key, value in reversed(LINE.findall(f"\n{text}".replace("\r", "\n")))}
 
 
 def _xml_fields(path: Path, text: str) -> dict[str, str]:

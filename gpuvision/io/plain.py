@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvision.io import recycling
-from gpuvision.io.byte_file import BLOCK_BYTES, LONGEST_GAP, ByteFile
+from gpuvision.io.byte_file import BLOCK_BYTES, CAN_READ_ANYWHERE, LONGEST_GAP, ByteFile
 from gpuvision.io.clock import PerFrame
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import THREAD_BYTES, Channel, Recording, TwinReader, check_shape
@@ -114,7 +114,7 @@ class PlainRecording(Recording):
             start < 0
             or not self._is_as_stored
             or size - self._frame_bytes > BLOCK_BYTES
-            or not hasattr(os, "preadv")
+            or not CAN_READ_ANYWHERE
         ):
             return None
         stop = start + self._frame_bytes

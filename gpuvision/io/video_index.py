@@ -51,11 +51,11 @@ class VideoIndex:
     @cached_property
     def stamps(self) -> np.ndarray:
         """Each frame's stamp, in the order shown."""
-        with open_container(self.path) as container:
-            stream = container.streams.video[0]
-            first = next(container.demux(stream))
-            if not self._is_reordered and first.pts == stream.index_entries[0].timestamp:
-                return np.array([entry.timestamp for entry in stream.index_entries])
+        if not self._is_reordered:
+            with open_container(self.path) as container:
+                stream = container.streams.video[0]
+                if next(container.demux(stream)).pts == stream.index_entries[0].timestamp:
+                    return np.array([entry.timestamp for entry in stream.index_entries])
         with open_container(self.path) as container:
             stamps, _ = self._skim(container)
         if len(stamps) != self.count:

@@ -110,22 +110,17 @@ class PlainRecording(Recording):
     def twin_reader(self, notes: Iterable[slice] = ()) -> TwinReader | None:
         """A twin has the same bytes around its pixels, but for any `notes`, such as the time of day."""
         (start, _), size = self._find(0, 1), self.file.size
-        if (
-            start < 0
-            or not self._is_as_stored
-            or size - self._frame_bytes > BLOCK_BYTES
-            or not CAN_READ_ANYWHERE
-        ):
+        is_plain = start >= 0 and self._is_as_stored and size - self._frame_bytes <= BLOCK_BYTES
+        if not (is_plain and CAN_READ_ANYWHERE):
             return None
         stop = start + self._frame_bytes
         ones = bytearray(b"\xff") * size
         for note in notes:
             ones[note] = bytes(len(ones[note]))
         del ones[start:stop]
-        mask = int.from_bytes(ones, "little")
-        expected = (
-            int.from_bytes(self.file.read(0, start) + self.file.read(stop, size - stop), "little") & mask
-        )
+        mask = int.from_bytes(ones, "little")  # Python compares long whole numbers in one step
+        around = self.file.read(0, start) + self.file.read(stop, size - stop)
+        expected = int.from_bytes(around, "little") & mask
 
         def read(path: str, out: np.ndarray) -> bool:
             before, after = bytearray(start), bytearray(size - stop + 1)  # a longer file fills the last byte

@@ -226,7 +226,7 @@ def test_adjust_reruns_with_no_recompile(frames, monkeypatch):
 def test_adjust_has_a_control_for_each_kind_of_parameter(frames):
     @gv.pipeline
     def mixed(frame, gain=1.5, invert=False, size: gv.Const = 3, *, dark):
-        return {"peak": gv.where(invert, -1, 1) * gain * (gv.box(frame, size) - dark).max()}
+        return {"peak": gv.where(invert, -1, 1) * gain * (gv.gaussian(frame, size) - dark).max()}
 
     knobs = lab.adjust(mixed, frames, ranges={"gain": (1, 2)}, dark=np.zeros(SHAPE, np.uint8))
     peak = knobs.result["peak"][0]

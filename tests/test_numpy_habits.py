@@ -57,6 +57,13 @@ np.histogram(f, 256, (0, 256)); np.histogram(g, bins=7); np.histogram(f, [0, 9, 
 np.histogram(f - 80, 5, weights=g); np.histogram(n, 4, range=(-1, 1), density=True); np.histogram(f[m], 3)
 """
 INDEXING = """
+np.sort(f.ravel())[-20:]
+np.sort(f[m]); np.cov(np.argwhere(m).T); np.corrcoef(f[:3]); f[np.nonzero(m)[0].max()]
+p[np.flatnonzero(p > 1900)[1] - 1]; f[np.nonzero(f > 250)[0].min() : np.nonzero(m)[0].max() + 1].sum()
+np.argmax(f[1:, : np.argmax(p) + 1])
+np.unravel_index(np.argmax(w := f[1:, : np.argmax(p) + 1]), w.shape)
+np.average(np.arange(3), weights=p[(i := np.argmax(p[2:-2]) + 2) - 1 : i + 2])
+(g[:3, (i := np.argmax(p[2:-2])) : i + 3] * np.eye(3)).sum()
 np.where(m.any(0))[0][[0, -1]]; p[[np.argmin(p), 2]]; np.isin(f, [0, 255]); np.subtract(f, 9, dtype="float32")
 f[-1]; f[-1, -2]; f[:, -1]; f[-5:, :-3]; p[:, None]; p[None]; f - p[None, :]; f[..., None]; f[:, None, ::-2]
 f[[1, 5]]; f[:, [0, 2]]; f[[1, 2], [3, 4]]; f[None][:, [1, 2], 3]; f[Y // 2, X]; f[:, np.arange(4)[:, None]]
@@ -162,6 +169,67 @@ def test_an_assignment_that_numpy_would_make_to_two_arrays_is_refused(lines):
         pipeline.run(FRAME[None], backend="reference")
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "f[f < 0].max()",
+        "85 - np.nonzero(f < 0)[0].min()",
+        "np.flatnonzero(p < 0)[0]",
+        "np.flatnonzero(p < 0)[[0, -1]]",
+        "np.ptp(f[f < 0])",
+        "np.argmax(f[f < 0])",
+        "f[m][10**4]",
+        "p[np.flatnonzero(p < 0)[0] - 1]",
+        "f[np.nonzero(f < 0)[0].min() :].mean()",
+    ],
+)
+def test_where_numpy_has_nothing_to_pick_the_answer_is_nan(formula):
+    with pytest.raises((ValueError, IndexError)):
+        evaluated(formula, FRAME)
+    assert np.isnan(one(lambda f: evaluated(formula, f)[0], FRAME)).all()
+
+
+def areas(mask):
+    return np.array([cv2.contourArea(each) for each in cv2.findContours(mask, cv2.RETR_LIST, 1)[0]])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda call, f, n: call(cv2.Sobel, f, cv2.CV_64F, 1, 0, ksize=n),
+        lambda call, f, n: call(cv2.blur, f, (n, n)),
+        lambda call, f, n: call(np.stack, [f, f // 2], axis=-1),
+        lambda call, f, n: call(cv2.threshold, f, 0, 255, cv2.THRESH_OTSU)[1],
+        lambda call, f, n: call(cv2.moments, f, True)["m10"],
+        lambda call, f, n: call(cv2.minMaxLoc, f)[3][0],
+        lambda call, f, n: call(cv2.connectedComponentsWithStats, (f > 150).astype("uint8") * 255)[2][1:, 4],
+        lambda call, f, n: call(areas, (f > 150).astype("uint8")),
+        lambda call, f, n: call(lambda image: image.mean(), f),
+    ],
+)
+def test_gv_call_takes_opencv_as_it_is_written(formula):
+    pipeline = gv.pipeline(lambda frame, n=5: {"it": formula(gv.call, frame, n)})
+    expected = formula(lambda function, *values, **keywords: function(*values, **keywords), FRAME, 5)
+    np.testing.assert_array_equal(pipeline.run(FRAME[None], backend="reference")["it"][0], expected)
+
+
+def test_gv_call_says_what_it_cannot_work_out():
+    def unpacked(frame):
+        _, image = gv.call(lambda image: (0, image), frame, pure=False)
+        return image
+
+    with pytest.raises(gv.PipelineError, match="list their shapes"):
+        one(unpacked, FRAME)
+    with pytest.raises(gv.PipelineError, match=r"gv\.regions has outlines"):
+        one(lambda f: gv.call(cv2.findContours, f, cv2.RETR_LIST, 1), FRAME)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="older tracebacks name no column")
+def test_a_size_from_a_parameter_is_advised_to_be_fixed():
+    with pytest.raises(gv.PipelineError, match=r"gv\.Const"):
+        gv.pipeline(lambda frame, half=2: {"it": np.arange(-half, half + 1)}).run(FRAME[None])
+
+
 def test_a_frame_is_inverted_in_its_own_type():
     np.testing.assert_array_equal(one(lambda f: ~f, FRAME), ~FRAME)
 
@@ -171,9 +239,11 @@ def test_a_frame_is_inverted_in_its_own_type():
     "lines",
     [
         "it = np.sort(f, axis=0)",
-        "it = np.sort(f[f > 90])[-3:]",
+        "it = np.unique(f[f > 90])[-3:]",
         "it = np.polyfit(np.arange(30), f.mean(axis=0), 2)[0]",
-        "it = np.corrcoef([f[0], f[1]])",
+        "it = np.linalg.eigh(np.cov(np.argwhere(f > 90).T))[0]",
+        "it = np.linalg.svd(np.argwhere(f > 90).T * 1.0)[1]",
+        "it = np.cumprod(f[0, :3], dtype=float)",
         "it = np.abs(np.fft.rfft(f[3])).max()",
         "it = np.pad(f, 2, mode='symmetric')",
         "it = np.sum(f, where=f > 90)",

@@ -40,6 +40,11 @@ def has_rows(shape: Sequence[Axis]) -> bool:
     return any(isinstance(axis, Rows) for axis in shape)
 
 
+def is_a_window(axis: Axis) -> bool:
+    """Such as `y - 3 : y + 4`, which only an edge makes shorter. It goes with arrays of its full length."""
+    return isinstance(axis, Rows) and recorder().numpy_rows.get(axis, False)
+
+
 def origin(axis: Axis) -> int:
     return axis.origin if isinstance(axis, Placed) else 0
 

@@ -1,28 +1,20 @@
-"""When a library is given a traced value, the error shows the line to write in its place.
-
-That is mostly a `gv.call`. Its `shape=` and `dtype=` are found by trying the function on made-up arrays.
-"""
+"""When a library is given a traced value, the error shows the line to write in its place."""
 
 import ast
-import inspect
 import linecache
-import math
-import os
 import traceback
-import warnings
-from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import FLOAT32, LIMITS, Rows
 from gpuvision.graph.libraries import is_library
+from gpuvision.language import axes, trials
 from gpuvision.language.values import NotForTracedValues, Value
 
 SILENT = {"cv2": "OpenCV", "numba": "Numba"}  # these ask a value nothing, so the value cannot object itself
-COMPUTING = ("builtins", "numpy", "scipy", "cv2", "skimage", "gpuvision")  # their functions may be tried out
+OWN = ("shape", "dtype")  # keywords that gv.call would keep for itself
 
 
 def explained(error: Exception) -> PipelineError | None:
@@ -37,6 +29,10 @@ def explained(error: Exception) -> PipelineError | None:
     called = steps[first].tb_frame.f_locals.values() if first < len(steps) else ()
     given = [each for held in called for each in (held if isinstance(held, tuple) else [held])]
 
+    if "values to unpack" in str(error) and "call(" in str(traceback.extract_tb(steps[-1])[0].line):
+        return PipelineError(
+            "gv.call gives one result here. For several, list their shapes: shape=[(), frame.shape]."
+        )
     if isinstance(error, NotForTracedValues):
         library = error.library
     elif (package := type(error).__module__.partition(".")[0]) in SILENT:
@@ -104,27 +100,36 @@ def _as_gv_call(call: ast.Call, parents: dict[ast.AST, ast.AST], names: dict[str
     while isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.BinOp):
         function, operands = _as_function(node, names)
         values = [_value_of(operand, names) for operand in operands]
-        is_safe = _only_computes(node, names) and not isinstance(parents[node], ast.Expr)
-        options = _result_options(_value_of(function, names), values, operands) if is_safe else []
-        if operands and options is not None and (is_safe or node is call):
-            plain = isinstance(node, ast.Call) and not node.keywords and set(operands) <= set(node.args)
-            parts = [node.func, *node.args] if plain and isinstance(node, ast.Call) else [function, *operands]
-            text = _instead(node, f"gv.call({', '.join([*map(ast.unparse, parts), *options])})")
-            return text if is_safe else f"{text} Add shape= and dtype= if its result's differ."
+        if operands and all(value.is_weak for value in values):
+            return (
+                f"Annotate the parameter that `{ast.unparse(operands[0])}` comes from: `name: gv.Const = 5`."
+            )
+        results = trials.tried(_value_of(function, names), values) if operands else None
+        if operands and (results.shapes if results else node is call):
+            parts: list[ast.AST] = [function, *operands]
+            if (
+                node is call
+                and set(operands) <= set(call.args)
+                and not any(k.arg in OWN for k in call.keywords)
+            ):
+                parts = [call.func, *call.args, *call.keywords]
+            text = _instead(node, f"gv.call({', '.join(map(ast.unparse, parts))})")
+            return text if results else f"{text} Add shape= and dtype= if its result's differ."
         node = parents[node]
     return None
 
 
-def _as_function(node: ast.AST, names: dict[str, Any]) -> tuple[ast.AST, list[ast.expr]]:
+def _as_function(node: ast.AST, names: dict[str, Any]) -> tuple[ast.AST, list[ast.AST]]:
     """An expression as a lambda, and the traced values that it takes."""
-    operands: dict[str, ast.expr] = {}
+    operands: dict[str, ast.AST] = {}
 
     def rewritten(part: Any) -> Any:
         if isinstance(part, list):
             return [rewritten(each) for each in part]
         if not isinstance(part, ast.AST):
             return part
-        if isinstance(part, ast.expr) and part is not node and isinstance(_value_of(part, names), Value):
+        value = _value_of(part, names) if isinstance(part, ast.expr) and part is not node else None
+        if isinstance(value, Value) and not axes.has_rows(value.shape[1:]):
             name = part.id if isinstance(part, ast.Name) else f"value{len(operands) + 1}"
             operands[name] = part
             return ast.Name(name)
@@ -132,55 +137,3 @@ def _as_function(node: ast.AST, names: dict[str, Any]) -> tuple[ast.AST, list[as
 
     body = ast.unparse(rewritten(node))
     return ast.parse(f"lambda {', '.join(operands)}: {body}", mode="eval").body, [*operands.values()]
-
-
-def _only_computes(node: ast.AST, names: dict[str, Any]) -> bool:
-    """Made-up frames must not reach a file, a figure, or an object that would remember them."""
-    for call in (part for part in ast.walk(node) if isinstance(part, ast.Call)):
-        root = call.func
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        held = _value_of(root, names) if isinstance(root, ast.Name) else np
-        if isinstance(held, Value):
-            continue
-        home = held.__name__ if inspect.ismodule(held) else getattr(held, "__module__", None) or ""
-        is_file = call.args and isinstance(_value_of(call.args[0], names), str | os.PathLike)
-        is_object = not (callable(held) or inspect.ismodule(held))
-        if is_file or is_object or home.partition(".")[0] not in COMPUTING:
-            return False
-    return True
-
-
-def _result_options(function: Any, values: Sequence[Value], operands: Sequence[ast.expr]) -> list[str] | None:
-    """The `shape=` and `dtype=` that gv.call needs. None if the function gives nothing that it could take."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            trials = [function(*(_made_up(value, trial) for value in values)) for trial in (1, 2)]
-        is_several = isinstance(trials[0], tuple)
-        pairs = [[*map(np.asarray, pair)] for pair in (zip(*trials, strict=True) if is_several else [trials])]
-    except Exception:  # of any library
-        return None
-    if any(a.dtype.kind not in "biuf" or a.ndim > 3 or a.shape[1:] != b.shape[1:] for a, b in pairs):
-        return None
-    own = [_made_up(values[0], trial).shape for trial in (1, 2)]
-    like, shapes, types = f"({ast.unparse(operands[0])}).shape", [], []
-    for a, b in pairs:
-        shape = a.shape if a.shape == b.shape else (None, *a.shape[1:])
-        shapes.append(like if [a.shape, b.shape] == own and a.shape else str(shape))
-        types.append(str(a.dtype) if a.dtype in LIMITS else str(np.promote_types(a.dtype, FLOAT32)))
-    if is_several:
-        return [f"shape=[{', '.join(shapes)}]", f"dtype={types}"]
-    options = [] if shapes[0] == like else [f"shape={shapes[0]}"]
-    return options if types[0] == values[0].dtype else [*options, f"dtype={types[0]!r}"]
-
-
-def _made_up(value: Value, trial: int) -> Any:
-    """Bright spots on a little noise. Each trial has other levels, spots and rows, to show what varies."""
-    shape = [5 + trial if isinstance(axis, Rows) else int(axis) for axis in value.shape]
-    if not shape:
-        return value.dtype.type(2 * trial + 1)
-    waves = [np.sin(np.pi * (2 * trial + 1) * (np.arange(n) + 0.5) / n) for n in shape]
-    spots = math.prod(np.ix_(*waves)) > 0.5
-    noise = np.random.default_rng(trial).integers(1, 4**trial, shape, np.uint8)
-    return spots if value.dtype == bool else (spots * 100 + noise).astype(value.dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph import linear
-from gpuvision.graph.buffers import BOOL, Axis, Rows, capacity, count_buffer
+from gpuvision.graph.buffers import BOOL, FLOAT64, Axis, Rows, capacity, count_buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map
 from gpuvision.language import axes, loops, values
@@ -37,6 +37,42 @@ def loop_index(at: Expr, axis: Axis) -> values.Value:
 
 def get(value: values.Value, key: tuple[Any, ...]) -> values.Value:
     parts = by_axis(value, key)
+    found = _read(value, parts)
+    for part, axis in parts:  # where NumPy would raise an error for want of an element, the answer is NaN
+        index = values.as_value(part) if _is_pick(part) else None
+        if (
+            index is None
+            or index.varies_in_loop
+            or index.shape not in ((), found.shape)
+            or axes.has_rows(index.shape)
+        ):
+            continue
+        if axis in recorder().numpy_rows:
+            found = or_nan(found, (index >= 0) & (index < axis))
+        elif index.expr.is_float:
+            found = or_nan(found, _is_number(index))
+    return found
+
+
+def or_nan(found: values.Value, exists: values.Value) -> values.Value:
+    """A whole number becomes a float for this, but may still be an index. A truth value stays as it is."""
+    if found.dtype == BOOL:
+        return found
+    return values.where(exists, found if found.expr.is_float else found.astype("float64"), math.nan)
+
+
+def _is_whole_or_nan(index: Expr) -> bool:
+    """Whether it follows from what `or_nan` made of a whole number."""
+    choices = [part.args[1:] for part in ex.walk([index]) if part.op == "where"]
+    nan = ex.const(math.nan, FLOAT64)
+    return any(b is nan and a.op == "cast" and a.args[0].is_integer for a, b in choices)
+
+
+def _is_number(value: values.Value) -> values.Value:
+    return value == value if value.expr.is_float else values.as_value(True)
+
+
+def _read(value: values.Value, parts: Sequence[tuple[Any, Axis]]) -> values.Value:
     if all(_is_pick(part) for part, _ in parts):
         return element(value, [part for part, _ in parts], "mirror")
     picks = [local_index(part, axis) for part, axis in parts if _is_pick(part)]
@@ -108,7 +144,7 @@ def nonzero(mask: Any) -> Sequence[Any]:
     if isinstance(mask, np.ndarray):
         return np.nonzero(mask)
     flat = once(("true", mask.expr, mask.shape), lambda: loops.true_elements(mask))
-    recorder().numpy_rows.add(flat.shape[0])
+    recorder().numpy_rows[flat.shape[0]] = False
     return by_raster(flat, mask.shape)
 
 
@@ -170,8 +206,12 @@ def _moving_span(ends: Sequence[Any], step: Any, axis: Axis) -> tuple[Any, int, 
 
     first = inside(local_index(start, axis))
     count = ex.apply("max", inside(local_index(stop, axis)) - first, 0)
+    count = values.where(_is_number(start) & _is_number(stop), values.Value(count), 0).expr
+    full = linear.terms_of(stop.expr - start.expr) if start.expr.is_integer and stop.expr.is_integer else {}
+    if is_window := full.keys() == {linear.ONE} and 0 < full[linear.ONE] <= count.high:
+        count = ex.apply("min", count, full[linear.ONE])
     counted = record(Map((), (count,), (count_buffer("slice", max(count.high, 1)),)), is_reusable=True)
-    recorder().numpy_rows.add(rows := Rows(counted.outputs[0]))
+    recorder().numpy_rows[rows := Rows(counted.outputs[0])] = is_window
     return first, 1, rows
 
 
@@ -246,6 +286,8 @@ def local_index(given: Any, axis: Axis) -> values.Value:
     index = values.as_value(given)
     if index.dtype == BOOL:
         raise PipelineError("A truth value is not an index. Write gv.where(condition, a, b).")
+    if index.expr.is_float and _is_whole_or_nan(index.expr):
+        index = replace(values.where(_is_number(index), index, -1).astype("int32"), position=index.position)
     if index.expr.is_float:
         raise PipelineError("An index is a whole number. Write gv.int32(gv.round(value)), or divide with //.")
     return index if isinstance(axis, Rows) else from_corner(index, axis)

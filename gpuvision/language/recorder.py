@@ -31,7 +31,7 @@ class Recorder:
         self.frames = frames
         self.box_axes: list[Axis] = []  # of what `pipeline.cropped` shows of the frames
         self.loops_on_a_crop: set[int] = set()  # those over a plain length, whose index has read a crop
-        self.numpy_rows: set[Axis] = set()  # of what a mask or a slice picks, where -1 is the last element
+        self.numpy_rows: dict[Axis, bool] = {}  # of what a mask or a slice picks; and whether it is a window
         self.views: list[tuple[weakref.ref, Any]] = []  # each slice, and the array whose pixels it shares
         self.nodes: list[Node] = []
         self.stored: dict[tuple[Expr, tuple[Axis, ...]], Buffer] = {}

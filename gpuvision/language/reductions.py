@@ -13,7 +13,8 @@ from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT32, FLOAT64, Rows, capacity
 from gpuvision.graph.expressions import Expr
-from gpuvision.language import axes, loops, sums, values
+from gpuvision.language import axes, indexing, loops, sums, values
+from gpuvision.language.recorder import recorder
 
 LONG_AXIS = 256
 
@@ -72,6 +73,16 @@ def reduce(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.
     return kept(values.where(flat >= 0, plain[found], math.nan), value, axis, keepdims)
 
 
+def extreme(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.Value:
+    return _unless_empty(reduce(kind, value, axis, keepdims), value, axis)
+
+
+def _unless_empty(found: values.Value, value: values.Value, axis: Any) -> values.Value:
+    """NumPy picks nothing from what a mask or a slice left empty, so no number may stand for that."""
+    is_picked = any(value.shape[n] in recorder().numpy_rows for n in chosen_axes(value, axis))
+    return indexing.or_nan(found, count(value, axis) > 0) if is_picked else found
+
+
 def locate(kind: str, value: values.Value, axis: Any, keepdims: bool) -> Any:
     chosen = chosen_axes(value, axis)
     if not chosen or isinstance(axis, tuple):
@@ -79,9 +90,14 @@ def locate(kind: str, value: values.Value, axis: Any, keepdims: bool) -> Any:
     flat = _fold(kind, value, chosen)
     found = loops.unravel(flat, tuple(value.shape[n] for n in chosen))
     if len(chosen) == 1:
-        return kept(found, value, axis, keepdims)
-    place = Place(kept(each, value, axis, keepdims) for each in found)
-    place.flat = replace(kept(flat, value, axis, keepdims), position=axes.found_in_raster(value.shape))
+        return kept(_unless_empty(found, value, axis), value, axis, keepdims)
+    if axes.has_rows(value.shape[1:]):  # the search counted every row at its greatest length
+        flat = values.as_value(0)
+        for at, length in zip(found, value.shape, strict=True):
+            flat = flat * length + at
+    place = Place(kept(_unless_empty(each, value, axis), value, axis, keepdims) for each in found)
+    flat = kept(_unless_empty(flat, value, axis), value, axis, keepdims)
+    place.flat = replace(flat, position=axes.found_in_raster(value.shape))
     return place
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from gpuvision.errors import PipelineError, refuse_masked
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, narrowest
+from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, capacity, narrowest
 from gpuvision.graph.expressions import Expr
 from gpuvision.language import axes, indexing, positions, reductions
 from gpuvision.language.positions import Corner, Position
@@ -48,7 +48,7 @@ def _comparison(op: str) -> Any:
 
 def _reduction(kind: str) -> Any:
     def reduce(value: Value, axis: Any = None, *, keepdims: bool = False) -> Any:
-        return (reductions.locate if "arg" in kind else reductions.reduce)(kind, value, axis, keepdims)
+        return (reductions.locate if "arg" in kind else reductions.extreme)(kind, value, axis, keepdims)
 
     return reduce
 
@@ -257,7 +257,14 @@ class Value:
             "gv.int32(value) or gv.float32(value). To index your own array, write gv.constant(array)[value]."
         )
 
-    __int__ = __float__ = __index__
+    def __float__(self) -> NoReturn:
+        raise PipelineError(
+            "This number is known only when the pipeline runs, so leave out int() or float(): a result needs "
+            "neither. To convert it, write gv.int32(value) or gv.float32(value); for math.sqrt, np.sqrt. "
+            "If it is a parameter that sets a size, annotate it: `size: gv.Const = 5`."
+        )
+
+    __int__ = __float__
 
     def __getattr__(self, name: str) -> Any:
         if name in AS_FUNCTIONS:
@@ -280,7 +287,9 @@ class Value:
         try:
             inspect.signature(IMPLEMENTED[function]).bind(*args, **options)
         except (KeyError, TypeError):  # we lack the function, or this option of it
-            raise NotForTracedValues(f"np.{function.__name__}") from None
+            raise NotForTracedValues(
+                f"{function.__module__}.{function.__name__}".replace("numpy", "np")
+            ) from None
         return IMPLEMENTED[function](*args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Value:
@@ -373,20 +382,24 @@ def broadcast(operands: Sequence[Value]) -> tuple[tuple[Axis, ...], list[Expr]]:
                 "These are columns of two different tables. Each gv.regions, filter and gv.delay makes a new "
                 "one. Take both columns from the same table, or pair their rows with gv.map."
             )
+        if windows := [axis for axis in choices if axes.is_a_window(axis)]:
+            choices = [windows[0] if axis == capacity(windows[0]) else axis for axis in choices]
         if len(set(choices) - {1}) > 1:
             shapes = " and ".join(str(operand.shape) for operand in operands if operand.shape)
             raise PipelineError(
                 f"Shapes {shapes} do not match. Crop them to one size, take columns from the same table, "
-                "or pair their elements with gv.map. For a window of fixed size that moves, write "
-                "image[y + j, x + i], with j, i = np.mgrid[-3:4, -3:4]."
+                "or pair their elements with gv.map."
             )
         shape.append(axes.strongest(choices))
 
     def stretched(operand: Value) -> Expr:
-        own = zip(ex.own_indices(operand.shape), operand.shape, strict=True)
+        along = shape[len(shape) - operand.ndim :]
+        if along == [*operand.shape] and 1 not in along:
+            return operand.expr
+        own = zip(ex.own_indices(along), operand.shape, strict=True)
         return operand.read([ex.const(0) if axis == 1 else at for at, axis in own])
 
-    return tuple(shape), [stretched(operand) if 1 in operand.shape else operand.expr for operand in operands]
+    return tuple(shape), [stretched(operand) for operand in operands]
 
 
 def combine(function: Callable[..., Expr], *given: Any, op: str = "", **options: bool) -> Value:

@@ -13,7 +13,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT64, capacity
 from gpuvision.language import axes, indexing, loops, positions, reductions
 from gpuvision.language.ops import basics
-from gpuvision.language.values import Value, as_value, where
+from gpuvision.language.values import NotForTracedValues, Value, as_value, where
 
 
 def _unsliced(shape: Sequence[Any]) -> tuple[Any, ...]:
@@ -35,6 +35,9 @@ def _unravel_index(indices: Any, shape: Sequence[Any]) -> tuple[Value, ...]:
     flat = indices.flat if isinstance(indices, reductions.Place) else indices
     if len(shape) == 1:
         return (flat,)
+    if flat.expr.is_float or axes.has_rows(shape):
+        flat, last = divmod(flat, shape[-1])
+        return *_unravel_index(flat, shape[:-1]), last
     is_lost = flat.position and flat.position.in_crop and not any(map(axes.is_in_crop, shape))
     return loops.unravel(
         flat, tuple(axes.placed(n, positions.IN_CROP) for n in shape) if is_lost else _unsliced(shape)
@@ -62,6 +65,14 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Value:
         is_past = (last < v if side == "left" else last <= v) | basics.isnan(v)
         found = where(is_past & (found + step <= a.size), found + step, found)
     return indexing.position(Value(ex.clamped(found.expr, 0, most), v.shape), _unsliced(a.shape)[0])
+
+
+def _sort(a: Value) -> Value:
+    """By counting, so of a line of 8- or 16-bit numbers."""
+    if a.ndim != 1 or a.dtype.name not in ("uint8", "uint16"):
+        raise NotForTracedValues("Except for a line of 8- or 16-bit numbers, np.sort")
+    ranks = Value(ex.own_indices(a.shape)[0], a.shape)
+    return _searchsorted(basics.histogram(a).cumsum(), ranks, "right")
 
 
 def _digitize(x: Any, bins: Any, right: bool = False) -> Value:
@@ -94,6 +105,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.flatnonzero: lambda a: _nonzero(a.ravel())[0],
     np.argwhere: lambda a: np.column_stack(_nonzero(a)),
     np.searchsorted: _searchsorted,
+    np.sort: _sort,
     np.digitize: _digitize,
     np.interp: _interp,
 }

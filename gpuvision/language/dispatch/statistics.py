@@ -16,7 +16,7 @@ from gpuvision.language.values import NotForTracedValues, Value, as_value, broad
 
 
 def _extreme(kind: str, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    found = reductions.reduce(kind, a, axis, keepdims)
+    found = reductions.extreme(kind, a, axis, keepdims)
     return where(basics.isnan(a).any(axis, keepdims=keepdims), math.nan, found) if a.expr.is_float else found
 
 
@@ -61,30 +61,29 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
     a, weights = as_value(a), as_value(weights)
-    chosen = reductions.chosen_axes(a, axis)
-    if weights.shape != a.shape:
-        if len(chosen) > 1 or weights.shape != (a.shape[chosen[0]],):
-            raise PipelineError(
-                f"Weights of shape {weights.shape} suit neither shape {a.shape} nor axis {axis}."
-            )
-        shape, (_, expr) = broadcast([a, indexing.get(weights, (..., *[None] * (a.ndim - 1 - chosen[0])))])
-        weights = Value(expr, shape)
+    if weights.ndim < a.ndim:
+        chosen = reductions.chosen_axes(a, axis)
+        if len(chosen) > 1:
+            raise PipelineError(f"Weights of shape {weights.shape} for shape {a.shape} need an axis=.")
+        weights = indexing.get(weights, (..., *[None] * (a.ndim - 1 - chosen[0])))
+    shape, (_, expr) = broadcast([a, weights])
+    weights = Value(expr, shape)
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
-def _cov(m: Any, y: Any) -> Value:
-    """Of two lines. NumPy's other forms are refused."""
-    lines = [as_value(line).astype(FLOAT64) for line in (m, y)]
+def _cov(m: Any, y: Any = None) -> Value:
+    """Of the rows of `m`, or of two lines."""
+    lines = [as_value(line).astype(FLOAT64) for line in (m if y is None else (m, y))]
     if any(line.ndim != 1 for line in lines):
-        raise NotForTracedValues("Except for two lines, this function")
-    a, b = (line - line.mean() for line in lines)
-    aa, ab, bb = (a * a).sum(), (a * b).sum(), (b * b).sum()
-    return basics.stack([aa, ab, ab, bb]).reshape(2, 2) / basics.maximum(a.size - 1, 0)
+        raise NotForTracedValues("Except for lines, this function")
+    lines = [line - line.mean() for line in lines]
+    products = basics.stack([(a * b).sum() for a in lines for b in lines])
+    return products.reshape(len(lines), -1) / basics.maximum(lines[0].size - 1, 0)
 
 
-def _corrcoef(x: Any, y: Any) -> Value:
+def _corrcoef(x: Any, y: Any = None) -> Value:
     spread = _cov(x, y)
-    deviations = spread[[0, 1], [0, 1]] ** 0.5
+    deviations = spread[(np.arange(len(spread)),) * 2] ** 0.5
     return basics.clip(spread / deviations[:, None] / deviations, -1, 1)
 
 
@@ -122,7 +121,9 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Value:
     numbers = as_value(x) + 0
     counts = basics.histogram(numbers, max(numbers.expr.high + 1, minlength), weights=weights)
     is_fixed = not isinstance(x, Value) or numbers.expr.high < minlength
-    length = basics.maximum(where(numbers.size > 0, numbers.max() + 1, 0), minlength)
+    length = basics.maximum(
+        where(numbers.size > 0, reductions.reduce("max", numbers, None, False) + 1, 0), minlength
+    )
     return counts if is_fixed else counts[: Value(length.expr)]
 
 

@@ -26,13 +26,14 @@ from gpuvision.graph.buffers import (
 from gpuvision.graph.calls import UserFunction, UserKernel
 from gpuvision.graph.nodes import Call, Delay, Graph, Map, reads_whole
 from gpuvision.graph.reads import Reads, name_of
-from gpuvision.language import positions, room
+from gpuvision.language import positions, room, trials
 from gpuvision.language.axes import made_from, refuse_beside_a_crop
 from gpuvision.language.recorder import new_buffer, record, recorder, store
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value, as_array
 
 TYPES = (*LIMITS, FLOAT32, FLOAT64)
+GAP = NotImplemented  # no function takes it, and it is the same in every process
 COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 KERNEL = re.compile(
     r'(?:extern\s+"C"\s+)?__global__(?:\s+(?:void|__launch_bounds__\s*\(.*?\)))+\s+(\w+)(?=\s*\()'
@@ -54,12 +55,14 @@ def call(
     threads: int | Sequence[int] = 256,
     blocks: int | Sequence[int] | None = None,
     tolerance: float = 0.0,
+    **keywords: Any,
 ) -> Any:
     """Run your own function on each frame's values, as NumPy arrays and numbers.
 
-    `shape` and `dtype` are the result's, by default the first traced value's. A list of either means several
-    results. With `batched=True` the function takes many frames at once, along a leading axis. A Numba
-    function is called from compiled code.
+    `shape` and `dtype` are the result's, and a list of either means several results. With neither, they are
+    what the function gives for made-up arrays, or if it cannot be tried so, the first traced value's.
+    Keywords that are not gv.call's go to the function. With `batched=True` it takes many frames at once,
+    along a leading axis. A Numba function is called from compiled code.
 
     A shape such as `(None, 3)` takes as many rows as the function gives, in float64 by default. With names
     for its `columns`, the result is a table. There is room for `most_rows`: by default, up to a million.
@@ -78,25 +81,43 @@ def call(
         raise PipelineError(f"tolerance is a number from 0 up, not {tolerance!r}.")
     if not isinstance(pure, bool | None):
         raise PipelineError(f"pure is True or False, not {pure!r}.")
-    if cupy is not None or cuda is not None:  # a GPU needs its own copy of an array
+    name, is_on_a_gpu = _name_of(function), cupy is not None or cuda is not None
+    if keywords or any(isinstance(each, tuple | list) and _traced_in(each) for each in values):
+        if is_on_a_gpu:
+            raise PipelineError("A cupy= or cuda= step takes each value on its own, and no keywords.")
+        nested = values, tuple(keywords.items())
+        function, values = partial(_with_gaps_filled, function, _with_gaps(nested)), _traced_in(nested)
+    if is_on_a_gpu:  # a GPU needs its own copy of an array
         values = tuple(_constant(each) if isinstance(each, np.ndarray) else each for each in values)
     traced = [each for each in values if isinstance(each, Value)]
     plain = {place: each for place, each in enumerate(values) if not isinstance(each, Value)}
     reads = Reads(function, *plain.items())
     if any(isinstance(each, Value | Table | Row) for each in reads.objects):
         raise PipelineError(
-            "gv.call's function runs on real pixels, so it cannot reach a traced value or table, or take "
-            "one in a list. Pass each value or column on its own: gv.call(function, frame, level)."
+            "gv.call's function runs on real pixels, so it cannot reach a traced value or table. "
+            "Pass each value or column on its own: gv.call(function, frame, level)."
         )
     if not traced:
         raise PipelineError(
             "gv.call needs a traced value, such as the frame. Otherwise just call the function."
         )
 
-    name = _name_of(function)
+    found = None
+    is_compiled = hasattr(function, "py_func")  # Numba's does not check its indices
+    if shape is dtype is columns is None and not (batched or is_on_a_gpu or is_compiled or pure is False):
+        found = trials.tried(partial(_with_gaps_filled, function, (_with_gaps(values), ())), traced)
+    if found and not found.shapes:
+        raise PipelineError(
+            f"{name} gives something other than real arrays and numbers. Call it in a function of your own "
+            "that returns those, or give shape=(None, ...) for rows. gv.regions has outlines and their sizes."
+        )
+    if found:
+        shape, dtype = (found.shapes[0], found.types[0]) if found.keys is None else found[:2]
+    keys = found.keys if found and isinstance(found.keys, tuple) else None
+    function = function if keys is None else partial(_by_keys, function, keys)
     kinds, gives_several = _results(traced[0], _shape_of_table(columns, shape, dtype), dtype)
     counts = _count_of_rows(name, any(axes[:1] == (None,) for axes, _ in kinds), most_rows)
-    if counts and (cupy is not None or cuda is not None):
+    if counts and is_on_a_gpu:
         raise PipelineError(
             "A cupy= or cuda= step fills arrays that are made for it, so its shape= has no None."
         )
@@ -123,7 +144,37 @@ def call(
     if columns is not None:
         named = {column: results[0][:, place] for place, column in enumerate(columns)}
         return Table(Rows(*counts), {}, (*outputs, *counts)).with_columns(**named)
+    if keys is not None:
+        return dict(zip(keys, results, strict=True))
     return results if gives_several else results[0]
+
+
+def _traced_in(nested: Any) -> tuple[Value, ...]:
+    if isinstance(nested, tuple | list):
+        return tuple(value for each in nested for value in _traced_in(each))
+    return (nested,) if isinstance(nested, Value) else ()
+
+
+def _with_gaps(nested: Any) -> Any:
+    """Tuples and lists, with `GAP` in the place of each traced value."""
+    if isinstance(nested, Value):
+        return GAP
+    return tuple(map(_with_gaps, nested)) if _traced_in(nested) else nested
+
+
+def _with_gaps_filled(function: Callable[..., Any], nested: Any, *values: Any) -> Any:
+    left = iter(values)
+
+    def filled(part: Any) -> Any:
+        return next(left) if part is GAP else tuple(map(filled, part)) if type(part) is tuple else part
+
+    arguments, keywords = filled(nested)
+    return function(*arguments, **dict(keywords))
+
+
+def _by_keys(function: Callable[..., Any], keys: Sequence[Any], *arguments: Any) -> tuple[Any, ...]:
+    found = function(*arguments)
+    return tuple(found[key] for key in keys)
 
 
 def _name_of(function: Any) -> str:

@@ -112,7 +112,9 @@ def percentile(image: Any, q: Any, axis: Any = None, *, keepdims: bool = False) 
     else:
         lower = _select_by_digits(keys, rank)
     is_repeated = (keys <= lower).sum(**along) > basics.minimum(rank + 1, last)
-    upper = where(is_repeated, lower, where(keys > lower, keys, keys.expr.high).min(**along))
+    upper = where(
+        is_repeated, lower, reductions.reduce("min", where(keys > lower, keys, keys.expr.high), **along)
+    )
     a, b = (from_keys(key, image.dtype).astype(FLOAT64) for key in (lower, upper))
     part = place - rank
     level = where(part < 0.5, a + (b - a) * part, b - (b - a) * (1 - part))  # NumPy's steps

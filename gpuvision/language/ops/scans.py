@@ -9,7 +9,7 @@ from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer, Rows, capacity, count_buffer, narrowest
 from gpuvision.graph.nodes import Map, Scan
-from gpuvision.language import loops, positions
+from gpuvision.language import loops, positions, reductions
 from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.recorder import record
@@ -62,7 +62,7 @@ def otsu(image: Any, bins: int | None = None) -> Value:
     low: Any = image.expr.low
     if (span := image.expr.high - low) < FEW_BINS:
         return low + _best_split(basics.histogram(image - low, span + 1))
-    low, high = image.min(), image.max()
+    low, high = (reductions.reduce(kind, image, None, False) for kind in ("min", "max"))
     width = 1 if span < MOST_BINS else basics.maximum(high - low, 0) // MOST_BINS + 1
     count = basics.clip((high - low) // width + 1, 0, min(span + 1, MOST_BINS))
     rows = Rows(record(Map((), (count.expr,), (count_buffer("bins", count.expr.high),))).outputs[0])

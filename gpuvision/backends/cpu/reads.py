@@ -102,27 +102,30 @@ def in_lanes(values: Sequence[Expr], x: Expr, start: Expr, lane: Expr) -> tuple[
     gather   args are an offset and the steps from it, which are worked out as it runs
     """
     values = ex.substitute(values, [x], [start + lane])
-    return _with_vector_reads(ex.transform(values, linear.without_whole_multiples), lane)
+    return _with_vector_reads(ex.transform(values, linear.without_whole_multiples), lane, {})
 
 
-def _with_vector_reads(values: Sequence[Expr], lane: Expr) -> tuple[Expr, ...]:
+def _with_vector_reads(values: Sequence[Expr], lane: Expr, done: dict[Expr, Expr]) -> tuple[Expr, ...]:
+    """Each read is `done` once, or a chain in which each picks the next would double at every link."""
     outermost = ex.walk(values, lambda expr: () if expr.op == "load" else expr.args)
     loads = [expr for expr in outermost if expr.op == "load" and lane.loop in expr.loops]
-    return ex.replaced(values, {load: _vector_read(load, lane) for load in loads})
+    for load in loads:
+        done[load] = done.get(load) or _vector_read(load, lane, done)
+    return ex.replaced(values, done)
 
 
-def _vector_read(load: Expr, lane: Expr) -> Expr:
+def _vector_read(load: Expr, lane: Expr, done: dict[Expr, Expr]) -> Expr:
     terms = linear.terms_of(ex.flat_offset(load.args[1:], load.buffer.shape))
     offset = linear.sum_of({term: n for term, n in terms.items() if lane.loop not in term.loops})
     steps = linear.sum_of({term: n for term, n in terms.items() if lane.loop in term.loops})
-    (guard,) = _with_vector_reads(load.args[:1], lane)
+    (guard,) = _with_vector_reads(load.args[:1], lane, done)
     if _is_known(steps, lane):
         lanes = np.arange(lane.high + 1)
         known = np.broadcast_to(evaluate([steps], {lane.loop: lanes}, {})[0], lanes.shape)
         first, from_first = offset + int(known.min()), tuple((known - known.min()).tolist())
         read = ex.like(load, "vector", (first, lane), (load.buffer, from_first))
     else:
-        read = ex.like(load, "gather", (offset, *_with_vector_reads([steps], lane)), load.buffer)
+        read = ex.like(load, "gather", (offset, *_with_vector_reads([steps], lane, done)), load.buffer)
     return ex.apply("where", guard, read, ex.const(0, load.dtype))
 
 

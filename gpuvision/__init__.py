@@ -55,15 +55,9 @@ from gpuvision.language.ops.pyramids import (
 )
 from gpuvision.language.ops.ranks import median, percentile, rolling_median
 from gpuvision.language.ops.regions import regions
+from gpuvision.language.ops.rolling import rolling_mean, rolling_variance, running_mean
 from gpuvision.language.ops.scans import cumsum, integral, otsu
-from gpuvision.language.ops.time import (
-    delay,
-    frames_passed,
-    history,
-    rolling_mean,
-    rolling_variance,
-    running_mean,
-)
+from gpuvision.language.ops.time import delay, frames_passed, history
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value, where
 from gpuvision.measure.meter import meter

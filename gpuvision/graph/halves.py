@@ -53,7 +53,8 @@ def _early_and_late(graph: Graph) -> tuple[list[Node], list[Node]]:
     """A Map, such as the one that writes the results, may have outputs on both sides."""
     early, late, in_order = list[Node](), list[Node](), set[Buffer]()
     for node in graph.frame_nodes:
-        waiting = set(node.outputs) if node.is_feedback or in_order.intersection(node.inputs) else set()
+        must_wait = node.lookback == math.inf or in_order.intersection(node.inputs)
+        waiting = set(node.outputs) if must_wait else set()
         if isinstance(node, Map):
             waiting = {b for b in waiting if in_order.intersection(only(node, {b}).inputs)}
         for side, outputs in ((early, set(node.outputs) - waiting), (late, waiting)):

@@ -52,8 +52,13 @@ class Node:
 
     @property
     def is_feedback(self) -> bool:
-        """Whether it reads what it wrote in the frame before, and so depends on every earlier frame."""
+        """Whether it reads what it wrote in the frame before, and so needs the frames in order."""
         return False
+
+    @property
+    def lookback(self) -> float:
+        """How many earlier frames of its inputs it depends on."""
+        return math.inf if self.is_feedback else 0
 
     def transformed(self: SomeNode, rule: Callable[[Expr], Expr]) -> SomeNode:
         new = ex.transform(self.indices + self.values, rule)
@@ -125,6 +130,7 @@ class Delay(Node):
     """
 
     starts_empty: bool = False
+    forgets: bool = False  # feedback that follows from its inputs alone, as a running sum over a window does
 
     @property
     def depth(self) -> int:
@@ -133,6 +139,10 @@ class Delay(Node):
     @property
     def is_feedback(self) -> bool:
         return self.outputs[0] in self.inputs
+
+    @property
+    def lookback(self) -> float:
+        return 0 if self.forgets else math.inf if self.is_feedback else self.depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,12 +365,11 @@ class Graph:
 
     @cached_property
     def lookback(self) -> float:
-        """How many earlier frames a frame's results depend on. With feedback that is all of them."""
+        """How many earlier frames a frame's results depend on. It is infinite where they all count."""
         reach: dict[Buffer, float] = {}
         for node in self.frame_nodes:
-            own = math.inf if node.is_feedback else node.depth if isinstance(node, Delay) else 0
             earlier = max((reach.get(buffer, 0) for buffer in node.inputs), default=0)
-            reach |= dict.fromkeys(node.outputs, own + earlier)
+            reach |= dict.fromkeys(node.outputs, node.lookback + earlier)
         return max(reach.values())
 
     @cached_property

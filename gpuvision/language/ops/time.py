@@ -1,22 +1,21 @@
 """Values from earlier frames.
 
-Before the first frame, a value repeats that frame and a table is empty. All but `running_mean` look back
-a fixed number of frames, so threads and machines can split a recording and still agree exactly.
+Before the first frame, a value repeats that frame and a table is empty. What looks back a fixed number of
+frames lets threads and machines split a recording, and still agree exactly.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, Buffer, Rows, capacity, count_buffer
+from gpuvision.graph.buffers import INT32, Buffer, Rows, capacity, count_buffer
 from gpuvision.graph.nodes import Delay, Map
-from gpuvision.language.ops import basics
 from gpuvision.language.recorder import new_buffer, once, record, recorder
 from gpuvision.language.tables import Row, Table, changed
-from gpuvision.language.values import Value, as_value, broadcast, where
+from gpuvision.language.values import Value, as_value
 
 MOST_FRAMES = 10**7  # minutes of a fast camera; one number's history then takes 80 MB
 
@@ -66,68 +65,28 @@ def history(value: Any, n: int) -> Value:
     value = as_fixed(value, "history")
     if value.ndim > 2:
         raise PipelineError("gv.history adds an axis, and a value has at most three.")
-    (buffer,) = _remember([value], frame_count(n, least=1) - 1)
-    return replace(Value.of(buffer, (buffer.shape[0], *value.shape)), position=value.position)
+    return replace(histories([value], frame_count(n, least=1))[0], position=value.position)
 
 
-def rolling_mean(value: Any, window: int) -> Value:
-    """The mean over the last `window` frames. Frames where it is NaN are left out.
+def histories(values: Sequence[Value], n: int) -> list[Value]:
+    """Of several values of one shape, which are worked out in one pass."""
+    return [Value.of(buffer, (n, *values[0].shape)) for buffer in _remember(values, n - 1)]
 
-    Example: `gv.rolling_mean(pool.area, 100)`
+
+def carried(name: str, like: Value, update: Callable[[Value], Value], forgets: bool = False) -> Value:
+    """A value, of the type and range of `like`, that `update` makes of its own in the frame before.
+
+    Until the recording `has_begun`, that one means nothing.
     """
-    value = as_fixed(value, "rolling_mean")
-    mean = _mean(history(value, window))[0].astype(_float_type(value)).stored("rolling_mean")
-    return replace(mean, position=value.position)
-
-
-def rolling_variance(value: Any, window: int) -> Value:
-    """The variance over the last `window` frames, as `np.nanvar`. Frames where it is NaN are left out.
-
-    Example: `gv.rolling_variance(pool.area, 100)`
-    """
-    value = replace(as_fixed(value, "rolling_variance"), position=None)
-    past = history(value, window)
-    mean, count = _mean(past)
-    # Two passes in float64. The sum of squares less the squared sum would cancel to noise.
-    squares = basics.sum(lambda age: where(basics.isnan(past[age]), 0, (past[age] - mean) ** 2), len(past))
-    return (squares / count).astype(_float_type(value)).stored("rolling_variance")
-
-
-def running_mean(value: Any, alpha: Any) -> Value:
-    """`mean += alpha * (value - mean)`, starting at the first frame. NaN values are passed over.
-
-    It depends on every earlier frame, so it runs in order, as does all that follows from it.
-
-    Example: `background = gv.delay(gv.running_mean(frame, 0.01))`
-    """
-    value = as_fixed(value, "running_mean")
-    dtype, value = _float_type(value), value.astype(FLOAT64)  # in float32, small steps would round to nothing
-    if broadcast([value, as_value(alpha)])[0] != value.shape:
-        raise PipelineError(f"alpha is a number, or has the value's shape {value.shape}.")
-    means = Buffer("running_mean", value.dtype, (2, *value.shape))
-    before = _at_age(means, 1, value)
-    updated = where(
-        basics.isnan(value), before, before + as_value(alpha).astype(value.dtype) * (value - before)
-    )
-    mean = where(has_begun() & ~basics.isnan(before), updated, value)
-    record(Delay(ex.own_indices(value.shape), (mean.expr,), (means,), starts_empty=True))
-    return _at_age(means, 0, value).astype(dtype)
+    kept = Buffer(name, like.dtype, (2, *like.shape), min(like.expr.low, 0), max(like.expr.high, 0))
+    now = update(_at_age(kept, 1, like))
+    record(Delay(ex.own_indices(like.shape), (now.expr,), (kept,), forgets=forgets))
+    return _at_age(kept, 0, like)
 
 
 def has_begun() -> Value:
     """False in the first frame alone."""
     return _ago(as_value(True), 1, starts_empty=True)
-
-
-def _mean(past: Value) -> tuple[Value, Any]:
-    """The mean in float64, and how many frames count towards it."""
-
-    def counted(age: Value) -> tuple[Value, Value]:
-        is_number = ~basics.isnan(past[age])
-        return where(is_number, past[age].astype(FLOAT64) if past.expr.is_float else past[age], 0), is_number
-
-    total, count = once(("sums", past.expr), lambda: basics.sum(counted, len(past)))
-    return (basics.float64(total) / count).stored("mean"), count
 
 
 def _remember(values: Sequence[Value], depth: int, starts_empty: bool = False) -> tuple[Buffer, ...]:
@@ -196,7 +155,3 @@ def frame_count(count: Any, least: int) -> int:
     if count > MOST_FRAMES:
         raise PipelineError(f"A history has up to {MOST_FRAMES:,} frames. gv.running_mean needs none.")
     return operator.index(count)
-
-
-def _float_type(value: Value) -> Any:
-    return FLOAT64 if value.dtype == FLOAT64 else FLOAT32

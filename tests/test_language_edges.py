@@ -107,3 +107,46 @@ def test_a_dead_pixel_loses_no_points(finder):
     assert len(expected) > 5
     for bad in BAD_PIXELS:
         assert KDTree(points(with_bad_pixel(frames, bad))).query(expected)[0].max() < 0.05
+
+
+def test_the_rows_of_an_image_of_labels_at_a_real_size():
+    """Each pixel's is a binary search, in which every read picks the next."""
+    frame = np.random.default_rng(0).integers(0, 9, (512, 512), "uint8") * 3
+    found = one(lambda f: gv.regions(labels=f).labels, frame, backend="cpu")
+    np.testing.assert_array_equal(found, frame // 3 - 1.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda f: gv.erode(f, gv.disk(10**5)), "from 0 up to 1024"),
+        (lambda f: gv.erode(f, np.broadcast_to(True, (10**5, 10**5))), "up to 2049 pixels across"),
+        (lambda f: gv.opening(f, 10**5 + 1), "up to 255"),
+        (lambda f: gv.convolve(f, np.ones((3000, 3000), "float32")), "steps a frame"),
+        (lambda f: gv.rolling_mean(f.sum(), 10**9), "up to 10,000,000 frames"),
+        (lambda f: gv.delay(f, 10**6), "the limit is"),
+        (lambda f: gv.sum(lambda i: f[0, i], 10**12), "the limit is"),
+        (lambda f: gv.link(gv.regions(f > 0), memory=10**7 + 1).track, "up to"),
+    ],
+)
+def test_a_size_past_its_limit_is_refused(function, message):
+    with pytest.raises(gv.PipelineError, match=message):
+        one(function, np.zeros((200, 200), "uint8"))
+
+
+def test_a_history_that_the_machine_cannot_hold(monkeypatch):
+    def at_most_a_gigabyte(shape, *rest, zeros=np.zeros, **named):
+        if np.prod(shape) > 10**9:
+            raise MemoryError
+        return zeros(shape, *rest, **named)
+
+    monkeypatch.setattr(np, "zeros", at_most_a_gigabyte)
+    with pytest.raises(MemoryError, match=r"16\.0 GB at once.*Shorten its histories"):
+        one(lambda f: gv.delay(gv.float64(f), 50_000), np.ones((200, 200), "uint8"), backend="cpu")
+
+
+def test_the_lowest_number_over_minus_one(backend):
+    assert (
+        one(lambda f: (f - 128).min() // (-1 - f % 5).max(), np.zeros((4, 20), "uint8"), backend=backend)
+        == 128
+    )

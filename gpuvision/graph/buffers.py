@@ -128,7 +128,13 @@ class Layout:
 
 def aligned_bytes(count: int, allocate: Any = np.empty) -> np.ndarray:
     """They start on a cache line, so that no vector lies across two."""
-    memory = allocate(count + CACHE_LINE, np.uint8)
+    try:
+        memory = allocate(count + CACHE_LINE, np.uint8)
+    except MemoryError:
+        raise MemoryError(
+            f"This pipeline's values need {count / 1e9:.1f} GB at once, more than this machine has free. "
+            "Shorten its histories, crop the frames, or run fewer at a time."
+        ) from None
     return memory[-memory.ctypes.data % CACHE_LINE :][:count]
 
 

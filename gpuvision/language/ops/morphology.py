@@ -75,6 +75,8 @@ def _as_window(given: Any) -> np.ndarray:
     if isinstance(given, Value):
         raise PipelineError("A window is fixed. If it is a parameter, annotate it: `window: gv.Const`.")
     window = np.asarray(given)
+    if max(window.shape, default=0) > 2 * LARGEST_RADIUS + 1:
+        raise PipelineError(f"A window is up to {2 * LARGEST_RADIUS + 1} pixels across, not {window.shape}.")
     if window.ndim != 2 or not np.isin(window, (0, 1)).all() or not window.any():
         raise PipelineError(
             "A window is an odd size, or an array with two axes of booleans or of 0 and 1, not all 0. "

@@ -1,7 +1,8 @@
 """Seeded random pipelines, which mix every kind of node in ways that nobody would think to write.
 
-Back ends that agree can all be wrong, so most steps also say what plain NumPy makes of their operands.
-Each is held to that on the very operands that it had, so that a last bit cannot flip a later threshold.
+Back ends that agree can all be wrong, so each step in `random_steps.py` also says what plain NumPy makes of
+its operands. It is held to that on the very operands that it had, so that a last bit cannot flip a later
+threshold.
 """
 
 import random
@@ -9,316 +10,202 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 import gpuvision as gv
 from tests import plain_numpy as plain
+from tests.random_steps import STEPS
 from tests.support import FIELDS, random_frames
 
 REGION_FIELDS = [*FIELDS, "perimeter", "feret_min"]
 
 SHAPES = [(1, 1), (1, 37), (29, 1), (2, 2), (7, 9), (16, 32), (13, 65), (33, 47), (5, 130)]
 EXTREMES = [np.nan, np.inf, -0.0, 1e-42, -np.inf, -3.5, 1e9, 50_000, -(2.0**31), 2.0**24 + 2]
-BINOMIALS = {1: [1], 3: [1, 2, 1], 5: [1, 4, 6, 4, 1]}
+SIGNALLING_NAN = 0x7F800001
+EVERY_STEP = [step for steps in STEPS.values() for step in steps]
+HANDS = 16  # pipelines that every step is dealt out among
 
 
-class Step(NamedTuple):
-    result: Any
+class Check(NamedTuple):
+    """The options are explained at `Builder.check`."""
+
+    title: str
+    results: tuple
     operands: tuple
-    expected: Any  # a function of one frame's operands
-    may_cancel: bool  # so its error is measured against the operands, and not against the result
-    is_over_time: bool  # then `expected` takes and gives all frames at once
+    expected: Any
+    error: float
+    margin: float
+    is_over_time: bool
 
 
-def random_case(seed, shapes=SHAPES, count=6, steps=None):
-    """A pipeline, its frames, and values for its parameters. With `steps`, it returns each step's values."""
+def hand(seed):
+    """Each `HANDS` seeds in a row hold every step once."""
+    return random.Random(seed // HANDS).sample(EVERY_STEP, len(EVERY_STEP))[seed % HANDS :: HANDS]
+
+
+def random_case(seed, shapes=SHAPES, count=6, checks=None, steps=None):
+    """A pipeline, its frames, and values for its parameters.
+
+    It is made of `steps`, if they are given. With `checks`, a list to fill, it returns the values of each.
+    """
     rng = random.Random(seed)
     dtype, shape = rng.choice(["uint8", "uint8", "uint16", "float32", "float32"]), rng.choice(shapes)
     frames = random_frames(seed, count, shape, dtype)
     if dtype == "float32" and rng.random() < 0.6:
         frames.reshape(-1)[::41] = np.resize(EXTREMES, frames.reshape(-1)[::41].size)
+        frames.reshape(-1).view("uint32")[50::307] = SIGNALLING_NAN
     scale = 257 if dtype == "uint16" else 1
-    level = rng.choice([80 * scale, 80 * scale, 60.5 * scale, 0, -1, 255 * scale, 70_000])
+    level = rng.choice([80 * scale, 80 * scale, 60.5 * scale, 0, -1, -80 * scale, 255 * scale, 70_000])
     weights = np.array([rng.randint(-3, 3) for _ in range(9)], rng.choice(["int64", "float32"])).reshape(3, 3)
 
     def pipeline(frame, level=0, weights=weights):
         builder = Builder(random.Random(seed), frame, level, weights)
-        results = builder.results()
-        if steps is None:
+        results = builder.results() if steps is None else builder.take_in_full(steps)
+        if checks is None:
             return results
-        steps[:] = builder.steps
+        checks[:] = builder.checks
         return {
-            f"{n} {k}": value for n, s in enumerate(steps) for k, value in enumerate((s.result, *s.operands))
+            f"{number} {k}": value
+            for number, check in enumerate(checks)
+            for k, value in enumerate((*check.results, *check.operands))
         }
 
     return gv.pipeline(pipeline), frames, {"level": level}
 
 
-def assert_steps_match_numpy(seed, backend="reference", **options):
-    steps = []
-    pipeline, frames, parameters = random_case(seed, steps=steps, **options)
-    found = pipeline.run(frames, backend=backend, **parameters)
-    for number, step in enumerate(steps):
-        results, *stacks = (found[f"{number} {k}"] for k in range(1 + len(step.operands)))
-        stacks = [plain.wide(stack) for stack in stacks]
+def assert_steps_match_numpy(seed, backend="reference", knobs=None, **options):
+    checks = []
+    pipeline, frames, parameters = random_case(seed, checks=checks, **options)
+    program = pipeline.compile(frames.shape[1:], frames.dtype, backend=backend, **knobs or {}, **parameters)
+    found = program.run(frames)
+    for number, check in enumerate(checks):
+        values = [found[f"{number} {k}"] for k in range(len(check.results) + len(check.operands))]
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            wanted = step.expected(*stacks) if step.is_over_time else map(step.expected, *stacks)
-            largest = abs(np.nan_to_num(stacks[-1] * 1.0, posinf=0, neginf=0)).max() if step.may_cancel else 0
-            for result, expected in zip(results, wanted, strict=True):
-                if result.dtype.kind != "f":
-                    np.testing.assert_array_equal(result, expected, f"step {number}")
-                else:
-                    expected = np.asarray(expected, float).astype(result.dtype)
-                    np.testing.assert_allclose(
-                        result, expected, 1e-6, 1e-37 + 2e-5 * largest, err_msg=str(number)
-                    )
+            _compare(check, values[: len(check.results)], values[len(check.results) :], f"seed {seed}")
+
+
+def _compare(check, results, operands, case):
+    operands = [[plain.wide(each) for each in operand] for operand in operands]
+    wanted = check.expected(*operands) if check.is_over_time else map(check.expected, *operands)
+    sizes = [plain.largest(each) for each in operands[-1]]
+    for frame, (found, expected) in enumerate(zip(zip(*results, strict=True), wanted, strict=True)):
+        margin = check.margin + check.error * (max(sizes) if check.is_over_time else sizes[frame])
+        for k, (ours, theirs) in enumerate(zip(found, _several(expected), strict=True)):
+            where, theirs = f"{case}, {check.title}, result {k}, frame {frame}", np.asarray(theirs)
+            assert ours.shape == theirs.shape, where
+            if ours.dtype.kind == "f":
+                theirs = theirs.astype(float).astype(ours.dtype)
+                np.testing.assert_allclose(ours, theirs, 1e-6, 1e-37 + margin, err_msg=where)
+            elif theirs.dtype.kind == "f":  # ours was rounded
+                np.testing.assert_allclose(ours, theirs, 0, 0.5 + margin, err_msg=where)
+            else:
+                np.testing.assert_array_equal(ours, theirs, where)
+
+
+def _several(given):
+    return tuple(given) if isinstance(given, tuple | list) else (given,)
 
 
 class Builder:
+    """What a step is given: random operands, which other steps make, and `check`."""
+
     def __init__(self, rng, frame, level, weights):
-        self.rng, self.frame, self.level, self.weights, self.steps = rng, frame, level, weights, []
+        self.rng, self.frame, self.level, self.weights = rng, frame, level, weights
+        self.checks, self.taking, self.depth = [], [], 0
+        self.is_in_full = False
         if rng.random() < 0.4 and min(frame.shape) > 4:
-            self.frame = gv.crop(frame, top=1, bottom=len(frame) - 2, left=2)
+            self.frame = frame[1:-2, 2:].copy()
+        self.shape = tuple(map(int, self.frame.shape))
 
-    def choose(self, *makers):
-        return self.rng.choice(makers)()
+    def check(self, traced, expected, *operands, read=None, error=0, margin=0, is_over_time=False):
+        """`traced(*operands)`, which must give `expected(*operands)` in each frame.
 
-    def step(self, traced, expected, *operands, may_cancel=False, is_over_time=False):
-        """With no `expected`, the same formula serves for NumPy."""
-        self.steps.append(Step(traced(*operands), operands, expected or traced, may_cancel, is_over_time))
-        return self.steps[-1].result
+        With no `expected`, the same formula serves for NumPy. Either may give a tuple, and `read` makes one
+        of a table. Floats may be off by `margin`, and where terms cancel by `error` times the last operand's
+        largest element. If it `is_over_time`, `expected` takes and gives all frames at once.
+        """
+        result = traced(*operands)
+        results = _several(read(result) if read else result)
+        title = " in ".join(step.__name__ for step in reversed(self.taking))
+        self.checks.append(Check(title, results, operands, expected or traced, error, margin, is_over_time))
+        return result
 
-    def image(self, depth):
-        if depth == 0:
-            return self.frame
-        a = self.image(depth - 1)
-        a = gv.int16(a) if a.dtype.kind == "i" and a.dtype.itemsize > 2 else a
-        return self.rng.choice([self.arithmetic, self.arithmetic, self.filtered, self.filtered, self.other])(
-            a, depth
-        )
+    def pick(self, *choices):
+        return self.rng.choice(choices)
 
-    def arithmetic(self, a, depth):
-        rng, step = self.rng, self.step
-        factor, divisor = rng.choice([-3, 2, 0.5]), rng.choice([-3, 4, 7, 0.375, -2.5, np.inf])
-        name, cast = (
-            rng.choice(["exp", "log", "sin", "sqrt", "round"]),
-            rng.choice(["uint8", "uint16", "int32"]),
-        )
+    def each(self, *choices):
+        """All of them where the step was asked for, and one where it only makes an operand."""
+        if self.is_in_full and len(self.taking) == 1:
+            return self.rng.sample(choices, len(choices))
+        return [self.pick(*choices)]
 
-        def whole_products(a):
-            whole = step(lambda a: gv.int32(gv.round(a)), lambda a: plain.cast(np.round(a), "int32"), a * 200)
-            return step(
-                lambda i: gv.map(lambda y, x: i[y, x] * i[y, x + 1], i.shape),
-                lambda i: i * plain.shifted(i, 0, 1),
-                whole,
-            )
+    def take(self, step, depth):
+        """A step that gives several results of its kind passes one on."""
+        outer, self.depth = self.depth, depth
+        self.taking.append(step)
+        result = self.pick(*_several(step(self)))
+        self.taking.pop()
+        self.depth = outer
+        return result
 
-        return self.choose(
-            lambda: step(lambda a, b: a - b, None, a, self.image(rng.randrange(depth)), may_cancel=True),
-            lambda: step(lambda a: a * factor + 9, None, a, may_cancel=True),
-            lambda: step(lambda a: a // divisor, None, a),
-            lambda: step(lambda a: a % divisor, None, a),
-            lambda: step(lambda a, b: a // (b % 5 - 2), None, gv.int16(a), gv.int16(self.frame)),
-            lambda: step(
-                lambda m, a: gv.where(m, a, -abs(a)),
-                lambda m, a: np.where(m, a, -abs(a)),
-                self.mask(depth - 1),
-                a,
-            ),
-            lambda: step(
-                lambda a, high: gv.clip(a, 10, high), lambda a, high: a.clip(10, high), a, self.level
-            ),
-            lambda: step(getattr(gv, cast), lambda a: plain.cast(a, cast), a),
-            lambda: rng.choice([gv.float32, gv.float64])(a),
-            lambda: step(
-                getattr(gv, name), getattr(np, name), gv.clip(a / 50, -80, 80), may_cancel=name == "sin"
-            ),
-            lambda: whole_products(a),
-            lambda: a - self.number(depth - 1),
-        )
+    def take_in_full(self, steps):
+        self.is_in_full = True
+        return {step.__name__: self.take(step, self.pick(0, 0, 1)) for step in steps}
 
-    def filtered(self, a, depth):
-        rng, size, axis = self.rng, self.rng.choice([1, 3, 3, 5]), self.rng.randrange(2)
-        dy, dx, border = (
-            rng.randint(-3, 3),
-            rng.randint(-40, 3),
-            rng.choice(["mirror", "mirror", "nearest", 0, 7]),
-        )
+    def _any(self, kind):
+        """A step's first operand is the deepest, so that a pipeline does not grow as a power of its depth."""
+        depth, self.depth = max(self.depth - 1, 0), self.depth // 2
+        return self.take(self.pick(*STEPS[kind]), depth)
 
-        def step(traced, expected, *operands):
-            return self.step(traced, expected, *operands, a, may_cancel=True)
+    def image(self):
+        """Of any sign. It has few enough bits to be multiplied and summed."""
+        if self.depth == 0:
+            frame, top = self.frame, 65535 if self.frame.dtype == "uint16" else 255
+            return self.pick(frame, frame, frame, -frame, frame - top, frame - (top + 1) // 2)
+        image = self._any("image")
+        return gv.int16(image) if image.dtype.kind == "i" and image.dtype.itemsize > 2 else image
 
-        def each(formula):
-            return gv.map(formula, a.shape)
+    def whole(self):
+        image = self.image()
+        return gv.int16(image) if image.dtype.kind == "f" else image
 
-        return self.choose(
-            lambda: step(
-                lambda a: gv.gaussian(a, size, border=border),
-                lambda a: plain.blur(a, BINOMIALS[size], border),
-            ),
-            lambda: step(
-                lambda a: gv.box(a, size, border=border), lambda a: plain.blur(a, [1] * size, border)
-            ),
-            lambda: step(
-                lambda a: gv.erode(a, size, border=border), lambda a: plain.window(a, size, border).min(0)
-            ),
-            lambda: gv.closing(a, size, border=border),
-            lambda: step(
-                lambda a: gv.median(a, min(size, 3), border=border),
-                lambda a: np.sort(plain.window(a, min(size, 3), border), 0)[min(size, 3) ** 2 // 2],
-            ),
-            lambda: step(
-                lambda a: gv.dilate(a, gv.disk(size), border=border),
-                lambda a: plain.window(a, 2 * size + 1, border)[gv.disk(size).ravel()].max(0),
-            ),
-            lambda: step(
-                lambda w, a: gv.convolve(a, w, border=border),
-                lambda w, a: sum(
-                    plain.shifted(a, 1 - j, 1 - i, border) * w[j, i] for j, i in np.ndindex(3, 3)
-                ),
-                self.weights,
-            ),
-            lambda: step(
-                # Adding a map over `a` gives the warped image the crop's origin again.
-                lambda a: gv.warp(a, [[1, 0, -dx], [0, 1, -dy]], border=border) + each(lambda y, x: 0),
-                lambda a: plain.shifted(a, dy, dx, border),
-            ),
-            lambda: step(lambda a: gv.sobel(a, border=border)[axis], lambda a: plain.sobel(a, axis, border)),
-            lambda: step(
-                lambda a: each(lambda y, x: a.at(y + dy, x + dx, border=border)),
-                lambda a: plain.shifted(a, dy, dx, border),
-            ),
-            lambda: step(
-                lambda a: each(lambda y, x: a[gv.int16(a[y, x]) // 9, 2 * x]),
-                lambda a: plain.at(a, plain.cast(a, "int16") // 9, 2 * np.arange(a.shape[1])),
-            ),
-            lambda: step(
-                lambda w, a: each(lambda y, x: gv.sum(lambda j, i: a[y + j, x - i] * w[j, i], (3, 3))),
-                lambda w, a: sum(plain.shifted(a, j, -i) * w[j, i] for j, i in np.ndindex(3, 3)),
-                self.weights,
-            ),
-            lambda: step(
-                lambda a: each(lambda y, x: gv.argmin(lambda i: a[y, x + i], 4)),
-                lambda a: plain.first_best(np.array([plain.shifted(a, 0, i) for i in range(4)]), np.fmin),
-            ),
-            lambda: step(
-                lambda a: each(lambda y, x: gv.max(lambda j: a[y + j, x], 3)),
-                lambda a: np.fmax.reduce([plain.shifted(a, j, 0) for j in range(3)]),
-            ),
-            lambda: step(
-                lambda a: each(lambda y, x: gv.sum(lambda j, i: a[y + j - 9, x + i - 2] * (i - j), (19, 7))),
-                lambda a: sum(plain.shifted(a, j - 9, i - 2) * (i - j) for j, i in np.ndindex(19, 7)),
-            ),
-        )
+    def finite(self):
+        image = self.image()
+        return gv.clip(gv.where(gv.isnan(image), 0, image), -1e5, 1e5) if image.dtype.kind == "f" else image
 
-    def other(self, a, depth):
-        k, axis = self.rng.randint(1, 3), self.rng.randrange(2)
-        return self.choose(
-            lambda: (
-                a
-                - self.step(lambda a: gv.delay(a, k), lambda a: plain.past(a, k + 1)[k], a, is_over_time=True)
-            ),
-            lambda: self.step(
-                lambda a: gv.rolling_mean(a, 3),
-                lambda a: np.nanmean(plain.past(a, 3), 0),
-                a,
-                is_over_time=True,
-            ),
-            lambda: self.step(
-                lambda a: gv.rolling_median(a, k + 1),
-                lambda a: np.nanmedian(plain.past(a, k + 1), 0),
-                a,
-                is_over_time=True,
-            ),
-            lambda: gv.rolling_variance(a, 3),
-            lambda: gv.running_mean(a, 0.25),
-            lambda: self.step(lambda a: gv.cumsum(a, axis), lambda a: a.cumsum(axis), gv.int16(a)),
-            lambda: gv.pyr_up(gv.pyr_down(a), a.shape),
-            lambda: gv.bilateral(a, 3, self.level),
-            lambda: self.table(depth - 1, can_paint=True).labels + 0,
-        )
+    def mask(self):
+        return self._any("mask") if self.depth else abs(self.image()) > abs(self.level) % 30_000
 
-    def mask(self, depth):
-        a, step, level = self.image(depth), self.step, self.level
-        return self.choose(
-            lambda: step(lambda a, level: a > level, None, a, level),
-            lambda: step(lambda a, level: a >= level, None, a, level),
-            lambda: step(lambda a, level: level > a, None, a, level),
-            lambda: step(lambda a: ~(a <= 70), None, a),
-            lambda: (a > 40) ^ (self.frame < level),
-            lambda: a > a.mean(),
-            lambda: a > gv.otsu(gv.int32(a) if a.dtype == "int64" else a),
-            lambda: step(gv.fill_holes, ndimage.binary_fill_holes, a > level),
-            lambda: self.rng.choice([gv.clear_border, gv.opening, gv.dilate])(a > level),
-        )
+    def table(self):
+        """Of regions, with their intensities."""
+        return self._any("regions")
 
-    def table(self, depth, can_paint=False):
-        intensity = self.choose(lambda: self.frame, lambda: gv.int16(self.image(depth)))
-        mask, connectivity = self.mask(depth), self.rng.choice([4, 8])
-        table = gv.regions(mask, intensity=intensity, connectivity=connectivity)
-        self.step(lambda _: table.labels, lambda mask: plain.labels(mask, connectivity), mask)
-        self.step(
-            lambda *_: table.intensity_sum, lambda m, i: plain.by_region(m, connectivity, i), mask, intensity
-        )
-        if self.rng.random() < 0.4:
-            table = table[(table.area > 1) | (table.index % 3 == 0)]
-        return gv.delay(table, 2) if not can_paint and self.rng.random() < 0.2 else table
-
-    def number(self, depth):
-        field = self.rng.choice(REGION_FIELDS)
-        number = self.choose(
-            lambda: self.reduced(self.image(depth)),
-            lambda: self.reduced(self.image(depth)),
-            lambda: self.pixel_near_the_brightest(self.image(depth)),
-            lambda: sum(self.image(depth).argmax()),
-            lambda: getattr(self.table(depth).largest(), field),
-            lambda: getattr(self.table(depth)[self.rng.randint(-1, 3)], field),
-            lambda: getattr(self.table(depth), field).min(),
-            lambda: self.table(depth, can_paint=True).labels[0, self.frame.argmax()[1]],
-            lambda: gv.select(self.mask(depth)).x.sum(),
-            lambda: gv.concat([gv.peaks(self.image(depth), self.level), gv.peaks(self.frame)]).value.max(),
-            lambda: gv.history(self.image(depth)[0, 0], 4).argmin(),
-        )
+    def number(self):
+        number = self._any("number")
         return gv.int16(number) if number.dtype.kind in "iub" else number
 
-    def reduced(self, a):
-        a = gv.int32(a) if a.dtype == "int64" else a
-        return self.choose(
-            lambda: self.step(lambda a: a.sum(), plain.total, a),
-            lambda: self.step(lambda a: gv.sum(lambda y, x: a[y, x], a.shape), plain.total, a),
-            lambda: self.step(lambda a: a.mean(), None, a),
-            lambda: self.step(lambda a: a.min(), lambda a: np.fmin.reduce(a, None), a),
-            lambda: self.step(lambda a: a.max(), lambda a: np.fmax.reduce(a, None), a),
-        )
+    def place(self, axis):
+        """A whole number that changes from frame to frame, in the image or a little outside it."""
+        pixel = gv.int32(self.frame[tuple(map(self.rng.randrange, self.shape))])
+        return (pixel + self.rng.randrange(99)) % (self.shape[axis] + 6) - 3
 
-    def pixel_near_the_brightest(self, a):
-        """In a crop, our positions are in the full frame and NumPy's are not. The pixel is the same."""
-        a = gv.where(gv.isnan(a), 0, a)
-        formula = self.rng.choice([lambda y, x: (y + 1, x), lambda y, x: (2 * y - (y + 2), (x + x - 3) // 2)])
-        return self.step(
-            lambda a, frame: frame[formula(*a.argmax())],
-            lambda a, frame: plain.at(frame, *formula(*plain.argmax(a))),
-            a,
-            self.frame,
-        )
+    def border(self):
+        return self.pick("mirror", "mirror", "nearest", 0, 7, -5, 300)
 
     def results(self):
-        table, image, picked = self.table(1), self.image(self.rng.randint(2, 4)), gv.select(self.mask(1))
-        height, width = image.shape
+        """A few results at the end of long chains, which the stages are free to rearrange."""
+        height, width = self.shape
         every = {
-            "image": lambda: image,
-            "part": lambda: image[height // 3 :, : width // 2 + 1],
-            "mask": lambda: self.mask(2),
-            "number": lambda: self.number(2),
-            "column": lambda: getattr(table, self.rng.choice(REGION_FIELDS)),
-            "nearest": lambda: gv.map(
-                lambda i: gv.argmin(lambda j: abs(table.x[i] - picked.x[j]), picked), table
-            ),
-            "wide": lambda: gv.map(
-                lambda i, k: self.frame[table.first_y[i] + k, table.first_x[i]], (table, 3)
-            ),
-            "histogram": lambda: gv.histogram(gv.int16(image), 9),
-            "stack": lambda: gv.stack([table.count(), self.level, self.number(0)]),
+            "image": self.image,
+            "part": lambda: self.image()[height // 3 :, : width // 2 + 1],
+            "mask": self.mask,
+            "number": self.number,
+            "column": lambda: self.table()[self.pick(*REGION_FIELDS)],
+            "array": lambda: self._any("array"),
+            "another array": lambda: self._any("array"),
         }
-        return {name: every[name]() for name in self.rng.sample(sorted(every), 3)}
+        found = {}
+        for name in self.rng.sample(sorted(every), 3):
+            self.depth = self.rng.randint(2, 3)
+            found[name] = every[name]()
+        return found

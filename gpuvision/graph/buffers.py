@@ -47,6 +47,7 @@ class Rows:
 
 
 Axis = int | Rows
+Box = tuple[int, int, int, int]  # of pixels: left, top, right and bottom
 
 
 def capacity(axis: Axis) -> int:

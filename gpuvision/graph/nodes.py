@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar, cast
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, INT64, Buffer, Layout
+from gpuvision.graph.buffers import BOOL, INT64, Box, Buffer, Layout
 from gpuvision.graph.calls import Caller, UserFunction
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.reads import is_numba
@@ -333,6 +333,8 @@ class Graph:
         str, Buffer
     ]  # each is written by a Map, or on a CPU by whatever makes it, and no node reads it
     reads_frames_passed: bool = False  # then the last of `frames` is a 1×2 int32 image of those counts
+    # For drawing: where each image result lies in the frame, and under None the box of `pipeline.cropped`.
+    boxes: Mapping[str | None, Box] = field(default_factory=dict, compare=False)
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -192,7 +192,14 @@ def _is_defined_by_user(name: str, member: Any) -> bool:
 
 
 def _bytes_of(array: np.ndarray) -> Hashable:
-    return array.dtype, array.shape, array.tobytes()
+    return array.dtype, array.shape, bytes_of(array)
+
+
+def bytes_of(array: np.ndarray) -> bytes:
+    """An array that was made over bytes cannot change, so those need no copy."""
+    base: Any = array.base
+    is_whole = type(base) is bytes and len(base) == array.nbytes and array.flags.c_contiguous
+    return base if is_whole else array.tobytes()
 
 
 def _items_of(container: Any) -> tuple[list[int], list[Any]]:

@@ -3,7 +3,7 @@
 import html
 import textwrap
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NoReturn
 
 from gpuvision.backends.cuda import nvrtc
 from gpuvision.graph.plan import node_title
@@ -128,6 +128,17 @@ class Ladder(Findings):
     @property
     def verdict(self) -> str:
         return " ".join(verdict(self))
+
+    def save(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A ladder holds many programs. Write ladder.best.save(path), or ladder.to_dict().")
+
+    def run(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A ladder holds many programs. Write ladder.best.run(frames).")
+
+    def stream(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            "A ladder holds many programs. Write ladder.live.stream(). If none keeps up, ladder.live is None."
+        )
 
     def __repr__(self) -> str:
         rows = [list(COLUMNS), *(cells(self, rung) for rung in self)]

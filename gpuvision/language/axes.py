@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import Axis, Rows
+from gpuvision.graph.buffers import Axis, Box, Rows, capacity
 from gpuvision.language.positions import IN_CROP, IN_FRAME, WAY_OUT, Corner, Position
 from gpuvision.language.recorder import recorder
 
@@ -61,6 +61,14 @@ def lacks_a_corner(axis: Axis) -> bool:
 def is_in_crop(axis: Axis) -> bool:
     """Whether its first element moves with a crop's corner."""
     return origin(axis) != 0 or lacks_a_corner(axis)
+
+
+def box_of(shape: Sequence[Axis]) -> Box | None:
+    """Where an image lies in the frame, unless it has coordinates of its own."""
+    if len(shape) != 2 or not all(isinstance(axis, Placed) and axis.found == IN_FRAME for axis in shape):
+        return None
+    (top, left), (height, width) = map(origin, shape), map(capacity, shape)
+    return left, top, left + width, top + height
 
 
 def _is_as_long_as_the_frame(axis: Axis) -> bool:

@@ -74,7 +74,7 @@ def trace(
         returned = function(*images, **traced, **constants)
         _name_after_variables(current)
         _label_formulas(current)
-        results = _record_results(returned)
+        results, shapes = _record_results(returned)
     except Exception as error:
         if better := foreign.explained(error):
             raise better from error
@@ -86,7 +86,9 @@ def trace(
     if current.frames_passed:
         streams += (current.frames_passed,)
     inputs = {name: buffers[name] for name in parameters}
-    graph = Graph(streams, inputs, tuple(current.nodes), results, bool(current.frames_passed))
+    shapes[None] = current.box_axes[:2]
+    boxes = {name: box for name, shape in shapes.items() if (box := axes.box_of(shape))}
+    graph = Graph(streams, inputs, tuple(current.nodes), results, bool(current.frames_passed), boxes)
     _make_names_safe(graph)
     return graph
 
@@ -95,12 +97,13 @@ def _as_frame(image: Value) -> Value:
     return Value(image.expr, tuple(axes.placed(length, positions.IN_FRAME) for length in image.shape))
 
 
-def _record_results(returned: Any) -> dict[str, Buffer]:
+def _record_results(returned: Any) -> tuple[dict[str, Buffer], dict[str | None, Any]]:
+    """Their buffers, and their shapes as traced, which say where they lie."""
     if isinstance(returned, Table):
         returned = {name: returned[name] for name in returned.column_names}
     if not isinstance(returned, Mapping) or not returned or not all(isinstance(k, str) for k in returned):
         raise PipelineError('A pipeline returns a dict of named results, such as {"area": pool.area}.')
-    results = {}
+    results, shapes = {}, dict[str | None, Any]()
     by_shape: dict[tuple[Axis, ...], dict[Buffer, ex.Expr]] = {}
     for name, given in returned.items():
         if isinstance(given, Table | Row):
@@ -120,9 +123,10 @@ def _record_results(returned: Any) -> dict[str, Buffer]:
         if value.expr.is_integer and (value.ndim < 2 or buffer.rows):
             buffer.dtype = INT64  # NumPy would wrap a narrow type in the user's own arithmetic
         by_shape.setdefault(buffer.axes, {})[buffer] = value.expr
+        shapes[name] = value.shape
     for shape, exprs in by_shape.items():
         recorder.record(Map(ex.own_indices(shape), tuple(exprs.values()), tuple(exprs)))
-    return results
+    return results, shapes
 
 
 def _name_after_variables(current: recorder.Recorder) -> None:

@@ -6,7 +6,7 @@ of a recording into feeds gives the same rows. `engines.py` chooses among the ki
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def first_needed(graph: Graph, start: int, earliest: int = 0) -> int:
 
 
 class Counting(Engine):
-    """The outermost engine, which knows where in the recording a feed is.
+    """The outermost engine, which knows where in the recording a feed is, and with what values.
 
     Those inside it always get at least one frame, and get `gv.frames_passed()` as one more input.
     """
@@ -64,13 +64,15 @@ class Counting(Engine):
     count = 0
     last_number: int | None = None
 
-    def __init__(self, opener: Opener, executable: Executable) -> None:
-        self.opener, self.executable = opener, executable
+    def __init__(self, opener: Opener, executable: Executable, values: Mapping, boxes: Mapping) -> None:
+        self.opener, self.executable, self.values, self.boxes = opener, executable, values, boxes
 
     def feed(self, frames: Sequence[Frames]) -> Result:
         executable, first = self.executable, frames[0]
         if not first.count:
-            return Collector(executable.plan.graph, 0).result(executable.backend)
+            result = Collector(executable.plan.graph, 0).result(executable.backend)
+            result._parameters = self.values
+            return result
         if executable.plan.graph.reads_frames_passed:
             passed, self.last_number = frames_passed(first, self.last_number)
             frames = [*frames, passed]
@@ -84,6 +86,7 @@ class Counting(Engine):
         if began:
             events.note("run", executable.name, began, executable.has_clock)
         self.count += first.count
+        result._parameters, result.boxes = self.values, self.boxes
         if type(first.data) is not np.ndarray and isinstance(first.data, Recording | Window):
             result.start = first.data.start if isinstance(first.data, Window) else 0
             result.times = first.data.times() if first.data.has_times else None

@@ -11,8 +11,9 @@ Each is left out where it has nothing to do, so most runs are Launched inside Co
 Checked run some frames twice, so they are also left out where a user's function must see each frame once.
 """
 
+import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,11 @@ import numpy as np
 
 from gpuvision.backends.common import events
 from gpuvision.backends.common.frames import Frames
-from gpuvision.backends.common.results import Result
+from gpuvision.backends.common.results import PLAIN, Result
 from gpuvision.backends.cuda.transfers import GpuCollector, on_gpu
 from gpuvision.backends.executable import Executable
 from gpuvision.graph.plan import BLOCK_ELEMENTS
+from gpuvision.graph.reads import bytes_of, fingerprint
 from gpuvision.run import auto
 from gpuvision.run.engine import Counting, Engine, Opener, feed_once
 from gpuvision.run.first_check import Checked, made_up
@@ -40,13 +42,31 @@ AnyOrder = Callable[[Planned], Opener]
 class LastCall:
     """Choosing takes longer than a small frame does, so a loop that repeats a call keeps this."""
 
-    def __init__(self, key: object, program: Planned, keep_on_gpu: bool) -> None:
-        self.key, self.reads, self.opener = key, program.trace.reads, opener_for(program, keep_on_gpu)
+    def __init__(self, key: object, program: Planned, keep_on_gpu: bool, settled: Collection[str]) -> None:
+        """The `key` covers the `settled` parameters. An array among the others could still be written to."""
+        held = _with_copies(program)
+        self.key, self.reads, self.opener = key, program.trace.reads, opener_for(held, keep_on_gpu)
+        names = [n for n, v in held.parameters.items() if n not in settled and not isinstance(v, PLAIN)]
+        self.arrays = [program.parameters[name] for name in names]
+        self._contents = [fingerprint(held.parameters[name]) for name in names]
+
+    def arrays_have_changed(self) -> bool:
+        return [*map(fingerprint, self.arrays)] != self._contents
 
 
-def are_unchanging(parameters: Mapping[str, Any]) -> bool:
-    """An array could be written to between two calls."""
-    return all(isinstance(value, int | float | str | np.generic | None) for value in parameters.values())
+def _with_copies(program: Planned) -> Planned:
+    """So that writing to a parameter later changes neither an engine nor what a result says it ran with."""
+
+    def copied(name: str, value: Any) -> Any:
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            return np.ndarray(value.shape, value.dtype, bytes_of(value))
+        if name in program.pipeline.arguments.constants:  # it may be a model, which has to stay itself
+            return value.copy() if type(value) in (list, dict) else value
+        return copy.deepcopy(value)
+
+    held = program.as_last_traced()
+    held.parameters = {n: v if isinstance(v, PLAIN) else copied(n, v) for n, v in held.parameters.items()}
+    return held
 
 
 def open_engine(program: Planned) -> Engine:
@@ -54,7 +74,7 @@ def open_engine(program: Planned) -> Engine:
 
 
 def opener_for(program: Planned, keep_on_gpu: bool = False, on_workers: AnyOrder | None = None) -> Opener:
-    program = program.as_last_traced()
+    program = _with_copies(program)
     if keep_on_gpu:
         program = _on_gpu(program) if program.spec.backend == "auto" else program
         return partial(KeptOnGpu, _counting(program, _tuned(program, keep_on_gpu)), program.executable)
@@ -67,11 +87,11 @@ def compile_now(program: Planned) -> None:
 
 def run_executable(executable: Executable, parameters: Mapping[str, Any], frames: Sequence[Frames]) -> Result:
     """For code that no program owns."""
-    return feed_once(partial(Counting, _plain(executable, parameters), executable), frames)
+    return feed_once(partial(Counting, _plain(executable, parameters), executable, parameters, {}), frames)
 
 
 def _counting(program: Planned, inner: Opener) -> Opener:
-    return partial(Counting, inner, program.executable)
+    return partial(Counting, inner, program.executable, program.parameters, program.trace.graph.boxes)
 
 
 def _in_halves(program: Planned, on_workers: AnyOrder | None = None) -> Opener:

@@ -24,7 +24,7 @@ from gpuvision.language.values import Value
 from gpuvision.language.variables import with_variables
 from gpuvision.run.cluster import run_split
 from gpuvision.run.engine import feed_once
-from gpuvision.run.engines import LastCall, are_unchanging
+from gpuvision.run.engines import LastCall
 from gpuvision.run.executables import Executables
 from gpuvision.run.images import Images, only, sliceable
 from gpuvision.run.parameters import Arguments, Definition, guarding_names
@@ -78,11 +78,15 @@ class Pipeline(Definition):
                 raise ValueError("A split run's results come from other processes. Leave out keep_on_gpu.")
             return run_split(self, frames, client, backend, threads, parameters)
         call = self._last_call
-        if call is None or call.key != key or call.reads.have_changed():
+        if (
+            call is None
+            or call.key != key
+            or call.reads.have_changed()
+            or (call.arrays and call.arrays_have_changed())
+        ):
             spec = PlanSpec.default(frames, runners.narrowed(backend), threads)
             program = Planned(self, spec, parameters, self.executables)
-            call = LastCall(key, program, keep_on_gpu)
-            self._last_call = call if are_unchanging(program.parameters) else None
+            call = self._last_call = LastCall(key, program, keep_on_gpu, parameters)
         return feed_once(call.opener, frames)
 
     def images(
@@ -166,19 +170,24 @@ class Pipeline(Definition):
         other.executables = self.executables
         return other
 
-    def cropped(self, *, left: int, top: int, right: int, bottom: int) -> Pipeline:
+    def cropped(self, **box: int) -> Pipeline:
         """The same pipeline, seeing only this box of each frame. That changes answers near its edge.
 
         Positions stay in the full frame, but plain indices and `frame.shape` are then the box's.
 
         Example: `sparks.cropped(left=20, top=20, right=80, bottom=80).run(frames)`
         """
-        function = self.function
+        if set(box) != {"left", "top", "right", "bottom"}:
+            raise TypeError(
+                "cropped takes left=, top=, right= and bottom=. For cropped(**viewer.crop), first hold Shift "
+                "and drag a box on the viewer's picture."
+            )
+        function, name = self.function, "cropped to x {left}:{right}, y {top}:{bottom}".format(**box)
 
         def on_crop(*frames: Value, **parameters: Any) -> Any:
-            return function(*boxes_of(frames, left=left, top=top, right=right, bottom=bottom), **parameters)
+            return function(*boxes_of(frames, **box), **parameters)
 
-        return Pipeline(on_crop, f"{self.name} cropped to x {left}:{right}, y {top}:{bottom}", self.arguments)
+        return Pipeline(on_crop, f"{self.name} {name}", self.arguments)
 
     def with_variables(self) -> Pipeline:
         """The same pipeline, also returning its variables: `mask`, or a table's `blobs.area`, `blobs.labels`.

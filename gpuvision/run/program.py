@@ -71,8 +71,8 @@ class Program(Planned):
         )
         call = self._last_call
         if call is None or call.key != key or (not self.executables.is_held and call.reads.have_changed()):
-            call = engines.LastCall(key, self.with_parameters(parameters), keep_on_gpu)
-            self._last_call = call if engines.are_unchanging(parameters) else None
+            program = self.with_parameters(parameters)
+            call = self._last_call = engines.LastCall(key, program, keep_on_gpu, self.parameters)
         return feed_once(call.opener, frames)
 
     @guarding_names

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from gpuvision.graph.buffers import Buffer, aligned_bytes
+from gpuvision.graph.buffers import Box, Buffer, aligned_bytes
 from gpuvision.graph.nodes import Graph
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PLACES = ("layer", "row", "column")  # of a grid's elements
+PLAIN = (int, float, str, np.generic, type(None))  # a parameter that cannot be changed in place
 
 
 class Ragged(Sequence):
@@ -59,21 +60,43 @@ class Result(Mapping[str, Any]):
     """Arrays by name, whose first axis is the frame. A table's column is a `Ragged`.
 
     `backend` says which back end ran, and `frames` how many frames there were. `start` is the first one's
-    index in its recording, and `times` has each one's seconds, if the recording says.
+    index in its recording, and `times` has each one's seconds, if the recording says. `parameters` has
+    the values that the run used; it is empty for a stream's rows, since those can change at any frame.
 
     Example: `sparks.run(frames)["area"].max()`
     """
 
     start = 0
     times: np.ndarray | None = None
+    _parameters: Mapping[str, Any] = {}  # shared among the results of like calls
+    boxes: Mapping[str | None, Box] = {}  # as in `Graph`
 
     def __init__(self, fields: dict[str, Any], frames: int, backend: str) -> None:
         self._fields, self.frames, self.backend = fields, frames, backend
 
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self._parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A function or a model may not pickle, and must not keep the rows from being saved."""
+        data = {n: v for n, v in self._parameters.items() if isinstance(v, (*PLAIN, np.ndarray, list, tuple))}
+        return vars(self) | {"_parameters": data}
+
+    def __getattr__(self, name: str) -> NoReturn:
+        is_field = name in vars(self).get("_fields", ())
+        advice = f'Write result["{name}"].' if is_field else "For a table, write result.to_pandas()."
+        raise AttributeError(f"A result is like a dict of arrays, and has no .{name}. {advice}")
+
     def __getitem__(self, name: str) -> Any:
-        if name not in self._fields:
-            raise KeyError(f"No result {name!r}. The pipeline returns {', '.join(map(repr, self))}.")
-        return self._fields[name]
+        if isinstance(name, str) and name in self._fields:
+            return self._fields[name]
+        if isinstance(name, np.ndarray | list | slice):
+            raise TypeError(
+                f'Choose a result first, and then its frames: result["{next(iter(self))}"][chosen]. '
+                "For whole rows, write result.to_pandas()[chosen]."
+            )
+        raise KeyError(f"No result {name!r}. The pipeline returns {', '.join(map(repr, self))}.")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)

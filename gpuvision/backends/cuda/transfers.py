@@ -61,4 +61,5 @@ def on_gpu(result: Result, device: Device) -> Result:
             return Ragged(moved(field.values), field.counts)
         return device.array(field) if isinstance(field, np.ndarray) else field
 
-    return Result({name: moved(field) for name, field in result.items()}, result.frames, result.backend)
+    result._fields = {name: moved(field) for name, field in result.items()}
+    return result

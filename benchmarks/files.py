@@ -133,12 +133,19 @@ ENCODED = {
 }
 
 
+def as_if_from_disk(path):
+    """Put it on the disk and out of the cache. The first run then caches it, as it would a camera's file."""
+    if path.is_file() and hasattr(os, "posix_fadvise"):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(work, name, write, frames, peers, target, only_reads=False):
     """The file is opened anew for each run. With `only_reads`, the peers do no more, so neither do we."""
     with tempfile.TemporaryDirectory(prefix="gpuvision-benchmark-") as scratch:
         write(path := Path(scratch) / name, frames)
-        if hasattr(os, "sync"):
-            os.sync()  # or writing it back would share the time
+        as_if_from_disk(path)
         level = LEVEL if frames.itemsize == 2 else LEVEL >> 4
 
         def find(source, threads):
@@ -181,6 +188,7 @@ def opening(scratch):
 
 def statistics(scratch):
     np.save(path := scratch / "a.npy", np.resize(real_frames(), (COUNT, 512, 512)))
+    as_if_from_disk(path)
     frames, piece = gv.open(path), np.empty(2**22, np.uint8)
 
     def read():

@@ -62,16 +62,13 @@ def way(request, monkeypatch):
     """Whether the system's cache has huge pages is chance, so here it always or never seems to."""
     monkeypatch.setattr(plain, "LOOKED_AHEAD", 9)
     if request.param == "read":
-        monkeypatch.setattr(byte_file, "PATIENCE", 0)
         return request.param
     if sys.platform != "linux":
         pytest.skip("only Linux maps files")
-    import resource
-
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    monkeypatch.setattr(resource, "getrusage", lambda _: usage)
+    window = mapping.window
+    monkeypatch.setattr(mapping, "window", lambda *place: (window(*place)[0], True))
+    monkeypatch.setattr(byte_file, "LONG_FILE", 1)
     monkeypatch.setattr(byte_file, "MAPPED_FROM", 1)
-    monkeypatch.setattr(mapping, "HUGE_PAGE", 2**16)
     return request.param
 
 
@@ -114,7 +111,9 @@ def test_a_writer_waits_for_mapped_frames_and_no_longer(tmp_path, way):
     frames = recording.lend(2, 20)
     writer = threading.Thread(target=os.truncate, args=(path, 0))
     writer.start()
-    while mapping.window(recording.file._file.fileno(), 0, 2**16) is not None:  # until the writer has asked
+    while (
+        mapping.window(recording.file._file.fileno(), 0, 2**16)[0] is not None
+    ):  # until the writer has asked
         time.sleep(0.001)
     assert_array_equal(frames, FRAMES[2:20])
     del frames

@@ -19,7 +19,8 @@ BLOCK_BYTES = 2**21  # small enough to be still in the processor's cache when it
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
 CAN_READ_ANYWHERE = hasattr(os, "preadv")  # on Windows, the threads share one position in the file
 MAPPED_FROM = 2**20  # bytes; mapping fewer costs more than it saves
-PATIENCE = 3  # a file is no longer mapped once so many more tries have failed than worked
+LONG_FILE = 2**26  # bytes; in a shorter one, finding out whether to map costs too much
+LONGEST_WAIT = 64  # reads, before mapping is tried again
 
 
 class ByteFile:
@@ -30,14 +31,17 @@ class ByteFile:
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self.closing.close)
         self.size = os.fstat(self._file.fileno()).st_size
-        self._patience = PATIENCE
+        self._failures = 0  # of mapping, in a row, with the reads that did not try
 
     def mapped(self, start: int, length: int) -> np.ndarray | None:
         """The bytes themselves, for a moment's use, if that is better than reading them."""
-        if length < MAPPED_FROM or self._patience <= 0:
+        if length < MAPPED_FROM or self.size < LONG_FILE:
             return None
-        window = mapping.window(self._file.fileno(), start, length)
-        self._patience = min(self._patience + (-1 if window is None else 1), PATIENCE)
+        failures = self._failures
+        is_due = failures.bit_count() <= 1 or failures % LONGEST_WAIT == 0  # after 0, 1, 2, 4, 8 and so on
+        window, is_huge = mapping.window(self._file.fileno(), start, length) if is_due else (None, False)
+        # One in small pages is used all the same: a read would bring what follows it in small pages too.
+        self._failures = 0 if is_huge else failures + 1
         return window
 
     def read_into(self, out: np.ndarray, start: int) -> None:

@@ -84,9 +84,7 @@ def their_neck(frames):
 
 @gv.pipeline
 def ball(frame):
-    found = gv.regions(
-        gv.fill_holes(gv.crop(frame, left=0, top=0, right=frame.shape[1], bottom=FLOOR) < 2000)
-    ).largest()
+    found = gv.regions(gv.fill_holes(gv.crop(frame, bottom=FLOOR) < 2000)).largest()
     return {"area": found.area, "x": found.x, "y": found.y}
 
 

@@ -82,9 +82,6 @@ def points(dtype, side):
     def places(table):
         return table.x, table.y
 
-    def half(f, top):
-        return gv.crop(f, left=0, top=top, right=side, bottom=top + side // 2)
-
     yield Row(
         "select",
         "",
@@ -96,7 +93,9 @@ def points(dtype, side):
     yield Row(
         "concat",
         "",
-        lambda f: gv.concat([gv.select(half(f, 0)), gv.select(half(f, side // 2))]).x,
+        lambda f: (
+            gv.concat([gv.select(gv.crop(f, bottom=side // 2)), gv.select(gv.crop(f, top=side // 2))]).x
+        ),
         numpy=lambda f, _: np.concatenate(
             [np.flatnonzero(part) % side for part in (f[: side // 2], f[side // 2 :])]
         ),

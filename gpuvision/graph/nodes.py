@@ -286,20 +286,6 @@ def is_picture(node: Node) -> bool:
     return isinstance(node, Map) and node.has_fixed_size and len(node.indices) == 2
 
 
-def is_window_sum(expr: Expr, x: Expr) -> bool:
-    return is_window_fold(expr, x) and expr.kind == "sum"
-
-
-def is_window_fold(expr: Expr, x: Expr) -> bool:
-    """Whether it is a sum, min or max of fixed length, over a window that moves one pixel as `x` does."""
-    if expr.op != "fold" or expr.kind.startswith("arg") or x.loop not in expr.loops:
-        return False
-    is_fixed = all(end.op == "const" for at in expr.args[1:] for end in at.args)
-    return is_fixed and not any(
-        e.op in ("mul", "shift") and ex.distance(e.args[0], x) is not None for e in ex.walk([expr])
-    )
-
-
 def initial(kind: str, values: Expr | Buffer) -> Expr:
     """What a sum, min or max holds before it has seen an element."""
     if kind == "sum":

@@ -5,14 +5,13 @@ Two neighbouring taps are taken at once, as int16 pairs, which x86 multiplies an
 A block of outputs stays in registers, and each image row that is loaded serves several rows of it.
 """
 
-from llvmlite import binding
 from numpy import int16, int32
 
 from gpuvision.translator.intrinsics import Pointer, bitcast, on_stack
-from gpuvision.translator.vectors import add_pairs, interleave, repeated, vector
+from gpuvision.translator.vectors import REGISTER_BYTES, add_pairs, interleave, repeated, vector
 
 ROWS = 4
-LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8  # int32 sums in one register
+LANES = REGISTER_BYTES // 4  # int32 sums in one register
 COLUMNS = 2 * LANES  # one register for the even outputs, and one for the odd
 
 

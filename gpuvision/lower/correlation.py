@@ -9,7 +9,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32, INT64, Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
-from gpuvision.graph.nodes import Map, Node, is_window_sum
+from gpuvision.graph.nodes import Map, Node
 
 BLOCK_ROWS, BLOCK_COLUMNS = 4, 32  # the outputs that `correlate` needs at least, on any processor
 
@@ -100,7 +100,7 @@ def as_any_correlation(node: Node) -> Correlation | None:
     if not isinstance(node, Map) or not node.has_fixed_size or len(node.indices) < 2:
         return None
     (fold, *others), output = node.values, node.outputs[0]
-    if others or not is_window_sum(fold, node.indices[-1]) or output.dtype not in (INT32, INT64):
+    if others or fold.op != "fold" or fold.kind != "sum" or output.dtype not in (INT32, INT64):
         return None
     if node.size < output.size:
         return None

@@ -22,6 +22,7 @@ from gpuvision.lower.correlation import (
     side_of_transform,
 )
 from gpuvision.lower.launches import LaunchWork, Routine, ScanBothWays, Step, StripLoop, View
+from gpuvision.lower.loops import with_its_loops
 from gpuvision.lower.strips import Strips, strips
 
 TRANSPOSED = 16  # rows and columns that `transpose` needs at least
@@ -50,7 +51,9 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
         elif isinstance(node, Call):
             steps += calls.steps(builder, node)
         else:
-            steps += builder.with_room_for_rows(_or_routine(builder, node))
+            steps += (
+                with_its_loops(each, plan) for each in builder.with_room_for_rows(_or_routine(builder, node))
+            )
     return [LaunchWork(steps, plan.lanes if is_shared else 1)]
 
 
@@ -84,7 +87,7 @@ def _strip_loop(builder: Builder, group: Strips) -> StripLoop:
             builder.views[output] = View(strip, first * -output.row_size)
         y = node.indices[0]
         within = ex.apply("max", y.args[0], first), ex.apply("min", y.args[1], end)
-        rows[_or_routine(builder, node, within)] = within
+        rows[with_its_loops(_or_routine(builder, node, within), builder.plan)] = within
     return StripLoop(rows, group.height, step)
 
 

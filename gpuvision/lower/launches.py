@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT64, Buffer, Layout
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Call, Node, Reduce, Scan
+from gpuvision.graph.nodes import Call, Map, Node, Reduce, Scan
 from gpuvision.graph.plan import Plan
+from gpuvision.passes.windows import Slide
 
 
 def _variable(name: str, high: int) -> Expr:
@@ -69,6 +70,20 @@ class PackBits(Node):
 
     rows: Expr
     width: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class SlidingMap(Map):
+    """On the CPU, a long window along one axis, each of which follows from the one before."""
+
+    slide: Slide
+
+
+@dataclass(frozen=True, eq=False)
+class LookupMap(Map):
+    """On the CPU, one that works out where to read. Those reads get a loop of their own."""
+
+    lookups: tuple[Expr, ...]
 
 
 class ScanBothWays(Scan):
@@ -158,6 +173,7 @@ class Launch:
     buffers: tuple[Buffer, ...] = ()  # all that it touches
     shared: tuple[Buffer, ...] = ()  # those in shared memory
     arguments: tuple[Arena, ...] = ()
+    prefetched: Mapping[Node, list[Buffer]] = field(default_factory=dict)  # on the CPU, images far away
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

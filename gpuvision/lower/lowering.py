@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.names import title
-from gpuvision.graph.nodes import Call, Node, Reduce
+from gpuvision.graph.nodes import Call, Map, Node, Reduce
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import calls, cpu, cuda, schedule
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.history import without_delays
 from gpuvision.lower.launches import Launch, LaunchWork, Lowered, Routine, StopIf, nodes_of
+from gpuvision.lower.loops import prefetched
 from gpuvision.lower.memory import with_memory
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
@@ -34,7 +35,8 @@ def lower(plan: Plan) -> Lowered:
             launch = Launch(
                 name, plan.kernel_names[kernel], kernel, (*steps,), blocks, tile, is_in_order, stream, needs
             )
-            launches.append(launch)
+            is_cpu = plan.target == "cpu"
+            launches.append(replace(launch, prefetched=prefetched(launch.nodes, plan) if is_cpu else {}))
             needs = frozenset([len(launches) - 1])
         last_of.append(len(launches) - 1)
     return with_memory(builder, _skipping_overflows(builder, launches))
@@ -66,7 +68,7 @@ def action(node: Node) -> str:
         return node.function
     if node.name.startswith("result_"):
         return "write_results" if len(node.outputs) > 1 else f"write_{title(node.name)}"
-    kind = type(node).__name__
+    kind = "Map" if isinstance(node, Map) else type(node).__name__
     verb = "find" if isinstance(node, Reduce) and node.kind != "sum" else VERBS.get(kind, kind.lower())
     return f"{verb}_{title(node.name)}"
 

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 
 from gpuvision.translator.instructions import UINT64, Instructions, Operand, Type
 from gpuvision.translator.intrinsics import intrinsic
+
+FEATURES = binding.get_host_cpu_features()
+REGISTER_BYTES = 64 if FEATURES.get("avx512bw") else 32  # narrower ones, as on ARM, are used in pairs
 
 
 @intrinsic

@@ -32,7 +32,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
 from gpuvision.language.values import Value, where
 from gpuvision.lower.correlation import in_bytes
-from gpuvision.passes import splitting, windows
+from gpuvision.passes import histograms, windows
 from gpuvision.passes.painting import painted_by_runs
 
 NEEDS = ("prune",)
@@ -55,8 +55,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        for split in (windows.with_borders_written, splitting.long_sums, splitting.bins, splitting.terms):
-            graph = each_node(graph, split)
+        graph = each_node(each_node(graph, windows.with_borders_written), histograms.in_steps)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)

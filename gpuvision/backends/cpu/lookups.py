@@ -3,52 +3,27 @@
 So a stretch of a row takes three loops: the places, the reads alone, and the rest. Only the second is scalar.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 
 from gpuvision.backends.cpu.dialect import stored_type
+from gpuvision.backends.cpu.maps import Rows, over
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer, round_up
 from gpuvision.graph.expressions import Expr
+from gpuvision.lower.launches import LookupMap
 
 STRETCH = 256  # pixels. Their places and values wait on the stack, and the rows that they read in the cache
-OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
-MOST_LOOKUPS = 16
 
 
-def find_lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
-    """The reads that are worth a loop of their own, if any."""
-
-    def jumps(at: Expr) -> bool:
-        moving = [arg for arg in at.args if x.loop in arg.loops]
-        if at.op == "add" and len(moving) == 1:
-            return jumps(moving[0])  # a shift of the whole row still reads pixels side by side
-        return x.loop in at.loops and at.reads_memory
-
-    def is_lookup(load: Expr) -> bool:
-        return any(map(jumps, load.args))
-
-    work = [expr for expr in ex.walk(values) if x.loop in expr.loops]
-    found = [expr for expr in work if expr.op == "load" and is_lookup(expr)]
-    is_plain = all(load.args[0] is ex.TRUE and not any(map(is_lookup, ex.loads(load.args))) for load in found)
-    is_worth_it = len(found) <= min(MOST_LOOKUPS, len(work) // OPERATIONS_A_LOOKUP)
-    return found if is_plain and is_worth_it and all(expr.op != "fold" for expr in work) else []
-
-
-def write_with_lookups(
-    writer: VectorWriter,
-    outputs: Sequence[Buffer],
-    at: Sequence[Expr],
-    values: Sequence[Expr],
-    rows: AbstractContextManager,
-) -> None:
-    """`rows` opens the other loops. They go inside the stretch's, since nearby rows read nearby pixels."""
+def write_with_lookups(writer: VectorWriter, node: LookupMap, strip: Rows | None) -> None:
+    """The loops over rows go inside the stretch's, since nearby rows read nearby pixels."""
+    outputs, at, values = node.outputs, node.indices, node.values
     x, width = at[-1], at[-1].high + 1 - at[-1].low
     stretch = ex.index(0, count := -(-width // STRETCH))
     i = ex.index(0, length := min(round_up(-(-width // count), 16), width))
     start = ex.apply("min", stretch * length, width - length) + x.low
-    lookups = {load: _corner_and_step(load) for load in find_lookups(values, x)}
+    lookups = {load: _corner_and_step(load) for load in node.lookups}
     corners = [corner for corner, _ in lookups.values()]
 
     # What the first loop works out and the last needs too is kept, and not worked out again.
@@ -74,7 +49,7 @@ def write_with_lookups(
     row, *rest = along(
         ex.flat_offset([*at[:-1], start], outputs[0].shape), *(waiting.get(v, v) for v in values)
     )
-    with writer.loops([stretch], ["stretch"]), rows:
+    with writer.loops([stretch], ["stretch"]), over(writer, node, at[:-1], strip):
         writer.row([*kept.values()], ex.const(0), i, along(*kept), "i")
         with writer.loops([i], ["i"]):
             places = writer.write(*(place for _, _, place, _ in copies))

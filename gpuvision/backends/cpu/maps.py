@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from gpuvision.backends.common.writer import index_names
-from gpuvision.backends.cpu import reads
-from gpuvision.backends.cpu.lookups import find_lookups, write_with_lookups
-from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
+from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import Node, gathered, initial
+from gpuvision.lower.lanes import as_one_row
+from gpuvision.lower.widths import MOST_LANES
 
 WIDE = 511  # columns; fewer lie so near that walking down them costs no more
 Rows = tuple[Expr, Expr]  # [top, bottom)
@@ -21,15 +21,10 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
     if not node.indices:
         return writer.store(node.outputs, ex.const(0), node.values)
     (*outer, x), values, shape = node.indices, node.values, node.outputs[0].shape
-    may_look_up = writer.uses_vectors and outer and is_fixed(x)
-    if may_look_up and find_lookups(values, x) and not writer.lanes_for(x, values):
-        return write_with_lookups(
-            writer, node.outputs, node.indices, values, over(writer, node, outer, strip)
-        )
     row = ex.flat_offset([*outer, ex.const(0)], shape)
     # A row of 100 pixels fills vectors badly, and a whole image of them well.
     is_whole = writer.uses_vectors and outer and not strip and x.args[1] is ex.const(shape[-1])
-    if is_whole and (found := reads.as_one_row(outer[-1], x, values)):
+    if is_whole and (found := as_one_row(outer[-1], x, values)):
         (x, values), outer = found, outer[:-1]
         row = ex.flat_offset([*outer, ex.const(0), ex.const(0)], shape)
     with over(writer, node, outer, strip):

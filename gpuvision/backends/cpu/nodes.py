@@ -1,20 +1,24 @@
 """The loops of each kind of node."""
 
-from gpuvision.backends.cpu import reads, running
+from gpuvision.backends.cpu import running
+from gpuvision.backends.cpu.lookups import write_with_lookups
 from gpuvision.backends.cpu.maps import Rows, write_map
-from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter
+from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
-from gpuvision.lower.launches import Routine
-from gpuvision.lower.strips import slide_of
+from gpuvision.lower.lanes import as_one_row
+from gpuvision.lower.launches import LookupMap, Routine, SlidingMap
+from gpuvision.lower.widths import MOST_LANES
 
 ALIKE_ROWS = 16
 
 
 def write_node(writer: VectorWriter, node: Node, strip: Rows | None = None) -> None:
     match node:
-        case Map() if writer.uses_vectors and (slide := slide_of(node)) and running.can_slide(node):
-            running.write_window(writer, node, slide, strip)
+        case SlidingMap():
+            running.write_window(writer, node, node.slide, strip)
+        case LookupMap():
+            write_with_lookups(writer, node, strip)
         case Map():
             write_map(writer, node, strip)
         case Reduce():
@@ -85,7 +89,7 @@ def _write_select(writer: VectorWriter, node: Node) -> None:
     def select(place: str) -> None:
         writer.lines.extend([f"{writer.name(position)}[selected] = {place}", "selected += 1"])
 
-    if outer and (found := reads.as_one_row(outer[-1], x, values)):
+    if outer and (found := as_one_row(outer[-1], x, values)):
         (x, values), outer = found, outer[:-1]
     writer.line("selected = 0")
     with writer.loops(outer, list("zy"[2 - len(outer) :])):

@@ -7,12 +7,13 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuvision.backends.cpu import reads
-from gpuvision.backends.cpu.vectors import MOST_LANES, VectorWriter, type_for
+from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32
 from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import initial
+from gpuvision.lower.lanes import Stretch, as_one_row
+from gpuvision.lower.widths import MOST_LANES, type_for
 
 SHORTEST = 16  # elements in a row
 RUN_LANES = 32  # for a loop whose length is known only as it runs, which is mostly a run's
@@ -27,7 +28,7 @@ class ReducingWriter(VectorWriter):
             return super().folds(folds, loops)
         if not is_fixed(indices[-1]) and (len(indices) > 1 or not self._is_along_a_row(folds)):
             return super().folds(folds, loops)
-        if len(indices) > 1 and (row := reads.as_one_row(indices[-2], indices[-1], bodies)):
+        if len(indices) > 1 and (row := as_one_row(indices[-2], indices[-1], bodies)):
             indices[-2:], bodies = [row[0]], row[1]
         *outer, x = indices
         lanes = min(
@@ -73,7 +74,7 @@ class _Reduction(ABC):
     def start(self) -> None: ...
 
     @abstractmethod
-    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+    def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
         """One vector of each of its `inputs`."""
 
     @abstractmethod
@@ -101,7 +102,7 @@ class _Sum(_Reduction):
         self.emptying += [f"{count} = 0"] if self.count else []
         self.writer.lines.extend([f"{self.total} = 0", *self.emptying])
 
-    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+    def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
         writer, term = self.writer, ex.apply("where", stretch.is_new(lane), terms[0], 0)
         if len(terms) > 1:
             a, b = (writer.as_vector(each, INT32).within(0) for each in (term, terms[1]))
@@ -126,7 +127,7 @@ class _ShortSum(_Reduction):
         self.total = self.writer.new_name("total")
         self.writer.line(f"{self.total} = 0")
 
-    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+    def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
         dtype = type_for(*ex.sum_range(self.body, [lane]))
         term = self.writer.as_vector(ex.apply("where", stretch.is_new(lane), terms[0], 0), dtype)
         self.writer.line(f"{self.total} += sum_of({term})")
@@ -140,7 +141,7 @@ class _Extreme(_Reduction):
         self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).number
         self.writer.line(f"{self.so_far} = repeated({self.dtype.name}({self.first}), {self.lanes})")
 
-    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+    def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
         counts = ex.TRUE if stretch.within is None else stretch.is_new(lane)
         term = self.writer.as_vector(ex.apply("where", counts, terms[0], self.first), self.dtype)
         self.writer.line(f"{self.so_far} = {self.kind}({self.so_far}, {term})")
@@ -170,7 +171,7 @@ class _Search(_Reduction):
             best, at = initial(self.kind, self.body).number, f"int64({self.writer.write(first)[0]})"
         self.writer.lines.extend([f"{self.best} = {self.dtype.name}({best})", f"{self.at} = {at}"])
 
-    def take(self, stretch: reads.Stretch, lane: Expr, *terms: Expr) -> None:
+    def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
         writer, best, kind = self.writer, self.best, self.kind.removeprefix("arg")
         lanes, top, place = map(writer.new_name, ("terms", "winner", "place"))
         loses = {"min": ">=", "max": "<="}[kind]  # so that any number beats the NaN that `best` starts as

@@ -12,7 +12,6 @@ from gpuvision.lower.launches import ScanBothWays
 from gpuvision.passes.windows import Slide, X
 
 ZERO = ex.const(0)
-LONGEST_ON_STACK = 2**17  # bytes of a row
 
 
 def write_scan(writer: VectorWriter, node: Scan) -> None:
@@ -61,10 +60,6 @@ def _write_running_sum(
         if stretch.repeated:
             found = f"where({writer.write(is_new)[0]}, {found}, vector({name}, {at}, {lanes}))"
         writer.lines.extend([f"{name}[{at}] = {found}", f"{total} += lane_of({sums}, {lanes - 1})"])
-
-
-def can_slide(node: Node) -> bool:
-    return node.outputs[0].shape[-1] * node.outputs[0].dtype.itemsize <= LONGEST_ON_STACK
 
 
 def write_window(writer: VectorWriter, node: Node, slide: Slide, strip: Rows | None) -> None:

@@ -19,7 +19,6 @@ from gpuvision.graph.nodes import Node
 from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, View
 from gpuvision.lower.lowering import action
 
-CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
 HEADER = """\
 from math import inf, nan
 from types import SimpleNamespace
@@ -134,14 +133,7 @@ class _Launch:
 
     def _call_step(self, node: Node, rows: Rows | None) -> None:
         buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
-        plan = self.lowered.plan
-        # The processor fetches ahead by itself, until other passes over the image break its stride.
-        passes = sum(each.has_fixed_size and each.size * 16 > node.size for each in self.launch.nodes)
-        far = [
-            b for b in node.inputs if b in plan.graph.frames or (b.nbytes > CACHED and b not in plan.on_chip)
-        ]
-        far = far if passes > 1 else []
-        writer = ReducingWriter(buffers, plan.vectorized, far)
+        writer = ReducingWriter(buffers, self.lowered.plan.vectorized, self.launch.prefetched.get(node, ()))
         write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))
         numbers = [e.name for e in ex.walk([*node.indices, *node.values, *(rows or ())]) if e.op == "name"]

@@ -11,69 +11,25 @@ from contextlib import contextmanager
 import numpy as np
 
 from gpuvision.backends.common.writer import INFIX, SUM, Code, Scope, call
-from gpuvision.backends.cpu import reads
 from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer, narrowest
-from gpuvision.graph.expressions import Expr, is_fixed
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer
+from gpuvision.graph.expressions import Expr
+from gpuvision.lower.lanes import Stretch, in_lanes, stretches
+from gpuvision.lower.widths import FEW_OPERATIONS, lane_type, lanes_for, type_for
 
-UINT32 = np.dtype("uint32")
-FEWEST_LANES, MOST_LANES = 8, 64
-VECTOR_BYTES = 128  # two of the widest registers, so that one's work hides the other's waits
-MANY_OPERATIONS = 60  # with more, twice the registers are not to be had
-MOST_OPERATIONS = 2000  # the edges are written out again, which for more would take too long to compile
-FEW_OPERATIONS = 12  # an inner loop of fewer would wait on its own total, so it takes more vectors
 AHEAD = 17 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
 
 
-def type_for(low: int, high: int) -> np.dtype:
-    dtype = narrowest(low, high)
-    return UINT32 if dtype == INT64 and low >= 0 and high < 2**32 else dtype
-
-
-def lane_type(expr: Expr) -> np.dtype:
-    is_stored_so = expr.op in ("vector", "gather", "bitcast") or not expr.is_integer
-    return expr.dtype if is_stored_so else type_for(expr.low, expr.high)
-
-
-def _lanes_for(x: Expr, values: Sequence[Expr]) -> int:
-    # One vector from the middle of the row stands for all, since that is where the time goes.
-    middle, lane = reads.without_margins(x, values), ex.index(0, FEWEST_LANES)
-    *_, sample = sorted(reads.stretches(x, values, FEWEST_LANES), key=lambda each: _lies_in(each, middle))
-    work = [
-        expr for expr in ex.walk(reads.in_lanes(values, x, sample.start, lane)) if lane.loop in expr.loops
-    ]
-    folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.loop in expr.loops]
-    # Lanes cannot part ways, as they would in a search, or in a loop whose ends depend on the pixel.
-    differ = any(x.loop in at.loops or fold.kind.startswith("arg") for fold in folds for at in fold.args[1:])
-    if differ or len(work) > MOST_OPERATIONS or any(map(reads.is_scattered, work)):
-        return 0
-    room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
-    sizes = sorted(lane_type(expr).itemsize for expr in work) or [1]
-    # A few wide steps at the end of a long formula do not make all of it slow.
-    lanes = min(
-        room // (sizes[len(sizes) * 3 // 4] if len(work) > MANY_OPERATIONS else sizes[-1]), MOST_LANES
-    )
-    lanes *= 4 if folds and len(work) < FEW_OPERATIONS else 1
-    return min(lanes, 2 ** ((x.high + 1 - x.low).bit_length() - 1))
-
-
-def _lies_in(stretch: reads.Stretch, middle: Expr) -> bool:
-    return middle.low <= stretch.start.low <= stretch.start.high + FEWEST_LANES - 1 <= middle.high
-
-
 class VectorWriter(PythonWriter):
-    def __init__(self, taken: Iterable[str], uses_vectors: bool, far: Iterable[Buffer] = ()) -> None:
-        """`far` are the images that will not be in the cache."""
+    def __init__(self, taken: Iterable[str], uses_vectors: bool, prefetched: Iterable[Buffer] = ()) -> None:
         super().__init__(taken)
-        self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in far}
+        self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in prefetched}
         self._prefetched: Counter[str] = Counter()  # for this vector
 
     def lanes_for(self, x: Expr, values: Sequence[Expr]) -> int:
-        """How many elements of this loop a vector should take, or 0 if vectors do not suit it."""
-        is_long = is_fixed(x) and x.high + 1 - x.low >= FEWEST_LANES
-        return _lanes_for(x, values) if self.uses_vectors and is_long else 0
+        return lanes_for(x, values) if self.uses_vectors else 0
 
     def row(
         self,
@@ -98,12 +54,12 @@ class VectorWriter(PythonWriter):
 
     def vectors(
         self, x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = False
-    ) -> Iterator[tuple[reads.Stretch, Expr, tuple[Expr, ...]]]:
+    ) -> Iterator[tuple[Stretch, Expr, tuple[Expr, ...]]]:
         """Opens each stretch of a row in turn. Gives it, its lane, and the formulas as vectors."""
-        for stretch in reads.stretches(x, values, lanes, may_repeat):
+        for stretch in stretches(x, values, lanes, may_repeat):
             loops = [stretch.loop] if stretch.loop else []
             with self.loops(loops, ["chunk"] * len(loops)), self._in_lanes(lanes) as lane:
-                yield stretch, lane, reads.in_lanes(values, x, stretch.start, lane)
+                yield stretch, lane, in_lanes(values, x, stretch.start, lane)
 
     @contextmanager
     def _in_lanes(self, lanes: int) -> Iterator[Expr]:

@@ -1,0 +1,59 @@
+"""How a CPU goes through a Map where plain loops would be slow, and which images it asks for early."""
+
+from collections.abc import Sequence
+
+from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.expressions import Expr, is_fixed
+from gpuvision.graph.nodes import Map, Node
+from gpuvision.graph.plan import Plan
+from gpuvision.lower.launches import LookupMap, SlidingMap
+from gpuvision.lower.strips import slide_of
+from gpuvision.lower.widths import lanes_for
+
+LONGEST_ON_STACK = 2**17  # bytes of a row
+CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
+OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
+MOST_LOOKUPS = 16
+
+
+def with_its_loops(node: Node, plan: Plan) -> Node:
+    if not plan.vectorized or not isinstance(node, Map) or len(node.indices) < 2:
+        return node
+    x, output = node.indices[-1], node.outputs[0]
+    if (slide := slide_of(node)) and output.shape[-1] * output.dtype.itemsize <= LONGEST_ON_STACK:
+        return SlidingMap(node.indices, node.values, node.outputs, slide)
+    if is_fixed(x) and (lookups := _lookups(node.values, x)) and not lanes_for(x, node.values):
+        return LookupMap(node.indices, node.values, node.outputs, (*lookups,))
+    return node
+
+
+def _lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
+    """The reads that are worth a loop of their own, if any."""
+
+    def jumps(at: Expr) -> bool:
+        moving = [arg for arg in at.args if x.loop in arg.loops]
+        if at.op == "add" and len(moving) == 1:
+            return jumps(moving[0])  # a shift of the whole row still reads pixels side by side
+        return x.loop in at.loops and at.reads_memory
+
+    def is_lookup(load: Expr) -> bool:
+        return any(map(jumps, load.args))
+
+    work = [expr for expr in ex.walk(values) if x.loop in expr.loops]
+    found = [expr for expr in work if expr.op == "load" and is_lookup(expr)]
+    is_plain = all(load.args[0] is ex.TRUE and not any(map(is_lookup, ex.loads(load.args))) for load in found)
+    is_worth_it = len(found) <= min(MOST_LOOKUPS, len(work) // OPERATIONS_A_LOOKUP)
+    return found if is_plain and is_worth_it and all(expr.op != "fold" for expr in work) else []
+
+
+def prefetched(nodes: Sequence[Node], plan: Plan) -> dict[Node, list[Buffer]]:
+    """The processor fetches ahead by itself, until other passes over the image break its stride."""
+
+    def is_far(image: Buffer) -> bool:
+        return image in plan.graph.frames or (image.nbytes > CACHED and image not in plan.on_chip)
+
+    def passes(node: Node) -> int:
+        return sum(each.has_fixed_size and each.size * 16 > node.size for each in nodes)
+
+    return {node: [*filter(is_far, node.inputs)] for node in nodes if passes(node) > 1}

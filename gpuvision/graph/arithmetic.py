@@ -94,7 +94,9 @@ def pick(op: str, a: Expr, b: Expr) -> Expr:
     if a.is_integer:
         return apply(op, a, b)
     is_better = apply("lt" if op == "min" else "gt", a, b)
-    return apply("where", is_better | apply("ne", a, a), a, b)
+    return apply(
+        "where", apply("ne", a, a), a, apply("where", is_better, a, b)
+    )  # the inner is one instruction
 
 
 def bitwise(op: str, a: Expr, b: Expr) -> Expr:

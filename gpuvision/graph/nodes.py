@@ -305,7 +305,8 @@ def gathered(kind: str, total: Expr, term: Expr) -> Expr:
         return total + term
     if term.is_integer:
         return ex.apply(kind, total, term)
-    return ex.apply("where", is_better(kind, term, total) | ex.apply("ne", total, total), term, total)
+    better = ex.apply("where", is_better(kind, term, total), term, total)  # one instruction
+    return ex.apply("where", ex.apply("ne", total, total), term, better)
 
 
 @dataclass(frozen=True, eq=False)

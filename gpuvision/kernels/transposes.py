@@ -18,8 +18,8 @@ def transpose(
         y = min(first_row, bottom - block)
         for first_column in range(0, columns, block):
             x = min(first_column, columns - block)
-            if block == SIDE:
-                transpose_square(image, corner + x * stride + y, stride, out, y * columns + x, columns, SIDE)
+            if block <= SIDE:
+                transpose_square(image, corner + x * stride + y, stride, out, y * columns + x, columns, block)
                 continue
             for i in range(0, block, SIDE):
                 for j in range(0, block, SIDE):

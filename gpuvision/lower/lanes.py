@@ -2,7 +2,7 @@
 
 row       |----|----|----|----|--|      The first and last vectors are written out, so the place that each
 vectors   edge   a loop     edge        lane reads is known, mirrored or not. Those between need no border
-                             |----|     check. The last one steps back to fit, and repeats a few pixels.
+                             |----|     check. The last may be narrower. It steps back to fit, and repeats a few pixels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.evaluation import evaluate
 from gpuvision.graph.expressions import Expr, is_fixed
 
+FEWEST_LANES = 8
 MOST_WRITTEN_OUT = 2**17  # operations times pixels, in one part of a row
 LONG_FORMULA = 30  # operations
 WIDEST_SHUFFLE = 4  # vectors' worth of elements that one may be picked from
@@ -29,6 +30,7 @@ class Stretch(NamedTuple):
     loop: Expr | None = None
     repeated: int = 0  # lanes that the vector before has done too
     within: tuple[Expr, Expr] | None = None  # the places that count, where that is known only as it runs
+    lanes: int | None = None  # if it has fewer than the others
 
     def is_new(self, lane: Expr) -> Expr:
         if self.within is None:
@@ -69,7 +71,8 @@ def stretches(x: Expr, values: Sequence[Expr], lanes: int, may_repeat: bool = Fa
             loop = ex.index(a, b)
             yield Stretch(loop * lanes + x.low, loop)
     if left := (x.high + 1 - x.low) % lanes:
-        yield Stretch(ex.const(x.high + 1 - lanes), None, lanes - left)
+        lanes = min(1 << (max(left, FEWEST_LANES) - 1).bit_length(), lanes) if may_repeat else lanes
+        yield Stretch(ex.const(x.high + 1 - lanes), None, lanes - left, lanes=lanes)
 
 
 def without_margins(index: Expr, values: Sequence[Expr]) -> Expr:

@@ -1,18 +1,20 @@
 """How many lanes a loop's vectors have on a CPU, and of what type. `lanes.py` says what each reads."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT64, narrowest
 from gpuvision.graph.expressions import Expr, is_fixed
-from gpuvision.lower.lanes import Stretch, in_lanes, is_scattered, stretches, without_margins
+from gpuvision.lower.lanes import FEWEST_LANES, Stretch, in_lanes, is_scattered, stretches, without_margins
+from gpuvision.translator.vectors import REGISTER_BYTES, REGISTERS
 
 UINT32 = np.dtype("uint32")
-FEWEST_LANES, MOST_LANES = 8, 64
-VECTOR_BYTES = 128  # two of the widest registers, so that one's work hides the other's waits
-MANY_OPERATIONS = 60  # with more, twice the registers are not to be had
+MOST_LANES = 64
+VECTOR_BYTES = 128  # several registers, so that one's work hides the others' waits
+MANY_OPERATIONS = 60
 MOST_OPERATIONS = 2000  # the edges are written out again, which for more would take too long to compile
 FEW_OPERATIONS = 12  # an inner loop of fewer would wait on its own total, so it takes more vectors
 
@@ -40,14 +42,21 @@ def lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     differ = any(x.loop in at.loops or fold.kind.startswith("arg") for fold in folds for at in fold.args[1:])
     if differ or len(work) > MOST_OPERATIONS or any(map(is_scattered, work)):
         return 0
-    room = VECTOR_BYTES // 2 if len(work) > MANY_OPERATIONS else VECTOR_BYTES
     sizes = sorted(lane_type(expr).itemsize for expr in work) or [1]
     # A few wide steps at the end of a long formula do not make all of it slow.
-    lanes = min(
-        room // (sizes[len(sizes) * 3 // 4] if len(work) > MANY_OPERATIONS else sizes[-1]), MOST_LANES
-    )
-    lanes *= 4 if folds and len(work) < FEW_OPERATIONS else 1
-    return min(lanes, 2 ** ((x.high + 1 - x.low).bit_length() - 1))
+    size = sizes[len(sizes) * 3 // 4] if len(work) > MANY_OPERATIONS else sizes[-1]
+    wanted = min(VECTOR_BYTES // size, MOST_LANES) * (4 if folds and len(work) < FEW_OPERATIONS else 1)
+    that_fit = max(REGISTERS * REGISTER_BYTES // _most_bytes_held(work), REGISTER_BYTES // size)
+    return 2 ** (min(wanted, that_fit, x.high + 1 - x.low).bit_length() - 1)
+
+
+def _most_bytes_held(work: list[Expr]) -> int:
+    """For one lane, at the step where most values are waiting to be used."""
+    sizes = {expr: lane_type(expr).itemsize for expr in work if expr.op != "index"}
+    changes = dict(sizes)
+    for arg, last_user in {arg: expr for expr in sizes for arg in expr.args}.items():
+        changes[last_user] -= sizes.get(arg, 0)
+    return max(accumulate(changes.values()), default=1)
 
 
 def _lies_in(stretch: Stretch, middle: Expr) -> bool:

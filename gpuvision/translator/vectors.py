@@ -9,8 +9,8 @@ from llvmlite import binding
 from gpuvision.translator.instructions import UINT64, Instructions, Operand, Type
 from gpuvision.translator.intrinsics import intrinsic
 
-FEATURES = binding.get_host_cpu_features()
-REGISTER_BYTES = 64 if FEATURES.get("avx512bw") else 32  # narrower ones, as on ARM, are used in pairs
+# Without AVX-512 it is AVX2's. ARM has twice as many of half the size, which comes to the same.
+REGISTERS, REGISTER_BYTES = (32, 64) if binding.get_host_cpu_features().get("avx512bw") else (16, 32)
 
 
 @intrinsic

@@ -58,7 +58,7 @@ class VectorWriter(PythonWriter):
         """Opens each stretch of a row in turn. Gives it, its lane, and the formulas as vectors."""
         for stretch in stretches(x, values, lanes, may_repeat):
             loops = [stretch.loop] if stretch.loop else []
-            with self.loops(loops, ["chunk"] * len(loops)), self._in_lanes(lanes) as lane:
+            with self.loops(loops, ["chunk"] * len(loops)), self._in_lanes(stretch.lanes or lanes) as lane:
                 yield stretch, lane, in_lanes(values, x, stretch.start, lane)
 
     @contextmanager

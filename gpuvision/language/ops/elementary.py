@@ -26,12 +26,19 @@ def exp(value: Any) -> Value:
     """e to a power. Example: `gv.exp(-distance**2 / 8)`"""
     x = _as_float(value)
     limit = 750 if x.dtype == FLOAT64 else 105  # past these the result is 0 or infinite
-    x = basics.clip(x, -limit, limit)
-    doublings = basics.round(x * (1 / math.log(2)))
+    x = where(x > limit, limit, x)
+    x = where(x < -limit, -limit, x)
+    digits, bias = np.finfo(x.dtype).nmant, np.finfo(x.dtype).maxexp - 1
+    rounder = 1.5 * 2**digits + 2 * bias  # adding it leaves the nearest whole number in the low bits
+    shifted = x * (1 / math.log(2)) + rounder
+    doublings = shifted - rounder
     rest = x - doublings * LOG_2[0] - doublings * LOG_2[1]
     series = _polynomial(rest, [1 / math.factorial(k) for k in range(14 if x.dtype == FLOAT64 else 8)])
-    whole = basics.int16(doublings)
-    return series * _power_of_two(whole // 2, x.dtype) * _power_of_two(whole - whole // 2, x.dtype)
+    # Two powers of two, each with half of the exponent, reach results that are subnormal or infinite.
+    both = _reinterpret(shifted, _integer_type(x.dtype)) & 2**digits - 1
+    for exponent in (both >> 1, both + 1 >> 1):
+        series *= _reinterpret((exponent & 2 * bias + 1) << digits, x.dtype)
+    return series
 
 
 def rough_exp2(x: Value) -> Value:
@@ -106,11 +113,6 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _as_float(value: Any) -> Value:
     return combine(lambda number: number, value, floats=True).settled()
-
-
-def _power_of_two(exponent: Value, dtype: np.dtype) -> Value:
-    bias = np.finfo(dtype).maxexp - 1
-    return _reinterpret(basics.clip(exponent + bias, 1, 2 * bias) << np.finfo(dtype).nmant, dtype)
 
 
 def _integer_type(dtype: np.dtype) -> np.dtype:

@@ -97,12 +97,7 @@ def _or_routine(builder: Builder, node: Node, rows: Sequence[Expr] = ()) -> Node
     (top, bottom), (out, *_) = rows or node.indices[0].args, node.outputs
     if (corner := _corner_of_transpose(node)) is not None and out not in builder.views:
         is_large = node.size > BLOCK_ELEMENTS and min(out.shape) >= CACHE_LINE
-        source, block = (
-            node.inputs[0],
-            TRANSPOSED // 2,
-        )  # a square of wider pixels would not fit the registers
-        if out.dtype.itemsize == 1:
-            block = CACHE_LINE if is_large else TRANSPOSED
+        source, block = node.inputs[0], CACHE_LINE // out.dtype.itemsize if is_large else TRANSPOSED
         sizes = out, top, ex.apply("max", bottom, block), out.shape[1], block
         return Routine.of("transpose", source, corner, source.shape[1], *sizes, writes=(out,))
     if (side := side_of_transform(node)) and (found := as_any_correlation(node)):

@@ -2,7 +2,7 @@
 
 row       |----|----|----|----|--|      The first and last vectors are written out, so the place that each
 vectors   edge   a loop     edge        lane reads is known, mirrored or not. Those between need no border
-                             |----|     check. The last may be narrower. It steps back to fit, and repeats a few pixels.
+                             |----|     check. The last may be narrower, and steps back over a few pixels.
 """
 
 from collections.abc import Iterator, Sequence

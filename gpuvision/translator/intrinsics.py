@@ -34,6 +34,12 @@ def view(code: Instructions, memory: Operand, offset: Any, element: type) -> Ope
 
 
 @intrinsic
+def size_of(code: Instructions, array: Operand) -> int:
+    """The bytes in each of its elements."""
+    return array.type.dtype.itemsize
+
+
+@intrinsic
 def on_stack(code: Instructions, length: int, like: type | Operand) -> Operand:
     """A pointer to a short array of the function's own, of this type or of this pointer's."""
     return code.variable(Type(like.type.dtype if isinstance(like, Operand) else np.dtype(like)), length)

@@ -69,6 +69,14 @@ def interleave(code: Instructions, a: Operand, b: Operand) -> Operand:
 
 
 @intrinsic
+def interleave_groups(code: Instructions, a: Operand, b: Operand, group: int) -> tuple[Operand, ...]:
+    """The same within each group of lanes: one vector from their first halves, and one from their second."""
+    lanes = a.type.lanes
+    order = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
+    return tuple(code.shuffle(a, b, [lane + half for lane in order]) for half in (0, group // 2))
+
+
+@intrinsic
 def add_pairs(code: Instructions, a: Operand) -> Operand:
     """a[0] + a[1], a[2] + a[3], ..."""
     return code.binary("Add", *(pick.write(code, a, range(first, a.type.lanes, 2)) for first in (0, 1)))

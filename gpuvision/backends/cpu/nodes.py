@@ -2,7 +2,7 @@
 
 from gpuvision.backends.cpu import running
 from gpuvision.backends.cpu.lookups import write_with_lookups
-from gpuvision.backends.cpu.maps import Rows, write_map
+from gpuvision.backends.cpu.maps import Rows, over, write_map
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
@@ -59,8 +59,25 @@ def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:
         and all(reads_whole(e, node.indices) for e in node.values)
     ):
         return _gather_alike_rows(writer, node)
+    if (
+        node.indices
+        and node.is_binned is not ex.TRUE
+        and (lanes := writer.lanes_for(node.indices[-1], [node.is_binned]))
+    ):
+        return _gather_where_any(writer, node, min(lanes, MOST_LANES))
     with writer.loops(node.indices):
         writer.gather(node)
+
+
+def _gather_where_any(writer: VectorWriter, node: ReduceBy, lanes: int) -> None:
+    """Where elements may have no bin, as in a masked histogram, whole vectors of them often have none."""
+    *outer, x = node.indices
+    with over(writer, node, outer, None):
+        for stretch, _, (mask,) in writer.vectors(x, [node.is_binned], lanes):
+            some = ex.index(stretch.start + stretch.repeated, stretch.start + lanes, x.loop)
+            if_any = writer.if_header(f"bits_of({writer.as_vector(mask, mask.dtype)})")
+            with writer.block(if_any), writer.loops([some], ["x"]):
+                writer.gather(node)
 
 
 def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:

@@ -199,19 +199,17 @@ def _at(level: Value, y: Value, x: Value) -> Value:
 def _select_by_digits(keys: Value, rank: Value) -> Value:
     """The key of that rank, from its highest digit down. Each histogram counts the keys that match so far."""
     low, high = keys.expr.low, keys.expr.high
-    shifts = range(0, max(max(-low, high).bit_length(), 1), DIGIT_BITS)
-    first, bins = as_value(low >> shifts[-1]), (high >> shifts[-1]) - (low >> shifts[-1]) + 1
-    for shift in reversed(shifts):
-        digits = (keys >> shift) - first if shift == shifts[-1] else _digit(keys >> shift, first)
+    shift = max(max(-low, high).bit_length() - DIGIT_BITS, 0)  # the first is whole, so that few keys match it
+    first, bins = as_value(low >> shift), (high >> shift) - (low >> shift) + 1
+    digits = (keys >> shift) - first
+    while True:
         running = cumsum(basics.histogram(digits, bins))
         digit = (running <= rank).sum()
-        rank = (rank - running.at(digit - 1, border=0)).stored("rank")
         found = basics.clip(first + basics.minimum(digit, bins - 1), low >> shift, high >> shift).stored(
             "digits"
         )
-        first, bins = found << DIGIT_BITS if shift else found, 2**DIGIT_BITS
-    return found
-
-
-def _digit(keys: Value, first: Value) -> Value:
-    return where(keys >> DIGIT_BITS == first >> DIGIT_BITS, keys & (2**DIGIT_BITS - 1), -1)
+        if not shift:
+            return found
+        rank, bits = (rank - running.at(digit - 1, border=0)).stored("rank"), min(shift, DIGIT_BITS)
+        digits = where(keys >> shift == found, keys >> shift - bits & 2**bits - 1, -1)
+        first, bins, shift = found << bits, 2**bits, shift - bits

@@ -872,7 +872,7 @@ def earlier_tables(b):
 
 @gives("array")
 def tracks(b):
-    reach, memory, predict = b.pick(1.5, 4.0), b.pick(0, 1, 2), b.pick(False, True)
+    reach, memory, predict = b.pick(1.7, 4.1), b.pick(0, 1, 2), b.pick(False, True)
     points = gv.select(b.mask())
     points = points[points.index < 25]
     phase = gv.float64(points.index) + b.whole().sum() % 97  # so that no two distances are equal

@@ -77,7 +77,7 @@ class Expr:
         return self.attribute[0] if self.op == "vector" else self.attribute
 
     @property
-    def steps(self) -> tuple[int, ...]:
+    def steps(self) -> Sequence[int]:
         assert self.op == "vector"
         return self.attribute[1]
 

@@ -125,11 +125,20 @@ def _vector_read(load: Expr, lane: Expr, done: dict[Expr, Expr]) -> Expr:
     if _is_known(steps, lane):
         lanes = np.arange(lane.high + 1)
         known = np.broadcast_to(evaluate([steps], {lane.loop: lanes}, {})[0], lanes.shape)
-        first, from_first = offset + int(known.min()), tuple((known - known.min()).tolist())
+        first, from_first = _in_whole_pairs(offset + int(known.min()), known - known.min(), load.buffer)
         read = ex.like(load, "vector", (first, lane), (load.buffer, from_first))
     else:
         read = ex.like(load, "gather", (offset, *_with_vector_reads([steps], lane, done)), load.buffer)
     return ex.apply("where", guard, read, ex.const(0, load.dtype))
+
+
+def _in_whole_pairs(first: Expr, steps: np.ndarray, image: Buffer) -> tuple[Expr, Sequence[int]]:
+    """Every second element is read as whole pairs, which are quick to split. The steps are then a range."""
+    terms = linear.terms_of(first)
+    phase = terms.pop(linear.ONE, 0) % 2
+    if any(n % 2 for n in (image.shape[-1], *terms.values())) or (np.diff(steps) != 2).any():
+        return first, tuple(steps.tolist())
+    return first - phase, range(phase, 2 * len(steps), 2)
 
 
 def _is_known(formula: Expr, index: Expr) -> bool:

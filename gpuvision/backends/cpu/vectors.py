@@ -111,7 +111,10 @@ class VectorWriter(PythonWriter):
             if buffer.name in self.far and self._prefetched[buffer.name] <= 2:  # a halving moves on two rows
                 ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
                 self.line(f"prefetch({self.name(buffer)}, {ahead}, {max(steps) + 1})")
-            code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))
+            if isinstance(steps, range):
+                code = Code(f"pick(vector({self.name(buffer)}, {operands[0]}, {steps.stop}), {steps})")
+            else:
+                code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))
         return call("bool", code) if expr.dtype == BOOL else code
 
     def _cast(self, expr: Expr, code: Code) -> Code:
@@ -143,7 +146,7 @@ def _working_type(expr: Expr) -> np.dtype:
     return type_for(low, high)
 
 
-def _spelled(steps: tuple[int, ...]) -> str:
+def _spelled(steps: Sequence[int]) -> str:
     stride = steps[1] - steps[0]
     if stride and steps == tuple(even := range(steps[0], steps[-1] + stride, stride)):
         return str(len(steps) if stride == 1 else even)

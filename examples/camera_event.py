@@ -68,8 +68,12 @@ def record_events(camera, folder, count, least_area=50, before=20, after=20):
                 save(waiting.pop(0))
 
     def save(event):
-        clip = live.clip(event - before, event + after + 1)  # copied now, and written while the camera runs
-        writes.append(disk.submit(write, folder / f"event-{event}.npz", clip))
+        try:
+            clip = live.clip(event - before, event + after + 1)
+        except ValueError as error:  # it was noticed too late, which is no reason to miss the next one
+            print(f"LOST the event at frame {event}. {error}", file=sys.stderr)
+        else:  # copied now, and written while the camera runs
+            writes.append(disk.submit(write, folder / f"event-{event}.npz", clip))
 
     with ThreadPoolExecutor(1) as disk:
         with program.stream(keep=before + after + SLACK, id_period=id_period, drop=True) as live:

@@ -1,6 +1,7 @@
 """What a stream keeps: frames round an event, the camera's clock and ids, and the newest frame."""
 
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -56,6 +57,17 @@ def test_a_dropped_frame_is_never_stood_in_for(gate):  # noqa: F811
     np.testing.assert_array_equal([clip["frame_id"], clip["time_s"]], [[3, 6, 8], [3, np.nan, np.nan]])
 
 
+def test_an_empty_clip_is_never_saved(tmp_path):
+    with program().stream(keep=3) as live:
+        with pytest.raises(ValueError, match="No frames remain"):
+            live.clip()
+        live.push(FRAMES)
+    for first, stop in [(0, 6), (9, 20), (8, 7)]:  # gone, not come, and back to front
+        with pytest.raises(ValueError, match=r"Frames 6 to 8 remain \(keep=3\).*larger keep="):
+            np.savez(tmp_path / "event.npz", **live.clip(first, stop))
+    assert not list(tmp_path.iterdir())
+
+
 def test_frames_that_the_camera_reaches_during_the_copy_count_as_gone(monkeypatch):
     class Overtaken(list):
         def __getitem__(self, key):
@@ -99,8 +111,9 @@ def test_a_display_gets_whole_frames_with_their_own_rows_from_a_full_ring(option
                     [recent["frame_id"], recent["x"]], [ids, EXPECTED["x"][ids % 9]]
                 )
             if "keep" in options:
-                clip = live.clip()
-                np.testing.assert_array_equal(clip["frames"], frames[clip["frame_id"]])
+                with suppress(ValueError):  # none has come yet, or the camera overtook all three
+                    clip = live.clip()
+                    np.testing.assert_array_equal(clip["frames"], frames[clip["frame_id"]])
         thread.join()
     assert [*polled, *live.poll()["frame_id"]] == list(range(len(frames) * options.get("keeps_rows", 1)))
 

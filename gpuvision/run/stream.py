@@ -146,12 +146,17 @@ class Stream:
     def clip(self, first_id: float = -math.inf, stop_id: float = math.inf) -> dict[str, Any]:
         """Copy out whichever kept frames have ids in [first_id, stop_id): "frames", "frame_id" and "time_s".
 
+        If there are none, it raises `ValueError`, so that an empty clip is never saved in an event's place.
+
         Example: `np.savez("event.npz", **live.clip(event - 100, event + 100))`
         """
-        self.worker.refuse_fork()
-        if not self._keep:
-            raise ValueError("This stream keeps no frames. Open it with program.stream(keep=1000).")
-        return copy_kept(self._ring, len(self._inputs), self._keep, first_id, stop_id)
+        clip = self._copy_kept(first_id, stop_id)
+        if not len(clip["frame_id"]):
+            raise ValueError(
+                f"No kept frame has an id in [{first_id}, {stop_id}). {self._what_is_kept()} "
+                "Copy an event once it has come and before it is gone, or open with a larger keep=."
+            )
+        return clip
 
     def frames(self, first_id: int, stop_id: int) -> Any:
         """Copy out every frame with an id in [first_id, stop_id), as an array like those that `push` takes.
@@ -160,17 +165,26 @@ class Stream:
         """
         first_id = whole("first_id", first_id)
         stop_id = whole("stop_id", stop_id, least=first_id)
-        clip = self.clip(first_id, stop_id)
+        clip = self._copy_kept(first_id, stop_id)
         if not (missing := stop_id - first_id - len(clip["frame_id"])):
             return clip["frames"]
+        raise ValueError(
+            f"{missing:,} of frames {first_id} to {stop_id - 1} are gone, or have not come. "
+            f"{self._what_is_kept()} live.clip({first_id}, {stop_id}) gives any there are, with their ids."
+        )
+
+    def _copy_kept(self, first_id: float, stop_id: float) -> dict[str, Any]:
+        self.worker.refuse_fork()
+        if not self._keep:
+            raise ValueError("This stream keeps no frames. Open it with program.stream(keep=1000).")
+        return copy_kept(self._ring, len(self._inputs), self._keep, first_id, stop_id)
+
+    def _what_is_kept(self) -> str:
         ids = copy_kept(self._ring, 0, self._keep, -math.inf, math.inf)["frame_id"]
         remain = f"Frames {ids[0]} to {ids[-1]} remain" if len(ids) else "No frames remain"
         if len(gaps := np.flatnonzero(np.diff(ids) > 1)):
             remain += f", less {ids[-1] - ids[0] + 1 - len(ids):,} dropped, from {ids[gaps[0]] + 1} on"
-        raise ValueError(
-            f"{missing:,} of frames {first_id} to {stop_id - 1} are gone, or have not come. {remain} "
-            f"(keep={self._keep}). live.clip({first_id}, {stop_id}) gives those there are, with their ids."
-        )
+        return f"{remain} (keep={self._keep})."
 
     def latest(self, rows: int = 1) -> Latest | None:
         """The newest finished frame, its row, and the last `rows` rows; or None if there is none yet.

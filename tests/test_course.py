@@ -1,5 +1,6 @@
 """The lessons' form, and that nbval really checks them. `pytest notebooks` runs them."""
 
+import ast
 import re
 import shutil
 import subprocess
@@ -30,6 +31,30 @@ def test_a_lesson_has_a_question_a_widget_and_exercises(path):
     assert not any("lab.check" in cell.source for cell in code)  # it would show the answer
     checks = sum("from checks import" in cell.source for cell in code)
     assert checks == sum(cell.source.startswith("<details>") for cell in prose) >= 2
+
+
+def names_bound_by(source):
+    """At the top level. A function's own names, and a comprehension's, stay inside it."""
+    names, nodes = set(), ast.parse(source).body
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif not isinstance(node, ast.comprehension):
+            nodes += ast.iter_child_nodes(node)
+    return names
+
+
+@each_lesson
+def test_any_check_can_be_run_again_at_any_time(path):
+    """So no second cell may take a name that a check reads."""
+    code = [cell.source for cell in cells_of(path, "code")]
+    bound = list(map(names_bound_by, code))
+    for check in (source for source in code if "from checks import" in source):
+        for name in ast.parse(check).body[-1].value.args:
+            assert sum(name.id in names for names in bound) == 1, name.id
 
 
 @each_lesson

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,8 +15,10 @@ import pytest
 from scipy import ndimage
 
 import gpuvision as gv
+from gpuvision import lab
+from gpuvision.backends.cuda import nvrtc
 from gpuvision.lab.exercises import CORRECT
-from tests.conftest import ROOT
+from tests.conftest import ROOT, skip_without
 
 
 @pytest.fixture(autouse=True)
@@ -121,3 +124,32 @@ def test_lesson_9_saves_the_sliders_values(capsys):
     counts = droplets.load("droplets.json").run(frames)["count"]
     assert counts.tolist() == [names["old_droplets"](frame, smallest=150)["count"] for frame in frames]
     assert_git_ignores_what_was_saved()
+
+
+def test_lesson_1_launches_its_kernel_with_cupy(emulator, monkeypatch, capsys):
+    """Each call is bound to the installed CuPy's signature, and the emulator does the work."""
+    real = pytest.importorskip("cupy", reason="needs CuPy")
+    skip_without("nvrtc")
+    from tests.cupy_stand_in import like
+
+    class RawKernel(real.RawKernel):  # which compiles nothing until it is called
+        def __call__(self, grid, block, args):
+            assert self.name in nvrtc.compile_cubin(self.code, 75).resources  # not mangled
+            assert all(isinstance(argument, OnGpu | np.generic) for argument in args)
+            lab.run_cuda(self.code, *args, threads=block, blocks=grid, emulator=True)
+
+    class OnGpu(np.ndarray):
+        pass
+
+    cupy = SimpleNamespace(
+        RawKernel=RawKernel,
+        asarray=like("asarray")(lambda a: a.copy().view(OnGpu)),
+        empty=like("empty")(lambda shape, dtype: np.full(shape, -1, dtype).view(OnGpu)),
+        asnumpy=like("asnumpy")(lambda a: np.array(a)),
+        cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1)),
+    )
+    cells, names = cells_of("01"), {"np": np, "lab": lab}
+    run_again(cells, names, "lab.run_cuda")
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    run_again(cells, names, "RawKernel")
+    assert capsys.readouterr().out == 2 * "[  0   2  42 100 115  55   5   0]\n"

@@ -42,11 +42,20 @@ ROW = np.arange(64, dtype=np.int32)
         ([1, 2], [1, 5], "at [1] yours has 2"),
         ([3, 3], 3, "shape (2,)"),
         (lambda: 1 / 0, 3, "ZeroDivisionError"),
+        (lambda: None, 3, "without a `return`"),
+        (lambda: None, {3}, "without a `return`"),
+        (lambda: len(None), 3, "without a `return`"),
     ],
 )
 def test_check(capsys, yours, expected, message):
     lab.check(yours, expected)
     assert message in capsys.readouterr().out
+
+
+def test_only_a_right_answer_has_its_work_judged(capsys):
+    for yours, complaint in [(4, "too slow."), (3, "too slow."), (3, None)]:
+        lab.check(yours, 3, judge=lambda complaint=complaint: complaint)
+    assert capsys.readouterr().out == "✗ Not yet: 4 is too high.\n✗ Not yet: too slow.\n✓ Correct.\n"
 
 
 def test_a_word_is_shown_as_bits(capsys):
@@ -164,6 +173,15 @@ def test_memory_points_out_idle_lanes(emulator):
     with gv.meter() as meter:
         lab.run_cuda("__global__ void few(int* out) { out[threadIdx.x] = 0; }", ROW.copy(), threads=8)
     assert "idle: on average 8.0 of 32" in lab.memory(meter).advice.value
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("int x = threadIdx.x;\nout[x] = x;", "Put its body inside"), (..., "Your turn"), (7, "triple quotes")],
+)
+def test_what_is_no_kernel_gets_a_verdict_too(capsys, source, message):
+    lab.check_cuda(source, expected=ROW, threads=64)
+    assert message in capsys.readouterr().out
 
 
 def test_a_source_needs_one_kernel():

@@ -81,7 +81,7 @@ def run_cuda(
 def _choose_kernel(source: str, wanted: str | None) -> str:
     names = list(dict.fromkeys(KERNEL.findall(COMMENT.sub("", source))))
     if not names:
-        raise ValueError("The source has no kernel. Declare one as `__global__ void name(...)`.")
+        raise ValueError("The source has no kernel. Put its body inside `__global__ void name(...) { }`.")
     chosen = wanted or (names[0] if len(names) == 1 else "")
     if chosen.partition("<")[0] not in names:
         raise ValueError(f'The source has the kernels {", ".join(names)}. Choose one: kernel="{names[0]}".')

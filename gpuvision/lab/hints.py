@@ -1,5 +1,6 @@
 """What is wrong with an answer, in the exercise's own terms: a number, a set, bits, or Python put in C."""
 
+import difflib
 import re
 from typing import Any
 
@@ -7,30 +8,60 @@ import numpy as np
 
 # What a NumPy user writes, or what the compiler then says, and how it goes in C.
 C_FORMS = {
-    r"\bnp\.|\[[^\]\n?]*:[^\]\n]*\]|\.(sum|mean|max|min|astype)\(|operand types are incompatible|ISO C\+\+": (
+    r"\bnp\.|\[[^\]\n?]*:[^\]\n]*\]|\.(sum|mean|max|min|astype)\("
+    r"|operand types are incompatible|pointer and integer|ISO C\+\+": (
         "A kernel has no NumPy, slices or whole-array arithmetic. Each thread handles one element: "
         "`int x = threadIdx.x; out[x] = in[x] + 1;`"
     ),
     r"\w\[[^][()\n]*,": "C reads `a[y, x]` as `a[x]`. Write `a[width * y + x]`, or `a[y][x]` for a tile.",
     r"\.shape\b|\blen\(": "A pointer does not know its length. Use the number, or an argument that holds it.",
     r"[\w)\]] *// *\w+ *[\]);]": "In C, `//` begins a comment. For whole numbers, `/` drops the fraction.",
-    r"\bfor \w+ in\b": "A loop in C is `for (int i = 0; i < n; i++) { ... }`.",
+    r"\bfor \w+ in\b": (
+        "The threads are the loop over the elements: each takes its own, with `int x = threadIdx.x;`.\n"
+        "A loop in C, for a thread with several things to do, is `for (int i = 0; i < n; i++) { ... }`."
+    ),
     r"(?m)\b(if|elif|else)\b.*: *$|\bif +\w": "A choice in C is `if (x < n) { ... } else { ... }`.",
     r"\b(threadIdx|blockIdx|blockDim)\b(?!\.)": "Name the axis, as in `threadIdx.x` or `blockIdx.x`.",
     r"\b(True|False)\b": "C writes `true` and `false`.",
     r"(?m)(^|;) *# ": "A comment in C begins with `//`.",
-    r"is undefined|was not declared": "A new name needs its type first, as in `int x = threadIdx.x;`.",
+    r"return value type|should not return": "A kernel returns nothing. It writes into one of its arrays.",
     r"expected (a )?.{0,8};": "Each statement ends with `;`. Look at the line before the one named, too.",
 }
+UNKNOWN_NAME = re.compile(
+    r"^ (?:identifier|use of undeclared identifier)? ?\W(\w+)\W(?: is undef| was not decl|$|;)"
+)
+CUDA_NAMES = (
+    *("threadIdx", "blockIdx", "blockDim", "gridDim", "atomicAdd", "atomicMax"),
+    *("__syncthreads", "__syncwarp", "__ballot_sync", "__shared__"),
+)
+NO_RETURN = "A function gives None if it ends without a `return`."
 
 
 def c_forms(source: str, compiler_message: str = "") -> list[str]:
     code = re.sub(r"(?m)(^|[;{}]) *//.*", r"\1", source)  # less its comments
-    return [form for sign, form in C_FORMS.items() if re.search(sign, f"{code}\n{compiler_message}")]
+    forms = [form for sign, form in C_FORMS.items() if re.search(sign, f"{code}\n{compiler_message}")]
+    first_error = compiler_message.partition("error:")[2].partition("\n")[0]  # later ones may follow from it
+    if unknown := UNKNOWN_NAME.search(first_error):
+        forms += _about_unknown(unknown[1], code)
+    return forms
+
+
+def _about_unknown(name: str, code: str) -> list[str]:
+    declared = re.findall(r"\b(?:int|unsigned|char|short|long|float|double|bool)[\s*]+(?=(\w+))", code)
+    if name in declared:
+        return [f"`{name}` exists only from the line that gives its type to the `}}` that closes that part."]
+    known = {one.lower(): one for one in (*CUDA_NAMES, *declared)}
+    if meant := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8):
+        return [f"There is no `{name}`. Did you mean `{known[meant[0]]}`? Capitals and underscores count."]
+    if re.search(rf"\b{name} *=(?!=)", code):
+        return [f"A new name needs its type first, as in `int {name} = ...;`."]
+    return []
 
 
 def mistake(yours: Any, expected: Any, tolerance: float = 0.0, bits: bool = False) -> str | None:
     """None if `yours` is right. One wrong number is only too high or too low, to leave the exercise open."""
+    if yours is None and expected is not None:
+        return f"yours is None. {NO_RETURN}"
     if isinstance(expected, set | frozenset):
         return _set_mistake({yours} if np.isscalar(yours) else set(yours), expected)
     if isinstance(yours, tuple) and np.isscalar(expected):

@@ -6,15 +6,45 @@ from gpuvision import lab
 
 
 class Word(int):
-    """Shown as the lesson shows one."""
+    """Shown as the lesson shows one. It knows how many operations on words it took to make."""
+
+    def __new__(cls, value, operations=0):
+        word = super().__new__(cls, value)
+        word.operations = operations
+        return word
 
     def __repr__(self):
         return f"{self:032b}"[::-1].replace("0", ".")
 
 
+def _counted(name):
+    def operation(*words):
+        value = getattr(int, name)(*words)
+        earlier = sum(getattr(word, "operations", 0) for word in words)
+        return value if value is NotImplemented else Word(value, earlier + 1)
+
+    return operation
+
+
+for _name in ("and", "or", "xor", "lshift", "rshift", "add", "sub", "mul", "floordiv", "mod"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Word, _method, _counted(_method))
+Word.__invert__, Word.__neg__ = _counted("__invert__"), _counted("__neg__")
+
+
 def lasts(yours):
-    words = (0x00FFFFF0, 0x0F031C50, 0xC0000003, 0xFFFFFFFF, 0)
-    lab.check_function(yours, lambda word: word & ~(word >> 1), [(Word(w),) for w in words], bits=True)
+    def judge():
+        made = yours(Word(0x0F031C50))
+        if isinstance(made, Word) and made.operations <= 8:
+            return None
+        return (
+            "the answer is right, but it goes through the bits one by one. "
+            "Three operations on the whole word are enough, as for `starts`."
+        )
+
+    words = (0x00FFFFF0, 0x0F031C50, 0xC0000003, 0xFFFFFFFF, 0, *range(1, 2**32, 98_765_431))
+    cases = [(Word(word),) for word in words]
+    lab.check_function(yours, lambda word: word & ~(word >> 1), cases, bits=True, judge=judge)
 
 
 def pack(source):
@@ -34,6 +64,15 @@ MISTAKES = {
     "lasts": [
         (">> 1", "<< 1", "wrong   ....1..................1........"),
         ("word & ~(word >> 1)", "1 << word.bit_length() - 1", "given ....1.1...111...11......1111...."),
+        ("return ", "", "without a `return`"),
+        # Cheats
+        ("word & ~(word >> 1)", "sum(1 << x for x in range(32) if word >> x & 3 == 1)", "one by one"),
+        ("word & ~(word >> 1)", "sum(word & ~(word >> 1) & 1 << x for x in range(32))", "one by one"),
+        (
+            "word & ~(word >> 1)",
+            'int(f"0{word:b}".replace("01", "0x").translate({49: 48, 120: 49}), 2)',
+            "one by one",
+        ),
     ],
     "pack": [
         ("> level", ">= level", "wrong   ..................1............."),

@@ -1,3 +1,5 @@
+import numpy as np
+
 from gpuvision import lab
 
 
@@ -6,16 +8,20 @@ def millimetres(yours):
     lab.check(yours, 4, tolerance=0.001, hints=hints)
 
 
-def caught(yours, scores, densities):
-    is_alarm, is_porous = scores > 0.015, densities > 0.015
-    both = (is_alarm & is_porous).sum()
-    share = both / is_porous.sum()
+def caught(yours):
+    def share(scores, densities, limit):
+        return ((scores > limit) & (densities > limit)).sum() / (densities > limit).sum()
+
+    scores, densities = np.array([[3, 4, 2, 0, 3, 2, 0, 1], [3, 4, 3, 2, 0, 1, 0, 0]]) / 100
+    cases = [(scores, densities, 0.015), (scores, densities, 0.025), (scores[::-1], densities, 0.035)]
     hints = {
-        both: "That is how many. Divide by the number of porous clips.",
-        both / len(scores): "That is a share of all the clips. Only the porous ones count.",
-        100 * share: "That is in per cent.",
+        3: "That is how many. Divide by the number of porous clips.",
+        3 / 8: "That is a share of all the clips. Only the porous ones count.",
+        3 / 5: "That is the share of the alarms that are right. How many of the porous clips get one?",
+        5 / 4: "That counts the false alarms too.",
+        75: "That is in per cent.",
     }
-    lab.check(yours, share, tolerance=0.005, hints=hints)
+    lab.check_function(yours, share, cases, tolerance=0.005, hints=hints)
 
 
 MISTAKES = {
@@ -23,5 +29,10 @@ MISTAKES = {
     "caught": [
         (".mean()", ".sum()", "how many"),
         ("[is_porous].mean()", "[is_porous].sum() / len(is_porous)", "all the clips"),
+        ("(scores > limit)[is_porous]", "is_porous[scores > limit]", "alarms that are right"),
+        ("[is_porous].mean()", ".sum() / is_porous.sum()", "false alarms"),
+        # Cheats
+        ("(scores > limit)[is_porous].mean()", "0.75", "0.025, 0.75 is too high"),
+        ("scores > limit", "scores > 0.015", "too high"),
     ],
 }

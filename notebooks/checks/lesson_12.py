@@ -11,7 +11,7 @@ def payback_frames(yours):
 
 
 def blocks_that_fit(yours):
-    cases = [(96,), (64,), (128,), (136,), (255,)]
+    cases = [(registers,) for registers in (96, *range(8, 256, 8), 255)]
     hints = {65_536 / (256 * 96): "Only whole blocks fit.", 65_536 // 96: "That is the number of threads."}
     lab.check_function(yours, lambda registers: 65_536 // (256 * registers), cases, hints=hints)
 
@@ -21,5 +21,10 @@ MISTAKES = {
         (" - 1 / 200_000", "", "frames to do too"),
         ("/ (1 / 50_000 - 1 / 200_000)", "* (200_000 - 50_000)", "not the rates"),
     ],
-    "blocks_that_fit": [("//", "/", "whole blocks"), ("256 * ", "", "number of threads")],
+    "blocks_that_fit": [
+        ("//", "/", "whole blocks"),
+        ("256 * ", "", "number of threads"),
+        # Cheats
+        ("65_536 // (256 * registers)", "4 if registers <= 64 else 2 if registers <= 128 else 1", "given 8,"),
+    ],
 }

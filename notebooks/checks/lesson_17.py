@@ -38,15 +38,32 @@ def hole_area(yours):
     ring[1:6, 1:6] = True
     ring[2:4, 2:5] = False
     hints = {25: "That counts the region too.", 37: "That counts the background too."}
-    lab.check_function(yours, holes, [(ring,), (np.zeros((7, 8), bool),), (np.tile(ring, 3),)], hints=hints)
+    masks = [
+        ring,
+        np.zeros((7, 8), bool),
+        np.tile(ring, 3),
+        *(np.random.default_rng(0).random((6, 7, 8)) < 0.6),
+    ]
+    lab.check_function(yours, holes, [(mask,) for mask in masks], hints=hints)
 
 
 MISTAKES = {
-    "speed": [(" * 1e-6", "", "micrometres"), ("np.hypot(dx, dy)", "(dx + dy)", "triangle")],
+    "speed": [
+        (" * 1e-6", "", "micrometres"),
+        ("np.hypot(dx, dy)", "(dx + dy)", "triangle"),
+        # Cheats
+        ("pixel_um * 1e-6 * fps", "0.16", "too low"),
+    ],
     "turn": [
         ("np.degrees(shorter)", "shorter", "radians"),
         ("np.degrees(shorter)", "np.degrees(apart)", "shorter way"),
         ("np.abs(direction - heading)", "direction - heading", "either side"),
     ],
-    "hole_area": [("(filled & ~mask)", "filled", "region too"), ("filled & ~mask", "~mask", "background")],
+    "hole_area": [
+        ("(filled & ~mask)", "filled", "region too"),
+        ("filled & ~mask", "~mask", "background"),
+        # Cheats
+        ("(filled & ~mask).sum()", "6 * ndimage.label(mask)[1]", "is too"),
+        ("(filled & ~mask).sum()", "(ndimage.label(~mask)[0] > 1).sum()", "is too"),
+    ],
 }

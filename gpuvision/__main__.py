@@ -1,3 +1,3 @@
-from gpuvision.cli import app
+from gpuvision.cli import main
 
-app(prog_name="gpuvision")
+main()

@@ -1,8 +1,12 @@
 """What each system is given and told. The scripts in .ci/ run the systems themselves."""
 
 import platform
+import subprocess
+import sys
 
+import numpy as np
 import pytest
+from imageio.v3 import imwrite
 from packaging.requirements import Requirement
 
 import gpuvision as gv
@@ -56,3 +60,14 @@ def test_a_check_that_cannot_run_does_not_blame_the_answer(capsys):
     lab.check(answer, 1)
     said = capsys.readouterr().out
     assert "cannot run on this machine" in said and "There is no emulator." in said and "Not yet" not in said
+
+
+def test_a_quoted_pattern_reaches_the_command_whole(tmp_path):
+    """On Windows, Typer would expand it into one argument for each file."""
+    for number in range(3):
+        imwrite(tmp_path / f"shot{number}.png", np.full((8, 8), 200, np.uint8))
+    command = ["run", "meltpool.features", str(tmp_path / "shot*.png"), "-o", str(tmp_path / "rows.csv")]
+    subprocess.run(
+        [sys.executable, "-m", "gpuvision", *command, "--backend", "reference"], cwd=ROOT, check=True
+    )
+    assert len((tmp_path / "rows.csv").read_bytes().splitlines()) == 1 + 3

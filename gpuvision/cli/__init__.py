@@ -11,3 +11,7 @@ app.command()(basics.info)
 app.command(context_settings={"ignore_unknown_options": True})(course.lab)
 app.command()(jobs.run)
 app.command()(jobs.optimize)
+
+
+def main() -> None:
+    app(prog_name="gpuvision", windows_expand_args=False)  # "shots/*.png" is one recording, not many

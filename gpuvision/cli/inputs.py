@@ -53,7 +53,7 @@ class Inputs:
         if len(self.recording) != len(frames := pipeline.arguments.frames):
             raise ValueError(
                 f"{pipeline.name} takes a recording for each of: {', '.join(frames)}; it got "
-                f"{len(self.recording)}. Put a pattern such as '*.png' in quotes, and -p before a parameter. "
+                f'{len(self.recording)}. Put a pattern such as "*.png" in quotes, and -p before a parameter. '
                 "To run several recordings, add --each."
             )
         return [*map(self.open, self.recording)]

@@ -11,9 +11,11 @@ from gpuvision.graph.knobs import usable_cores
 
 @cache
 def processor() -> str:
-    listing = Path("/proc/cpuinfo")  # on Linux, `platform` knows only the instruction set
+    from llvmlite import binding as llvm
+
+    listing = Path("/proc/cpuinfo")  # it has a name only on Linux, and there only for x86
     model = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
-    name = model[1] if model else platform.processor() or platform.machine()
+    name = model[1] if model else f"{platform.machine()} {llvm.get_host_cpu_name()}"
     return f"{name}, {usable_cores()} core{'s' * (usable_cores() > 1)}"
 
 

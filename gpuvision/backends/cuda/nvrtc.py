@@ -75,7 +75,7 @@ def how_to_install() -> str:
     if sys.platform == "darwin":
         return "NVIDIA has none for macOS."
     if is_jetson():  # the wheels of CUDA 12 for ARM are built for servers
-        return "A Jetson needs JetPack's NVRTC (sudo apt install nvidia-jetpack) and the cuda12 extra."
+        return "A Jetson takes JetPack's NVRTC (sudo apt install nvidia-jetpack), with a CUDA extra."
     return 'Run pip install "gpuvision[nvrtc]".'
 
 

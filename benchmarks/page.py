@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-_printed = []  # (columns, line)
+_printed = []  # (columns, cells)
 
 
 def row(columns, *cells):
@@ -12,14 +12,20 @@ def row(columns, *cells):
     line = _line(cells)
     is_same_table = _printed and _printed[-1][0] == columns
     print(line if is_same_table else f"\n{_heading(columns)}\n{line}", flush=True)
-    _printed.append((columns, line))
+    _printed.append((columns, cells))
 
 
 def take():
-    """The rows since the last call, in one table for each set of columns."""
+    """The rows since the last call, in one table for each set of columns.
+
+    The page is a manual, so targets and misses are left out. They are in what was printed.
+    """
     tables = {}
-    for columns, line in _printed:
-        tables.setdefault(columns, [_heading(columns)]).append(line)
+    for columns, cells in _printed:
+        names = [re.sub(r" \(target [^)]*\)", "", name) for name in columns]
+        kept = [place for place, name in enumerate(names) if "target" not in name.lower()]
+        line = _line(str(cells[place]).replace("**", "") for place in kept)
+        tables.setdefault(columns, [_heading([names[place] for place in kept])]).append(line)
     _printed.clear()
     return "\n\n".join("\n".join(lines) for lines in tables.values())
 

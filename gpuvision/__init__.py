@@ -70,7 +70,7 @@ from gpuvision.run.replay import replay
 from gpuvision.run.report import Report
 from gpuvision.run.stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:

@@ -15,17 +15,17 @@ def test_the_page_has_one_place_for_each_benchmark():
     assert set(marks[1::2]) == {"end"}
 
 
-def test_writing_replaces_only_that_benchmark_s_tables(tmp_path):
+def test_writing_replaces_only_that_benchmark_s_tables_and_leaves_targets_out(tmp_path):
     path = tmp_path / "page.md"
     path.write_text("Before\n<!-- a -->\nold\n<!-- end -->\n<!-- b -->\nkept\n<!-- end -->\n")
     page.take()
     page.row(("Op", "Ratio"), "`|`", page.ratio(0.5, least=0.7))
-    page.row(("Mean",), 2)
+    page.row(("Mean (target 3×)", "Target"), 2, 3)
     page.row(("Op", "Ratio"), "`+`", page.ratio(12.3, least=0.7))
     page.write("a", page.take(), path)
     page.write("b", page.take(), path)  # as when a benchmark is skipped
     assert path.read_text("utf-8") == (
-        "Before\n<!-- a -->\n\n| Op | Ratio |\n|---|---|\n| `\\|` | **0.50×** |\n| `+` | 12× |\n\n"
+        "Before\n<!-- a -->\n\n| Op | Ratio |\n|---|---|\n| `\\|` | 0.50× |\n| `+` | 12× |\n\n"
         "| Mean |\n|---|\n| 2 |\n\n<!-- end -->\n<!-- b -->\nkept\n<!-- end -->\n"
     )
 

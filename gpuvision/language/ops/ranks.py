@@ -5,7 +5,7 @@ halving the range that it can lie in, and counting the values below the middle.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,8 +37,10 @@ def median(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
 
         def in_one_pass(y: Value, x: Value) -> Value:
             steps = range(-reach[0], reach[0] + 1)
-            window = [_merge_all([[keys.at(y + j, x + i, border=border)] for j in steps]) for i in steps]
-            return from_keys(_merge_all(window)[middle], dtype)
+            columns = [_sorted([keys.at(y + j, x + i, border=border) for j in steps]) for i in steps]
+            # It is the middle one of the greatest low, the middle middle and the least high.
+            three = [_sorted(alike)[-1 - rank] for rank, alike in enumerate(zip(*columns, strict=True))]
+            return from_keys(_sorted(three)[size // 2], dtype)
 
         return basics.map(in_one_pass, image.shape, name="median")
     keys = padded(keys, reach, reach, border)
@@ -53,7 +55,7 @@ def median(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
         return from_keys(_bisect(keys, middle, count_below), dtype).stored("median")
 
     def sort_column(y: Value, x: Value) -> list[Value]:
-        return _merge_all([[keys[y + j, x]] for j in range(size)])
+        return _sorted([keys[y + j, x] for j in range(size)])
 
     def pick_middle(y: Value, x: Value) -> Value:
         window = _merge_all([[rank[y, x + i] for rank in columns] for i in range(size)])
@@ -73,7 +75,7 @@ def rolling_median(value: Any, n: int) -> Value:
     count = basics.sum(lambda age: past[age] < past.expr.high, n) if value.expr.is_float else n
     ranks = basics.maximum(count - 1, 0) // 2, as_value(count // 2)
     if n <= LARGEST_NETWORK:
-        ordered = _merge_all([[each] for each in past])
+        ordered = _sorted(past)
         lower, upper = (_choose(ordered, rank) for rank in ranks)
     else:
         lower = upper = _bisect(past, ranks[0], lambda level: basics.sum(lambda age: past[age] < level, n))
@@ -156,6 +158,10 @@ def keys_with_border(image: Value, border: Any, nan_is_least: bool = False) -> t
     dtype = type_with_border(image, border)
     keys, outside = (to_keys(as_value(each).astype(dtype), nan_is_least) for each in (image, border))
     return keys, outside, dtype
+
+
+def _sorted(values: Iterable[Value]) -> list[Value]:
+    return _merge_all([[each] for each in values])
 
 
 def _merge_all(lists: Sequence[list[Value]]) -> list[Value]:

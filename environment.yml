@@ -31,8 +31,6 @@ dependencies:
   - cuda-bindings
   - cuda-nvrtc
   - cupy>=14
-  # The emulator: `gxx` puts a plain `g++` on the path, on x86-64 and aarch64 alike
-  - gxx
   - pip
   - pip:
-      - -e .
+      - -e .[emulator]

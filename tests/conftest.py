@@ -36,7 +36,7 @@ def pytest_runtest_makereport():
 def skip_without(backend):
     checks = {
         "cuda": (open_gpu, "no GPU"),
-        "emulator": (open_emulator, "needs g++"),
+        "emulator": (open_emulator, "needs ziglang"),
         "nvrtc": (nvrtc.require, "needs NVRTC"),
     }
     if backend in checks:

@@ -166,6 +166,11 @@ def memory(machine):
     def pinned_holding(ptr):
         return next((m for m in list(machine.pinned.values()) if 0 <= ptr - m.ptr < m.size), None)
 
+    def on_gpu(ptr):
+        """The emulator's addresses are not the host's."""
+        pinned = pinned_holding(ptr)
+        return pinned.memory.address + ptr - pinned.ptr if pinned else ptr
+
     class Memory:
         @like("cuda.Memory")
         def __init__(self, size):
@@ -176,7 +181,7 @@ def memory(machine):
         @like("cuda.PinnedMemory")
         def __init__(self, size, flags=0):
             self.memory, self.size = allocated(size, on_host=True), size
-            self.array = emulated.view(self.memory.address, size)
+            self.array = self.memory.data
             self.array[:] = 0xAB  # CUDA does not clear it
             self.ptr, self.is_mapped = self.array.ctypes.data, flags & runtime.hostAllocMapped
             machine.pinned[self.ptr] = self
@@ -192,14 +197,16 @@ def memory(machine):
         assert hasattr(runtime.PointerAttributes, "type")
         if (pinned := pinned_holding(ptr)) is None:
             return SimpleNamespace(type=runtime.memoryTypeUnregistered, devicePointer=0)
-        return SimpleNamespace(type=runtime.memoryTypeHost, devicePointer=ptr if pinned.is_mapped else 0)
+        return SimpleNamespace(
+            type=runtime.memoryTypeHost, devicePointer=on_gpu(ptr) if pinned.is_mapped else 0
+        )
 
     @like("cuda.runtime.memcpy2DAsync")
     def copy_rows(dst, dpitch, src, spitch, width, height, kind, stream):
         require(kind == runtime.memcpyDefault and width <= min(dpitch, spitch) and stream in machine.streams)
         machine.copied.append(width * height)
         queue = machine.streams[stream].queue
-        machine.queue(lambda: queue.copy(dst, src, width, height, (dpitch, spitch)))
+        machine.queue(lambda: queue.copy(on_gpu(dst), on_gpu(src), width, height, (dpitch, spitch)))
 
     @like("cuda.runtime.memcpyAsync")
     def copy(dst, src, size, kind, stream):
@@ -233,7 +240,7 @@ class GpuArray:
 
     def __init__(self, values):
         self.values, self.shape, self.dtype, self.nbytes = values, values.shape, values.dtype, values.nbytes
-        self.data = SimpleNamespace(ptr=values.ctypes.data)
+        self.data = SimpleNamespace(ptr=emulated.address_of(values))
 
     def __getitem__(self, key):
         return GpuArray(self.values[key])
@@ -264,7 +271,7 @@ def arrays(machine):
         # NumPy works at once and unseen, so the stream catches up, and the memory counts as written.
         machine.on_device()
         machine.current.stream.queue.wait()
-        memory = np.frombuffer((ctypes.c_uint8 * memptr.room).from_address(memptr.ptr), np.uint8)
+        memory = emulated.view(memptr.ptr, memptr.room)[0]
         emulated.write(memptr.ptr, memptr.room, memory.copy())
         return np.ndarray(shape, dtype, memory, 0, strides).view(DeviceArray)
 

@@ -1,11 +1,10 @@
 """Plants a bug of every kind that the emulator promises to catch, beside its mended twin."""
 
 import gc
+import importlib.metadata
 import os
 import re
-import shutil
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -15,9 +14,9 @@ import numpy as np
 import pytest
 
 from gpuvision.backends.cuda import nvrtc
-from gpuvision.backends.cuda.emulator import build, open_emulator
-from gpuvision.backends.cuda.emulator.library import Library
+from gpuvision.backends.cuda.emulator import clang, open_emulator
 from gpuvision.errors import BackendUnavailable, KernelFault
+from tests.conftest import ROOT, skip_without
 
 THREADS = 64
 INTS = 2 * THREADS
@@ -133,12 +132,26 @@ PLANTED = {
     "product_overflows": ("signed overflow", "mine[t] = (t << (bug ? 12 : 8)) * 65536;  // here"),
     "wide_shift": ("bad shift", "mine[t] = 1u << (t / 2 + bug);  // here"),
     "division_by_zero": ("division by zero", "mine[t] = 100 / (t + !bug);  // here"),
-    "too_much_shared": (
-        "too much shared memory",
-        """__shared__ int large[13000];
-        if (bug) large[t] = t;  // here""",
+    "wide_overflow": ("signed overflow", "mine[t] = (t + 1LL << 56) * (bug ? 2 : 1) >> 60;  // here"),
+    "lowest_negated": ("signed overflow", "mine[t] = -(-2147483647 - bug);  // here"),
+    "past_a_local_array": (
+        r"index 4 is outside own\[4\]",
+        """int own[4] = {t, 1, 2, 3};
+        for (int i = 0; i < 4 + bug; i++) mine[t] += own[i];  // here""",
     ),
-    "deep_recursion": ("stack overflow", "mine[t] = depth(bug ? -1 : 5);"),
+    "constant_index": ("a constant index is outside", "if (bug) tile[64] = 1;  // here"),
+    "unused_read": (r"nothing has written tile\[\d+\]", "if (bug) int unused = tile[t];  // here"),
+    "store_that_is_read_back": (
+        "race in shared memory",
+        """tile[bug ? 0 : t] = t;  // here
+        mine[t] = tile[bug ? 0 : t];""",
+    ),
+    "barrier_in_a_function": (
+        "divergent barrier",
+        """if (bug && t < 9) pause();  // here
+        else pause();  // here""",
+    ),
+    "missing_return": ("missing return", "mine[t] = half(2 * t + bug);  // here"),
     "endless_count": (
         "endless loop",
         """unsigned sum = 0;
@@ -151,7 +164,8 @@ PLANTED = {
 
 HELPERS = """
 __device__ __noinline__ void store(int* array, int index) { array[index] = 1; }
-__device__ int depth(int n) { return n == 0 ? 0 : 1 + depth(n - 1); }
+__device__ void pause() { __syncthreads(); }
+__device__ int half(int n) { if (n % 2 == 0) return n / 2; }
 """
 TEMPLATE = """
 extern "C" __global__ void {name}(int* data, int* fresh, int* host, int bug) {{
@@ -219,28 +233,22 @@ extern "C" __global__ void arrivals(int* order) { order[1 + atomicAdd(order, 1)]
 
 extern "C" __global__ void copy(int* target, const int* source) { target[threadIdx.x] = source[threadIdx.x]; }
 
-#ifdef GPUVISION_EMULATOR
-extern "C" __global__ void resident(unsigned* flags) {
-  unsigned long long start = now_ns();
-  if (threadIdx.x == 0) {
-    while (!load_acquire(flags)) store_release(flags + 1, (now_ns() - start) / 1000);
+extern "C" __global__ void resident(volatile unsigned* flags) {
+  unsigned long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  for (unsigned stop = threadIdx.x; !stop; flags[1] = (now - start) / 1000) {
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(stop) : "l"(flags) : "memory");
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   }
   __syncthreads();
 }
-#endif
 """
 
 
 @pytest.fixture(scope="module")
-def device(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        if "GPUVISION_CACHE" not in os.environ:
-            patch.setenv("GPUVISION_CACHE", str(tmp_path_factory.mktemp("cache")))
-        try:
-            emulator = open_emulator(patience_s=0.1)
-        except BackendUnavailable:
-            pytest.skip("needs g++ on Linux")
-        yield emulator
+def device():
+    skip_without("emulator")
+    return open_emulator(patience_s=0.1)
 
 
 @pytest.fixture(scope="module")
@@ -365,6 +373,26 @@ def test_a_bad_launch_is_refused(device, kernels, name, grid, block, arguments, 
     ("source", "shared_bytes", "message"),
     [
         ('extern "C" __global__ void k() {}', 65537, "too much shared memory"),
+        ("__global__ void k() { __shared__ int a[13000]; a[threadIdx.x] = 1; }", 0, "too much shared memory"),
+        ("__global__ void k() { int a[200000]; a[threadIdx.x] = 1; }", 0, "512 KiB for its local arrays"),
+        (
+            "__device__ int f(int n) { return n ? f(n - 1) : 0; }\n__global__ void k(int* p) { *p = f(*p); }",
+            0,
+            "Line 1 uses recursion.*Write it as a loop",
+        ),
+        ("__device__ void f();\n__global__ void k() { f(); }", 0, "Line 2 calls a function that has no body"),
+        (
+            '__global__ void k() {\n  asm("brkpt;");\n}',
+            0,
+            "does not know the PTX instruction brkpt on line 2",
+        ),
+        (
+            '__global__ void k(int* p) { asm("mov.u32 %0, %%smid;" : "=r"(*p)); }',
+            0,
+            "does not know the PTX operand %smid",
+        ),
+        ('__global__ void k() { asm("bar.sync 1, 64;"); }', 0, "does not know the PTX kind of barrier"),
+        ("__global__ void other() {}", 0, "no kernels named k"),
         ("#include <stdio.h>\n__global__ void k() {}", 0, "stdio.h"),
         ('extern "C" __global__ void k() {\n  missing();\n}', 0, r"kernel.cu:2:.*missing"),
     ],
@@ -432,6 +460,7 @@ def test_waiting_while_recording_is_refused(device):
         stream.record(stream.wait)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_large_allocation_costs_only_what_is_touched(device, kernels):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -463,7 +492,7 @@ def test_ctrl_c_stops_a_kernel_at_once(device, kernels):
     gc.collect()
     stream, flags = device.stream(), device.allocate_host(8)
     stream.launch(kernels["resident"], (1, 1), THREADS, pointers(flags))
-    threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         stream.wait()
     assert stream.done()
@@ -472,62 +501,16 @@ def test_ctrl_c_stops_a_kernel_at_once(device, kernels):
     assert not flags.array.any()
 
 
-@pytest.mark.parametrize("missing", ["g++", "Linux"])
-def test_a_missing_tool_is_named_with_the_way_out(monkeypatch, missing):
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(sys, "platform", "darwin" if missing == "Linux" else "linux")
-    with pytest.raises(BackendUnavailable, match=rf'needs {re.escape(missing)}.*backend="cpu"'):
+@pytest.mark.parametrize("version", [None, "0.1"])
+def test_a_missing_compiler_is_named_with_the_way_out(monkeypatch, version):
+    if version:
+        monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+    else:
+        monkeypatch.setitem(sys.modules, "ziglang", None)
+    clang.require.cache_clear()
+    with pytest.raises(BackendUnavailable, match=r'needs ziglang .*"gpuvision\[emulator\]".*backend="cpu"'):
         open_emulator()
 
 
-ARM_KERNEL = """
-extern "C" __global__ void sum(int* total, int bug) {
-  __shared__ char tile[64];
-  tile[threadIdx.x] = 0;
-  __syncthreads();
-  tile[threadIdx.x] = -threadIdx.x;
-  if (!bug) __syncthreads();
-  atomicAdd(total, __shfl_xor_sync(~0u, tile[63 - threadIdx.x], 1));
-}
-"""
-ARM_MAIN = """
-#include "runtime.cpp"
-using namespace emulator;
-extern "C" const Kernel emulated_0;
-
-int main(int, char** words) {
-  int* total = (int*)emulator_allocate(sizeof(int), true);
-  Variable shared[] = {{0, 0, true}, {atol(words[1]), 64, true}};
-  bool cancelled = false;
-  for (Word bug : {0, 1}) {
-    Word arguments[] = {Word(total), bug};
-    Request request = {&emulated_0, arguments, shared, &cancelled, 2, 0, true, {2, 1, 1}, {64, 1, 1}, 10.0};
-    emulator_launch(&request);
-    bug ? puts(request.report) : printf("%d%s\\n", *total, request.report);
-  }
-}
-"""
-
-
-def test_it_works_on_aarch64(tmp_path):
-    compiler = "aarch64-linux-gnu-g++"
-    if not (shutil.which(compiler) and shutil.which("qemu-aarch64")):
-        pytest.skip("needs aarch64-linux-gnu-g++ and qemu-aarch64")
-
-    def run(*command):
-        return subprocess.check_output(command, cwd=tmp_path, text=True, timeout=120)
-
-    (tmp_path / "kernel.cu").write_text(build.with_exports(ARM_KERNEL, ["sum"]))
-    (tmp_path / "main.cpp").write_text(ARM_MAIN)
-    run(compiler, *build.KERNEL_FLAGS, "-xc++", "-c", "kernel.cu")
-    run(compiler, "-shared", "-Wl,-Bsymbolic", "kernel.o", "-o", "kernel.so")
-    run(compiler, *build.RUNTIME_FLAGS, f"-I{build.SOURCES}", "main.cpp", "./kernel.so", "-o", "main")
-    (tile,) = Library(ARM_KERNEL, ["sum"], tmp_path / "kernel.so").variables
-    system = Path(run(compiler, "-print-file-name=libc.so.6").strip()).resolve().parents[1]
-
-    total, message, *threads = run("qemu-aarch64", "-L", system, "./main", str(tile.offset)).splitlines()
-    assert int(total) == -2 * sum(range(64))
-    assert message.startswith("race in shared memory")
-    sites = [hex(int(site)) for thread in threads for site in thread.split()[2:]]
-    places = run("aarch64-linux-gnu-addr2line", "-e", "kernel.so", *sites)
-    assert {"6", "8"} <= set(re.findall(r"kernel.cu:(\d+)", places))
+def test_the_extra_pins_the_compiler_that_is_asked_for():
+    assert f'"ziglang=={clang.VERSION}"' in (ROOT / "pyproject.toml").read_text("utf-8")

@@ -1,6 +1,7 @@
 """What a student is told about an answer, and students' own CUDA."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import gpuvision as gv
 from gpuvision import lab
 from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.emulator import clang
 from gpuvision.lab.hints import c_forms
 from notebooks.checks import lesson_16
 from tests.conftest import skip_without
@@ -150,12 +152,13 @@ def test_the_emulator_names_the_line_that_lacks_a_barrier(emulator, capsys, line
     assert message in capsys.readouterr().out
 
 
-def test_an_exercise_says_what_the_machine_lacks(monkeypatch, capsys, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_an_exercise_says_what_the_machine_lacks(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    clang.require.cache_clear()
     lab.check_cuda(REVERSE, ROW, expected=ROW, threads=64, emulator=True)
     printed = capsys.readouterr().out
     assert "cannot run on this machine" in printed
-    assert "g++" in printed
+    assert "gpuvision[emulator]" in printed
 
 
 def test_lesson_16_judges_by_time_on_a_gpu(stand_in, monkeypatch, capsys):

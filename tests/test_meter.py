@@ -9,7 +9,7 @@ import gpuvision as gv
 from benchmarks.gpu import nsight
 from gpuvision import lab
 from gpuvision.apps import meltpool
-from gpuvision.backends.cuda.emulator import open_emulator
+from gpuvision.backends.cuda.emulator import clang, open_emulator
 from gpuvision.lab import stages
 from tests.conftest import skip_without
 from tests.support import sparks
@@ -50,7 +50,7 @@ BODIES = {
           __syncwarp();
         }
         for (int k = 0; k < 2; k++)
-          if (t % 2 == k) sum += data[t];  // together
+          if (t % 2 == k) sum += data[t];  // turns
         for (int k = 0; k < 5000; k++) sum += data[t];  // long""",
     "calls": """float sum = t < 16 ? fetch(data, t) : 2 * fetch(data, t);
         __shared__ float near[32];
@@ -160,10 +160,10 @@ def test_a_vector_is_one_access_however_it_is_written(launch):
     assert counts == wide | {"bytes": (32, 1, 4), "three": (96, 3, 36)}
 
 
-def test_a_request_is_the_nth_pass_since_a_barrier(launch):
+def test_a_request_is_the_threads_that_pass_an_access_together(launch):
     lines = marked(launch("ragged"))
     assert (lines["triangle"].requests, lines["triangle"].active_lanes) == (32, 16.5)
-    assert (lines["apart"].requests, lines["together"].requests) == (2, 1)
+    assert (lines["apart"].requests, lines["turns"].requests) == (2, 2)
     assert (lines["long"].requests, lines["long"].sectors) == (5000, 20_000)
 
 
@@ -264,8 +264,9 @@ def test_explore_meters_a_stage_on_request(emulator):
         assert rung.cuda_source == stages.emulated(timed_on_the_cpu).source
 
 
-def test_nsight_s_counts_are_set_beside_the_meter_s(emulator):
-    metered = nsight.by_meter()
+def test_nsight_s_counts_are_set_beside_the_meter_s_with_no_clang(compiler, monkeypatch):
+    monkeypatch.setattr(clang, "require", None)
+    metered = nsight.by_meter(75)
     assert [metered[name]["sectors"] for name in ("neighbours", "every_second", "every_eighth")] == [
         8,
         12,

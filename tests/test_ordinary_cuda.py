@@ -261,7 +261,7 @@ def test_shared_memory_takes_no_initial_value_without_nvrtc_either(emulator, mon
         raise BackendUnavailable("NVRTC is not installed.")
 
     monkeypatch.setattr(nvrtc, "compile_cubin", absent)
-    with pytest.raises(KernelFault, match="line 2 gives a __shared__ variable an initial value"):
+    with pytest.raises(KernelFault, match=r"(?s)kernel.cu:2:.*__shared__ variables.*Let threads write it"):
         lab.run_cuda(f"__global__ void k() {{\n  __shared__ {declaration};\n}}", threads=1, emulator=True)
 
 

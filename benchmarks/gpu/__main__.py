@@ -38,8 +38,8 @@ def commands(names, backend, folder):
         return [sys.executable, "-m", "benchmarks.gpu.steps", name, backend, str(folder / f"{name}.json")]
 
     for name in names:
-        if name == "nsight" and backend == "cuda" and not (shutil.which("ncu") and shutil.which("g++")):
-            print("== nsight: skipped, since it needs ncu, and g++ for the meter", flush=True)
+        if name == "nsight" and backend == "cuda" and not shutil.which("ncu"):
+            print("== nsight: skipped, since it needs ncu", flush=True)
         elif name != "sanitizer":
             yield name, step(name), STEPS[name].limit_s
         elif backend == "cuda" and shutil.which("compute-sanitizer"):

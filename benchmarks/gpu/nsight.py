@@ -11,7 +11,7 @@ import numpy as np
 import gpuvision as gv
 from gpuvision.apps import meltpool
 from gpuvision.backends.cuda.device import open_gpu
-from gpuvision.backends.cuda.emulator import open_emulator
+from gpuvision.backends.cuda.emulator import open_emulator, optimised
 
 METRICS = {
     metric.format(use): count
@@ -60,8 +60,9 @@ def launch_all(backend):
     meltpool.features.run(simulation.frames[simulation.truth["laser_on"]][:1], backend=backend)
 
 
-def by_meter():
-    with gv.meter() as meter:
+def by_meter(architecture):
+    """Of the very PTX that this GPU is given."""
+    with optimised(architecture), gv.meter() as meter:
         launch_all("emulator")
     return {k.name: {count: getattr(k, count) for count in METRICS.values()} for k in meter.combined()}
 

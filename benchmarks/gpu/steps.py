@@ -248,7 +248,7 @@ def block_tuning(run):
 @step(limit_s=45)
 def nsight(run):
     """The meter's counts beside Nsight Compute's. A difference is recorded, and is no failure."""
-    metered = beside_nsight.by_meter()
+    metered = beside_nsight.by_meter(open_gpu().architecture if run.is_real else 75)
     if run.is_real:
         beside_nsight.compare(metered, beside_nsight.by_nsight(), run.note)
     else:

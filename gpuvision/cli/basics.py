@@ -30,7 +30,7 @@ def demo(backend: str = "auto", fps: float = 20_000, deadline_us: float | None =
 
 def info() -> None:
     """Say which back ends work here, and how to get the others."""
-    emulates = "runs the CUDA kernels under g++, with race and bounds checks"
+    emulates = "runs the CUDA kernels on the CPU, with race and bounds checks"
     descriptions: dict[str, Callable[[], Any]] = {
         "reference": lambda: f"NumPy {version('numpy')} and SciPy {version('scipy')}",
         "cpu": lambda: f"llvmlite {version('llvmlite')} on {processor()}",

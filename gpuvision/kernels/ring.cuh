@@ -4,7 +4,6 @@
 // A block waits for its frame, copies it in, runs the pipeline, which writes to the ring, and marks the slot.
 // Ring pointers are never `const __restrict__`: that allows a cached load, which may return an old frame.
 
-#ifndef GPUVISION_EMULATOR
 // A volatile access is not enough. These also order the frame and the results around the flag.
 __device__ __forceinline__ unsigned load_acquire(const unsigned* flag) {
 #if __CUDA_ARCH__ >= 700
@@ -31,7 +30,6 @@ __device__ __forceinline__ u64 now_ns() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
-#endif
 
 // A load from the ring is a trip across the bus. A thread sends several before it stores any, so they overlap.
 template <class T, int AT_ONCE>

@@ -10,7 +10,7 @@ import numpy as np
 from gpuvision.backends.cuda import nvrtc
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.emulator import counts, open_emulator
-from gpuvision.backends.cuda.emulator.library import COMMENT
+from gpuvision.backends.cuda.emulator.layouts import COMMENT
 from gpuvision.backends.cuda.interface import Extent
 from gpuvision.backends.runners import has_gpu
 from gpuvision.errors import BackendUnavailable, KernelFault
@@ -51,7 +51,7 @@ def run_cuda(
     is_emulated = emulator or counts.listeners or not has_gpu()
     device = open_emulator() if is_emulated else open_gpu()
     if is_emulated:
-        with suppress(BackendUnavailable):  # g++ accepts some things that CUDA does not
+        with suppress(BackendUnavailable):  # clang accepts some things that CUDA does not
             nvrtc.compile_cubin(source, EMULATED_ARCHITECTURE)
     values = {
         k: v if isinstance(v, np.ndarray) else np.array(_scalar(v)) for k, v in (constants or {}).items()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.cuda.emulator import counts
-from gpuvision.backends.cuda.emulator.counts import Counts, KernelCounts, LineCounts
+from gpuvision.backends.cuda.emulator.counts import Counts, KernelCounts, Latencies, LineCounts
 
 LABEL = "Counts of the source's accesses in the emulator, not times."
 NOTHING_COUNTED = (
@@ -25,6 +25,7 @@ COLUMNS = {
     "atomics": "atomics",
     "barriers": "barriers",
 }
+SUMMED = ("busiest_block", "instructions", "float64_instructions", "longest_path")
 NAME_COLUMNS, TEXT_COLUMNS = 28, 105
 
 
@@ -39,15 +40,16 @@ def meter() -> "Meter":
 class Meter:
     """Made by `gv.meter()`. `kernels` has the counts of each launch, in the order that they ran."""
 
-    def __init__(self) -> None:
+    def __init__(self, latencies: Latencies | None = None) -> None:
         self.kernels: list[KernelCounts] = []
+        self._latencies = latencies or Latencies()
 
     def __enter__(self) -> "Meter":
-        counts.listeners.append(self._add)
+        counts.listeners[self._add] = self._latencies
         return self
 
     def __exit__(self, *_: Any) -> None:
-        counts.listeners.remove(self._add)
+        del counts.listeners[self._add]
 
     def _add(self, kernel: KernelCounts) -> None:
         self.kernels.append(kernel)
@@ -65,14 +67,7 @@ class Meter:
         launches: dict[tuple[str, str], list[KernelCounts]] = {}
         for kernel in self.kernels:
             launches.setdefault((kernel.name, kernel.source), []).append(kernel)
-        return [
-            replace(
-                same[0],
-                **counts.totals(np.concatenate([launch.sites for launch in same])),
-                busiest_block=sum(launch.busiest_block for launch in same),
-            )
-            for same in launches.values()
-        ]
+        return [_summed(same) for same in launches.values()]
 
     def worst(self) -> tuple[KernelCounts, LineCounts] | None:
         """The line with the most surplus sectors and bank conflicts, if any has some."""
@@ -101,6 +96,12 @@ class Meter:
         kernel, line = found
         heading = f"Worst line: {line.number}, in {kernel.name}"
         return [heading, f"    {line.text}", *textwrap.wrap(advice(line), TEXT_COLUMNS)]
+
+
+def _summed(launches: list[KernelCounts]) -> KernelCounts:
+    totals = counts.totals(np.concatenate([launch.sites for launch in launches]))
+    totals |= {name: sum(getattr(launch, name) for launch in launches) for name in SUMMED}
+    return replace(launches[0], **totals)
 
 
 def cells(counted: Counts) -> list[str]:

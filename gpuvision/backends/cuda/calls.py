@@ -71,7 +71,7 @@ def load_kernel(device: Device, call: Call) -> Any:
     source = kernel_source(call)
     try:
         if not device.has_clock:
-            with suppress(BackendUnavailable):  # g++ accepts some things that CUDA does not
+            with suppress(BackendUnavailable):  # clang accepts some things that CUDA does not
                 nvrtc.compile_cubin(source, OLDEST_ARCHITECTURE)
         return device.load(source, {kernel.name: 0})[kernel.name]
     except KernelFault as fault:

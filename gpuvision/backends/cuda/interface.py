@@ -1,4 +1,4 @@
-"""All that the host code may ask of a GPU. `device.py` implements it over CuPy, `emulator/` over g++."""
+"""All that the host code may ask of a GPU. `device.py` implements it over CuPy, `emulator/` on the CPU."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager

@@ -55,14 +55,7 @@ def architectures() -> list[int]:
 
 def compile_cubin(source: str, architecture: int) -> Compiled:
     """Compile for a compute capability, such as 75 for a T4, or fetch the result from the cache."""
-    options = [f"-arch=sm_{architecture}", *OPTIONS]
-    name = cache.digest(source, *options, version())
-
-    def build(folder: Path) -> None:
-        for output, content in progress.interruptible(lambda: _compile(source, options)).items():
-            (folder / FILES[output]).write_bytes(content)
-
-    folder = cache.entry("nvrtc", name, build)
+    folder = _folder(source, [f"-arch=sm_{architecture}", *OPTIONS])
     ptx, log = (_text((folder / FILES[output]).read_bytes()) for output in ("PTX", "ProgramLog"))
     return Compiled(folder / FILES["CUBIN"], ptx, _resources(log))
 
@@ -89,6 +82,20 @@ def _prefer_the_bindings_own() -> None:
             for file in metadata.files("nvidia-cuda-nvrtc-cu12") or ():
                 if file.name in ("libnvrtc.so.12", "nvrtc64_120_0.dll"):
                     ctypes.CDLL(str(file.locate()))
+
+
+def compile_ptx(source: str, architecture: int) -> str:
+    """The same PTX, sooner, since it is not assembled."""
+    folder = _folder(source, [f"-arch=compute_{architecture}", *OPTIONS])
+    return _text((folder / FILES["PTX"]).read_bytes())
+
+
+def _folder(source: str, options: list[str]) -> Path:
+    def build(folder: Path) -> None:
+        for output, content in progress.interruptible(lambda: _compile(source, options)).items():
+            (folder / FILES[output]).write_bytes(content)
+
+    return cache.entry("nvrtc", cache.digest(source, *options, version()), build)
 
 
 @functools.cache

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.cuda import residents
-from gpuvision.backends.cuda.emulator import build, kernel, memory
+from gpuvision.backends.cuda.emulator import clang, kernel, memory
+from gpuvision.backends.cuda.emulator.kernel import optimised
 from gpuvision.backends.cuda.emulator.memory import EmulatedMemory
 from gpuvision.backends.cuda.emulator.stream import EmulatedStream
 from gpuvision.backends.cuda.interface import CudaStream, Device, DeviceMemory, HostMemory
 
+__all__ = ["Emulator", "open_emulator", "optimised"]
+
 
 def open_emulator(seed: int = 0, *, patience_s: float = 30.0) -> Device:
     """`seed` shuffles threads and blocks. A block that computes for `patience_s` is in an endless loop."""
-    build.require()
+    if kernel.architecture is None:
+        clang.require()
     return Emulator(seed, patience_s)
 
 
@@ -44,12 +48,12 @@ class Emulator:
     def allocate_host(self, nbytes: int) -> HostMemory:
         with residents.away():
             block = EmulatedMemory(nbytes, on_host=True)
-        host = HostMemory(block.address, memory.view(block.address, nbytes))
+        host = HostMemory(block.address, np.frombuffer(block.data.data, np.uint8))
         residents.free_after(host.array, block)  # every view refers to this array
         return host
 
     def pinned_address(self, array: np.ndarray) -> int | None:
-        return array.ctypes.data if memory.is_on_host(array) else None
+        return memory.address_of(array)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         host = self.allocate_host(math.prod(shape) * dtype.itemsize)

@@ -3,14 +3,30 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator.library import Library
-from gpuvision.backends.cuda.emulator.request import TALLIES
+TALLIES = (
+    *("accesses", "requests", "sectors", "ideal_sectors", "shared_requests", "bank_conflicts"),
+    *("lanes", "atomics", "barriers"),
+)
+WORST = ("rank", "waste", "is_shared", "size", "block", "warp", "mask")  # of a site's requests
+# The counts of one instruction, which tallies.py fills in.
+SITE = np.dtype(
+    [*((name, "i8") for name in ("line", "instructions", *TALLIES, *WORST)), ("addresses", "i8", 32)]
+)
 
-listeners: list[Callable[["KernelCounts"], None]] = []
+
+class Latencies(NamedTuple):
+    """What an instruction adds to a path, by the memory that it reads. With ones, a path is a count."""
+
+    arithmetic: int = 1
+    shared_memory: int = 1
+    global_memory: int = 1
+
+
+listeners: dict[Callable[["KernelCounts"], None], Latencies] = {}  # the last one's latencies are used
 
 
 @dataclass(frozen=True)
@@ -38,7 +54,7 @@ class Counts:
     lanes: int = field(repr=False)  # the threads that took part, summed over all requests
     atomics: int
     barriers: int
-    sites: np.ndarray = field(repr=False, compare=False)  # what these are the sums of: see request.h
+    sites: np.ndarray = field(repr=False, compare=False)  # what these are the sums of
 
     @property
     def active_lanes(self) -> float:
@@ -51,13 +67,14 @@ class Counts:
         return self.sectors - self.ideal_sectors + self.bank_conflicts
 
     def worst_request(self, *, shared: bool) -> WarpRequest | None:
-        samples = self.sites["worst"]
-        sites = self.sites[(samples["lanes"] > 0) & (samples["is_shared"] == shared)]
+        sites = self.sites[(self.sites["mask"] > 0) & (self.sites["is_shared"] == shared)]
         if not len(sites):
             return None
-        site = sites[np.argmax(sites["worst"]["waste"])]
-        waste, _, size, block, warp, lanes = site["worst"].tolist()
-        offsets = {lane: int(site["offsets"][lane]) for lane in range(32) if lanes >> lane & 1}
+        site = sites[np.argmax(sites["waste"])]
+        _, waste, _, size, block, warp, mask = (int(site[name]) for name in WORST)
+        addresses = {lane: int(site["addresses"][lane]) for lane in range(32) if mask >> lane & 1}
+        origin = min(addresses.values()) // 128 * 128
+        offsets = {lane: address - origin for lane, address in addresses.items()}
         return WarpRequest(shared, size, block, warp, offsets, waste)
 
 
@@ -73,20 +90,19 @@ class KernelCounts(Counts):
     blocks: int
     threads: int  # a block
     busiest_block: int
-    library: Library = field(repr=False, compare=False)
-
-    @property
-    def source(self) -> str:
-        return self.library.source
+    # A resident kernel's depend on how long it polled.
+    instructions: int = field(compare=False)
+    float64_instructions: int = field(compare=False)
+    longest_path: int = field(compare=False)
+    source: str = field(repr=False, compare=False)
 
     @cached_property
     def lines(self) -> dict[int, LineCounts]:
         """By number, from 1. An access in a function counts on its own line, and not on the caller's."""
-        found = self.library.lines_at(self.sites["offset"].tolist())
-        numbers, text = np.array([inlined[0] if inlined else 0 for inlined in found]), self.source.split("\n")
+        numbers, text = self.sites["line"], self.source.split("\n")
         return {
             number: LineCounts(number, text[number - 1].strip(), **totals(self.sites[numbers == number]))
-            for number in sorted(set(numbers.tolist()) - {0})
+            for number in sorted(set(numbers.tolist()) & set(range(1, len(text) + 1)))
         }
 
 

@@ -1,82 +1,199 @@
-"""Puts the runtime's report of a fault in the source's own terms: elements, lines, and a fix."""
+"""Puts a launch's fault in the source's own terms: elements, lines, and a fix."""
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator.library import Layout, Library
-from gpuvision.backends.cuda.emulator.request import Request
+from gpuvision.backends.cuda.emulator import decoding, machine
+from gpuvision.backends.cuda.emulator.instructions import WRITE
+from gpuvision.backends.cuda.emulator.launch import Launch
+from gpuvision.backends.cuda.emulator.layouts import Layout, Layouts
+from gpuvision.backends.cuda.emulator.machine import PC_MASK, PC_SHIFT, THREAD_MASK, USE_SHIFT, Fault, Space
 
-ELEMENT = re.compile(r"<(-?\d+) (\d+) (\d+) (-?\d+)>")  # from `Checker::element`
-BAD_INDEX = re.compile(r"an array of type '.*?\[(\d+)\].*'")
+OVERFLOW = "signed overflow: the result does not fit its type. Widen an operand first."
+RULES = {
+    **dict.fromkeys(("add", "sub", "mul"), OVERFLOW),
+    "div": "integer division by zero, or of the most negative integer by -1.",
+    "shift": "bad shift: the count must be at least 0 and less than the type's bits.",
+    "constant_index": "out of bounds: a constant index is outside its array.",
+    "return": "missing return: the function ends without returning a value.",
+    "trap": "trap: the thread reached code that stops the kernel, or that should be unreachable.",
+}
+BARRIER_RULE = "Every thread of a block must reach the same __syncthreads()."
+MASK_RULE = "Every thread in a warp function's mask must reach that call, with the same mask."
+DYNAMIC = 2  # the number of dynamic shared memory, among a launch's variables
 
 
 @dataclass
-class Fault:
+class Report:
     kernel: str
-    library: Library
-    request: Request
-    arguments: list[int]
+    source: str
+    launch: Launch
 
     def explain(self) -> str:
-        message, *rows = self.request.report.decode(errors="replace").splitlines()
-        text, places, warps, lines = self.library.code.split("\n"), [], [], []
-        for row in rows:
-            block, thread, *offsets = map(int, row.split())
-            numbers = list(dict.fromkeys(n for found in self.library.lines_at(offsets) for n in found))
-            warps.append((block, thread // 32))
-            lines.append(numbers)
-            thread_name = _index(thread, self.request.block, fewest=1)
-            places.append(f"  thread {thread_name} of block {_index(block, self.request.grid, fewest=2)}")
-            for depth, number in enumerate(numbers):
-                quoted = self.library.source.split("\n")[number - 1].strip()
-                places.append(f"    {'called from' if depth else 'at'} line {number}: {quoted}")
+        fault, stamp, other, address = (
+            int(self.launch.state[n]) for n in ("fault", "stamp", "other_stamp", "address")
+        )
+        if fault == Fault.STUCK:
+            return self._stuck()
+        if fault == Fault.BROKEN_RULE:
+            return self.at(self._rule(stamp), stamp)
+        if fault == Fault.BAD_MASK:
+            return self.at(
+                f"bad mask: {address:#x} leaves out lane {stamp % 32}, which makes the call.", stamp
+            )
+        if fault in (Fault.RACE, Fault.LOST_UPDATE):
+            verb = "update" if fault == Fault.LOST_UPDATE else _verb(stamp)
+            element = self._element(address, stamp, other)
+            race = f"one thread {verb}s {element}, and another {_verb(other)}s it."
+            warps = [(self._block(one), (one & THREAD_MASK) // 32) for one in (stamp, other)]
+            fix = _fix(race, warps, self._lines(stamp)[:1] == self._lines(other)[:1])
+            return self.at(f"race in {self._space(address)}: {race} {fix}", stamp, other)
+        return self.at(self._bad_access(fault, address, stamp), stamp)
 
-        words = re.findall(r"\w+", " ".join(text[n - 1] for numbers in lines for n in numbers))
-        with_extent = message.startswith("out of bounds")
-        message = ELEMENT.sub(lambda found: self._element(found, words, with_extent), message)
-        message = BAD_INDEX.sub(lambda found: self._array(int(found[1]), words) or found[0], message)
-        if message.startswith("race"):
-            message += " " + _fix(message, warps, lines[0][:1] == lines[1][:1])
-        return "\n".join([f"Kernel {self.kernel}: {message}", *places])
+    def at(self, message: str, *stamps: int) -> str:
+        """The message, and where each of these threads is."""
+        rows, request, text = (
+            [f"Kernel {self.kernel}: {message}"],
+            self.launch.request,
+            self.source.split("\n"),
+        )
+        for stamp in stamps:
+            thread = _index(stamp & THREAD_MASK, request.block, fewest=1)
+            rows.append(f"  thread {thread} of block {_index(self._block(stamp), request.grid, fewest=2)}")
+            for depth, number in enumerate(self._lines(stamp)):
+                rows.append(
+                    f"    {'called from' if depth else 'at'} line {number}: {text[number - 1].strip()}"
+                )
+        return "\n".join(rows)
 
-    def _element(self, found: re.Match[str], words: list[str], with_extent: bool) -> str:
-        variable, begin, size, offset = map(int, found.groups())
-        layout, origin = self._declaration(variable, begin, size, offset, words)
-        if layout is None:
+    def _lines(self, stamp: int) -> list[int]:
+        return [n for n in self.launch.program.lines(_pc(stamp)) if n <= self.source.count("\n") + 1]
+
+    def _block(self, stamp: int) -> int:
+        """A stamp with no time is of the running block."""
+        launch = self.launch
+        turn = np.searchsorted(launch.block_times[: launch.state["started"]], stamp, side="right")
+        return int(launch.order[turn - 1] if turn else launch.state["block"])
+
+    def _operand(self, stamp: int, position: int) -> int:
+        warp, lane = divmod(stamp & THREAD_MASK, 32)
+        return int(
+            self.launch.registers[warp, self.launch.program.code[_pc(stamp)]["sources"][position], lane]
+        )
+
+    def _rule(self, stamp: int) -> str:
+        name = self.launch.program.statements[_pc(stamp)].form.removeprefix("check.").partition(".")[0]
+        if name != "index":
+            return RULES[name]
+        index, length, words = self._operand(stamp, 0), self._operand(stamp, 2), self._words(stamp)
+        arrays = (one for one in self._layouts.arrays if one.name in words and length in one.shape)
+        named = " or ".join(dict.fromkeys(one.name + "".join(f"[{n}]" for n in one.shape) for one in arrays))
+        return f"out of bounds: index {index} is outside {named or f'an array of {length}'}."
+
+    def _stuck(self) -> str:
+        """Take a thread that waits, in a warp function if any does, and find whom it misses."""
+        launch, threads = self.launch, range(self.launch.state["threads"])
+        alive, parked, waiting = (
+            [t for t in threads if launch.warps[name][t // 32] >> t % 32 & 1]
+            for name in ("alive", "parked", "waiting")
+        )
+        stamps = [int(launch.registers[t // 32, decoding.PC, t % 32]) << PC_SHIFT | t for t in threads]
+
+        def call(thread: int) -> tuple[int, int]:
+            last = len(launch.program.statements[_pc(stamps[thread])].sources) - 1
+            return _pc(stamps[thread]), self._operand(
+                stamps[thread], last
+            ) % 2**32 if thread in waiting else 0
+
+        first = (waiting or parked)[0]
+        mine = call(first)
+        wanted = (
+            [t for t in alive if t // 32 == first // 32 and mine[1] >> t % 32 & 1] if waiting else threads
+        )
+        absent = next(t for t in wanted if t not in alive or call(t) != mine)
+        deadlock = f"deadlock: thread {first} waits for thread {absent}, which"
+        if absent not in alive:
+            return self.at(f"{deadlock} has returned. {BARRIER_RULE}", stamps[first])
+        divergent = f"divergent barrier: two threads wait at different calls. {BARRIER_RULE}"
+        message = f"{deadlock} waits elsewhere. {MASK_RULE}" if waiting else divergent
+        return self.at(message, stamps[first], stamps[absent])
+
+    def _bad_access(self, fault: int, address: int, stamp: int) -> str:
+        region, space, verb = self.launch.region_of(address), self._space(address), _verb(stamp)
+        instruction = self.launch.program.code[_pc(stamp)]
+        size = instruction["count"] * instruction["bits"] // 8
+        if fault == Fault.UNWRITTEN:
+            fix = "It is garbage in each new block: write, __syncthreads(), then read."
+            fix = fix if region["space"] == Space.SHARED else "Upload to it or zero it first."
+            return (
+                f"uninitialised read in {space}: nothing has written {self._element(address, stamp)}. {fix}"
+            )
+        if fault == Fault.MISALIGNED:
+            if address % size == 0:
+                return "a write to constant memory, which only the host can change."
+            return f"misaligned access: the address of this type must be a multiple of {size}."
+        if region["space"] == Space.NOWHERE:
+            return f"out of bounds: a {size}-byte {verb} at {address % 2**64:#x}, which is in no allocation."
+        if region["size"] < 0:
+            return (
+                f"use after free: a {verb} of {space} that has been freed. "
+                "Keep a reference to it until the stream has finished."
+            )
+        element = self._element(address, stamp, with_extent=True)
+        return f"out of bounds in {space}: a {size}-byte {verb} at {element}."
+
+    def _space(self, address: int) -> str:
+        name = Space(self.launch.region_of(address)["space"]).name.lower()
+        return f"{'dynamic ' if address >> machine.VARIABLE_BITS == DYNAMIC else ''}{name} memory"
+
+    def _words(self, *stamps: int) -> list[str]:
+        text = self.source.split("\n")
+        return re.findall(r"\w+", " ".join(text[n - 1] for stamp in stamps for n in self._lines(stamp)))
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self.source)
+
+    def _element(self, address: int, *stamps: int, with_extent: bool = False) -> str:
+        region, words = self.launch.region_of(address), self._words(*stamps)
+        begin, size = int(region["begin"]), int(region["size"])
+        offset, choices = address - begin, self._names_for(begin, size)
+        if not choices:
             return f"byte {offset} of {size}"
+        # Of several, one that the faulting lines mention, and then the nearest below.
+        layout, origin = min(
+            choices, key=lambda c: (c[0].name not in words, c[1] > offset, abs(offset - c[1]))
+        )
         element = _subscripted(layout, offset - origin)
         if not with_extent:
             return element
         if size < layout.item_bytes:
-            return f"{element}, which was given {size} bytes" + ": pass shared_bytes" * (variable == 0)
+            is_dynamic = begin >> machine.VARIABLE_BITS == DYNAMIC
+            return f"{element}, which was given {size} bytes" + ": pass shared_bytes" * is_dynamic
         last = size - origin - layout.item_bytes
         return f"{element}, outside {_subscripted(layout, -origin)} to {_subscripted(layout, last)}"
 
-    def _declaration(
-        self, variable: int, begin: int, size: int, offset: int, words: list[str]
-    ) -> tuple[Layout | None, int]:
-        """The name that the kernel knows some memory by, and the offset at which that name starts."""
-        choices: list[tuple[Layout, int]]
-        if variable > 0:
-            layouts = self.library.layouts(self.library.variables[variable - 1].name)
-            choices = [(layout, 0) for layout in layouts if layout.nbytes == size]
-        elif variable == 0:
-            names = self.library.declared(r"extern\s+(?:volatile\s+)?__shared__")
-            choices = [(one, 0) for name in names for one in self.library.layouts(name) if 0 in one.shape]
-        else:
-            passed = zip(self.library.parameters(self.kernel), self.arguments, strict=False)
-            choices = [(one, at - begin) for one, at in passed if one.name and begin <= at <= begin + size]
-        # Of several, one that the faulting lines mention, and then the nearest below.
-        choices.sort(key=lambda one: (one[0].name not in words, one[1] > offset, abs(offset - one[1])))
-        return choices[0] if choices else (None, 0)
+    def _names_for(self, begin: int, size: int) -> list[tuple[Layout, int]]:
+        """The names that the kernel knows some memory by, and the offset at which each starts."""
+        launch = self.launch
+        named = [
+            one for symbol, one in self._layouts.variables.items() if launch.addresses.get(symbol) == begin
+        ]
+        parameters = self._layouts.parameters(launch.program.function.name)
+        passed = zip(parameters, launch.request.arguments.tolist(), strict=False)
+        pointing = [(one, at - begin) for one, at in passed if one.name and begin <= at <= begin + size]
+        return [(layout, 0) for layout in named] + pointing
 
-    def _array(self, length: int, words: list[str]) -> str:
-        """The arrays on the faulting lines that have an axis of this length."""
-        layouts = (layout for word in dict.fromkeys(words) for layout in self.library.layouts(word))
-        found = (one.name + "".join(f"[{n}]" for n in one.shape) for one in layouts if length in one.shape)
-        return " or ".join(dict.fromkeys(found))
+
+def _pc(stamp: int) -> int:
+    return stamp >> PC_SHIFT & PC_MASK
+
+
+def _verb(stamp: int) -> str:
+    return "write" if stamp >> USE_SHIFT & WRITE else "read"
 
 
 def _subscripted(layout: Layout, offset: int) -> str:
@@ -87,7 +204,7 @@ def _subscripted(layout: Layout, offset: int) -> str:
     return f"{layout.name}[{index}]{subscripts}" if layout.shape or index else layout.name
 
 
-def _index(number: int, size: list[int], fewest: int) -> str:
+def _index(number: int, size: tuple[int, ...], fewest: int) -> str:
     """A thread's or block's index, without the axes that the launch does not use."""
     index = [int(i) for i in np.unravel_index(number, list(size), order="F")]
     while len(index) > fewest and size[len(index) - 1] == 1:

@@ -1,13 +1,20 @@
-"""Emulated device and host memory. The runtime owns the bytes, so that it can check every use of them."""
+"""Emulated device and host memory: NumPy arrays, in a table that the interpreter finds them by."""
 
-import ctypes
 import weakref
+from collections import deque
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator.build import runtime
+from gpuvision.backends.cuda.emulator.machine import REGION, SLOT_BITS, SLOTS, Space
 from gpuvision.backends.cuda.interface import Pitches
 from gpuvision.errors import KernelFault
+
+GARBAGE = 0xCD
+LARGEST = 2 ** (SLOT_BITS - 1)
+
+table = np.zeros(SLOTS, REGION)
+contents: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}  # by slot: `data` and `written`
+_free_slots = deque(range(1, SLOTS))  # the longest unused comes first, so that a stale address stays wrong
 
 # The running kernels that poll the host. Each has a list of the calls that would have waited for it to end.
 polling: dict[object, list[str]] = {}
@@ -19,45 +26,72 @@ def note_waiting(call: str) -> None:
         calls.append(call)
 
 
-def _free(address: int) -> None:
-    note_waiting("Freeing memory")
-    runtime().emulator_free(address)
+def aligned_zeros(nbytes: int) -> np.ndarray:
+    """The system gives a large one real memory only where it is touched."""
+    spacious = np.zeros(nbytes + 256, np.uint8)
+    return spacious[-spacious.ctypes.data % 256 :][:nbytes]
 
 
-class EmulatedMemory:
+class Allocation:
+    """It lasts until its last reference goes."""
+
+    def __init__(self, nbytes: int, space: Space) -> None:
+        if not 0 <= nbytes <= LARGEST or not _free_slots:
+            raise MemoryError(f"The emulator cannot allocate {nbytes} bytes.")
+        self.data = aligned_zeros(nbytes)
+        written = aligned_zeros(nbytes) if space == Space.GLOBAL else None
+        slot = _free_slots.popleft()
+        self.address = (slot << SLOT_BITS) + LARGEST
+        contents[slot] = self.data, written
+        flags = 0 if written is None else written.ctypes.data
+        table[slot] = self.address, nbytes, space, self.data.ctypes.data, flags
+        weakref.finalize(self, _free, slot).atexit = False  # a kernel may still be running then
+
+
+def _free(slot: int) -> None:
+    table["size"][slot] = -1
+    del contents[slot]
+    _free_slots.append(slot)
+
+
+class EmulatedMemory(Allocation):
+    """What the host's code asks for."""
+
     def __init__(self, nbytes: int, on_host: bool = False) -> None:
         note_waiting("Allocating memory")
-        self.address: int = runtime().emulator_allocate(nbytes, on_host) if nbytes >= 0 else 0
-        if not self.address:
-            raise MemoryError(f"The emulator cannot allocate {nbytes} bytes.")
-        # Not at exit: a kernel may still be running then.
-        weakref.finalize(self, _free, self.address).atexit = False
+        super().__init__(nbytes, Space.HOST if on_host else Space.GLOBAL)
+        weakref.finalize(self, note_waiting, "Freeing memory").atexit = False
 
 
-def view(address: int, nbytes: int) -> np.ndarray:
-    """Of memory that someone else keeps alive."""
-    return np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(address)), np.uint8)
+def view(address: int, nbytes: int, use: str = "reading") -> tuple[np.ndarray, np.ndarray | None]:
+    """These bytes of `contents`."""
+    data, written = contents.get(address >> SLOT_BITS, (None, None))
+    start = address % 2**SLOT_BITS - LARGEST
+    if data is None or not 0 <= start <= len(data) - nbytes:
+        raise KernelFault(
+            f"out of bounds: {use} {nbytes} bytes at {address:#x} overruns its memory, or that was freed."
+        )
+    return data[start : start + nbytes], None if written is None else written[start : start + nbytes]
 
 
 def write(address: int, nbytes: int, values: np.ndarray | None = None) -> None:
     """With no values, it writes zeros."""
-    if not runtime().emulator_write(int(address), None if values is None else values.ctypes.data, nbytes):
-        raise _out_of_bounds(f"writing {nbytes} bytes", address)
+    data, written = view(int(address), nbytes, "writing")
+    data[:] = 0 if values is None else values.reshape(-1).view(np.uint8)
+    if written is not None:
+        written[:] = 255
 
 
 def copy(target: int, source: int, width: int, rows: int, pitches: Pitches) -> None:
-    row = np.empty(width, np.uint8)
     for number in range(rows):
-        if not runtime().emulator_read(at := int(source) + number * pitches[1], row.ctypes.data, width):
-            raise _out_of_bounds(f"reading {width} bytes", at)
-        write(target + number * pitches[0], width, row)
+        data, written = view(int(source) + number * pitches[1], width)
+        values = data if written is None or written.all() else np.where(written, data, np.uint8(GARBAGE))
+        write(int(target) + number * pitches[0], width, values)
 
 
-def is_on_host(array: np.ndarray) -> bool:
-    """Whether a contiguous array lies within one of the emulator's allocations."""
-    byte = ctypes.create_string_buffer(1)
-    return all(runtime().emulator_read(array.ctypes.data + at, byte, 1) for at in (0, array.nbytes - 1))
-
-
-def _out_of_bounds(copy: str, address: int) -> KernelFault:
-    return KernelFault(f"out of bounds: {copy} at {address:#x} overruns its memory, or that has been freed.")
+def address_of(array: np.ndarray) -> int | None:
+    """Where a kernel sees a contiguous array, if that lies within one of the emulator's allocations."""
+    regions = table[list(contents)]
+    offsets = array.ctypes.data - regions["data"]
+    holding = np.flatnonzero((offsets >= 0) & (offsets + array.nbytes <= regions["size"]))
+    return int(regions["begin"][holding[0]] + offsets[holding[0]]) if len(holding) else None

@@ -3,7 +3,6 @@
 Host code that forgets to wait, or to make one stream wait for another, therefore gets wrong answers.
 """
 
-import ctypes
 import graphlib
 import itertools
 import random
@@ -17,7 +16,7 @@ import numpy as np
 
 from gpuvision.backends.cuda.emulator import counts, memory
 from gpuvision.backends.cuda.emulator.kernel import Kernel
-from gpuvision.backends.cuda.emulator.request import Request
+from gpuvision.backends.cuda.emulator.launch import Request
 from gpuvision.backends.cuda.interface import Extent, Pitches, three_axes
 from gpuvision.errors import KernelFault
 
@@ -42,7 +41,7 @@ class EmulatedStream:
         self._last: list[Step] = []  # held back, with all before it, until the host asks after it
         self._is_idle = threading.Event()  # set once all that was released has run
         self._is_idle.set()
-        self._cancelled = ctypes.c_bool(False)
+        self._cancelled = threading.Event()
         self._fault: Exception | None = None
         self._recording = False
         self._printed = ""
@@ -62,17 +61,16 @@ class EmulatedStream:
         packed = kernel.pack(arguments)
 
         def run() -> None:
-            request = Request(grid=blocks, block=threads, patience_s=self._patience_s)
             # Under a meter the order is always the same, since it can change how often a loop retries.
-            request.seed = self._seed if counts.listeners else self._seeds.getrandbits(32)
-            request.cancelled = ctypes.addressof(self._cancelled)
-            if "load_acquire(" in kernel.library.code:
+            seed = self._seed if counts.listeners else self._seeds.getrandbits(32)
+            request = Request(blocks, threads, packed, seed, self._patience_s, self._cancelled)
+            if kernel.polls_the_host:
                 memory.polling[self] = []
             try:
-                kernel.run(request, packed)
+                kernel.run(request)
             finally:
                 waiting = memory.polling.pop(self, None)
-                self._printed += (request.printed or b"").decode(errors="replace")
+                self._printed += request.printed
             if waiting:
                 raise KernelFault(
                     f"{waiting[0]} would wait for {kernel.name}, which is waiting for the host."
@@ -114,12 +112,12 @@ class EmulatedStream:
         return is_idle
 
     def wait(self) -> None:
-        # The work runs on another thread even here, because Python sees Ctrl-C only outside C code.
+        # The work runs on another thread even here, so that Ctrl-C can stop it between two steps.
         try:
             while not self.done():
                 self._is_idle.wait(timeout=0.1)  # the signal may arrive on another thread
         except KeyboardInterrupt:
-            self._cancelled.value = True
+            self._cancelled.set()
             self._is_idle.wait(timeout=1)
             raise
 
@@ -145,7 +143,7 @@ class EmulatedStream:
             raise KernelFault("A stream cannot be waited for or asked about while it records a graph.")
         steps, self._last = _claim(self._last), []
         if self._is_idle.is_set():
-            self._cancelled.value = False
+            self._cancelled.clear()
         if steps:
             arguments = self._is_idle, self._shuffled(steps), (has_ended := threading.Event())
             threading.Thread(
@@ -156,7 +154,7 @@ class EmulatedStream:
     def _work(self, earlier: threading.Event, steps: list[Step], has_ended: threading.Event) -> None:
         earlier.wait()
         try:
-            for step in itertools.takewhile(lambda _: not (self._fault or self._cancelled), steps):
+            for step in itertools.takewhile(lambda _: not (self._fault or self._cancelled.is_set()), steps):
                 step.turn = next(_turns)
                 step.work()
         except Exception as fault:

@@ -121,7 +121,7 @@ class TestFrames:
     def test_the_crop_holds_all_that_is_read(self, function, box):
         pipeline = gv.pipeline(lambda frame: {"it": function(frame)})
         graph = pipeline.plan((2048, 2048), "uint8", target="cuda").graph
-        assert crops.crop_to_upload(graph, graph.frames[0]) == box
+        assert crops.part_read(graph, graph.frames[0]) == box
 
     @pytest.mark.parametrize("offset", [None, 0, 1], ids=["pageable", "pinned", "unaligned"])
     def test_a_gpu_that_shares_the_hosts_memory_needs_no_copy(self, stand_in, monkeypatch, offset):

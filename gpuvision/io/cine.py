@@ -13,6 +13,7 @@ from gpuvision.io.clock import Timing
 from gpuvision.io.grey import only_grey
 from gpuvision.io.plain import PlainRecording
 from gpuvision.io.recording import Channel, Options, Recording
+from gpuvision.io.statistics import EVERY_ROW
 
 # Before each frame's pixels is a note (the format's annotation). It starts with its own length in bytes,
 # and ends with the length of the pixels.
@@ -66,15 +67,16 @@ class CineRecording(PlainRecording):
         if count:
             self._read(np.arange(1))  # refuses colour or a wrong frame size now, and not in mid-run
 
-    def _read_evenly(self, out: np.ndarray, first: int, step: int) -> None:
+    def _read_evenly(self, out: np.ndarray, first: int, step: int, wanted: slice = EVERY_ROW) -> None:
         # Notes are nearly always of one length, and then many frames are read in one call.
-        if self._read_with_equal_notes(out, first, step):
+        if self._read_with_equal_notes(out, first, step, wanted):
             return
         for place in range(len(out)):
-            if not self._read_with_equal_notes(out[place : place + 1], note := first + place * step, step):
+            note = first + place * step
+            if not self._read_with_equal_notes(out[place : place + 1], note, step, wanted):
                 raise damaged(self.file, f"its table leads to byte {note}, and no frame of its size is there")
 
-    def _read_with_equal_notes(self, out: np.ndarray, first: int, step: int) -> bool:
+    def _read_with_equal_notes(self, out: np.ndarray, first: int, step: int, wanted: slice) -> bool:
         """Read frames as if every note were as long as the first, and say whether that was right."""
         frame_bytes, ends = self._header.frame_bytes, (first, first + (len(out) - 1) * step)
         room = self.file.size - frame_bytes - max(ends)
@@ -88,18 +90,18 @@ class CineRecording(PlainRecording):
             found = rows[:, :4].tobytes() + rows[:, skip - 4 : skip].tobytes()
             if found != opening * len(rows) + closing * len(rows):
                 return False
-            self._decode(out[which], rows[:, skip : skip + frame_bytes])
+            self._decode(out[which], rows[:, skip : skip + frame_bytes], wanted)
         return True
 
-    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
+    def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice = EVERY_ROW) -> None:
         header = self._header
         if self._is_packed:
             self._unpack(out, rows)
             if self._row_step == -1 or self._column_step == -1:
                 out[:] = out[:, :: self._row_step, :: self._column_step]
             return
-        lines = rows.reshape(len(rows), header.height, -1)
-        pixels = lines[:, :: self._row_step, : header.width * header.stored_bits // 8].view(self.dtype)
+        out, lines = out[:, wanted], rows.reshape(len(rows), header.height, -1)[:, :: self._row_step]
+        pixels = lines[:, wanted, : header.width * header.stored_bits // 8].view(self.dtype)
         if header.stored_bits > 16:
             rgb = pixels.reshape(*out.shape, 3)[..., ::-1]  # blue is stored first
             pixels = only_grey(rgb, str(self.path), self._channel)

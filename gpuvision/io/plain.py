@@ -12,6 +12,7 @@ from gpuvision.io.byte_file import BLOCK_BYTES, CAN_READ_ANYWHERE, LONGEST_GAP, 
 from gpuvision.io.clock import PerFrame
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import THREAD_BYTES, Channel, Recording, TwinReader, check_shape
+from gpuvision.io.statistics import EVERY_ROW
 
 LOOKED_AHEAD = 1024  # frames
 
@@ -94,7 +95,7 @@ class PlainRecording(Recording):
             return -1, 0
         return run.first + (start - run.frames.start) * run.step, run.step
 
-    def lend(self, start: int, stop: int) -> np.ndarray:
+    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
         stop = min(stop, len(self))
         first, step = self._find(start, stop) if start < stop else (-1, 0)
         if first < 0:
@@ -104,7 +105,7 @@ class PlainRecording(Recording):
         if is_in_line and (mapped := self.file.mapped(first, shape[0] * step)) is not None:
             return np.ndarray(shape, self.dtype, mapped)
         out = recycling.empty(shape, self.dtype)
-        self._read_evenly(out, first, step)
+        self._read_evenly(out, first, step, wanted)
         return out
 
     def twin_reader(self, notes: Iterable[slice] = ()) -> TwinReader | None:
@@ -144,13 +145,14 @@ class PlainRecording(Recording):
         for place in range(len(run.frames), len(out)):
             self._read_evenly(out[place : place + 1], int(starts[place]), self._stride)
 
-    def _read_evenly(self, out: np.ndarray, first: int, step: int) -> None:
-        size = self._frame_bytes
-        if self._is_as_stored and step == size:
+    def _read_evenly(self, out: np.ndarray, first: int, step: int, wanted: slice = EVERY_ROW) -> None:
+        size, part = self._frame_bytes, out[0, wanted].nbytes
+        if self._is_as_stored and step == size and size - part <= LONGEST_GAP:
             self.file.read_into(out.reshape(-1).view(np.uint8), first)
         elif self._is_as_stored and (size > LONGEST_GAP or len(out) == 1):  # quicker than a second copy
-            for place, frame in enumerate(out.reshape(len(out), -1).view(np.uint8)):
-                self.file.read_into(frame, first + place * step)
+            first += (wanted.start or 0) * out[0, 0].nbytes
+            for place, frame in enumerate(out[:, wanted]):
+                self.file.read_into(frame.reshape(-1).view(np.uint8), first + place * step)
         else:
             for which, rows in self.file.blocks(first, step, len(out), self._stride):
                 self._decode(out[which], rows)

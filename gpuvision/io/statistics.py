@@ -18,6 +18,8 @@ OVER_FRAMES: dict[Any, str] = {np.sum: "total", np.mean: "mean", np.var: "varian
 OVER_FRAMES |= {np.min: "least", np.amin: "least", np.max: "greatest", np.amax: "greatest"}
 OVER_FRAMES |= {np.median: "median", np.percentile: "percentile", np.quantile: "quantile"}
 
+EVERY_ROW = slice(None)
+
 
 class Statistics:
     """What `Recording` and `Window` share. `np.mean(frames, axis=0)` and its like come here too.
@@ -29,8 +31,11 @@ class Statistics:
     dtype: np.dtype
     ndim = 3
 
-    def lend(self, start: int, stop: int) -> np.ndarray:
-        """As `self[start:stop]`, to be used at once and not changed, since it may be the file itself."""
+    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
+        """As `self[start:stop]`, to be used at once and not changed, since it may be the file itself.
+
+        Each frame's rows outside `wanted` may hold anything.
+        """
         return self[start:stop]  # type: ignore[index]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.io.statistics import Statistics
+from gpuvision.io.statistics import EVERY_ROW, Statistics
 
 
 class Window(Statistics):
@@ -64,10 +64,10 @@ class Window(Statistics):
             return self._frames.times(wanted.start, wanted.stop)
         return self.frame_numbers(start, stop) / (self.fps or np.nan)
 
-    def lend(self, start: int, stop: int) -> np.ndarray:
-        wanted = self._numbers[start:stop]
+    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
+        numbers = self._numbers[start:stop]
         if self._reader is None and isinstance(self._frames, Statistics):
-            return self._frames.lend(wanted.start, wanted.stop)
+            return self._frames.lend(numbers.start, numbers.stop, wanted)
         return self[start:stop]
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:

@@ -1,4 +1,4 @@
-"""The part of a frame that a plan reads. Only that has to reach a GPU."""
+"""The part of a frame that a plan reads. Only that has to leave the file, or reach a GPU."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Crop(NamedTuple):
     columns: slice
 
 
-def crop_to_upload(graph: Graph, frame: Buffer) -> Crop:
+def part_read(graph: Graph, frame: Buffer) -> Crop:
     """A box round every pixel that may be read, by the ranges of the loads' indices."""
     box = box_read(load for node in graph.frame_nodes for load in node.loads if load.buffer is frame)
     rows, columns = (

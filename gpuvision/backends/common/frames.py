@@ -99,11 +99,11 @@ class Frames:
         # Pillow's true is the byte 255, and C++ takes it for granted that true is 1.
         return batch.view(np.uint8, np.ndarray) != 0 if batch.dtype.kind == "b" else batch
 
-    def borrow(self, start: int, stop: int) -> np.ndarray:
-        """As `read`, for generated code alone: it may be the file itself, and true is any byte but 0."""
+    def borrow(self, start: int, stop: int, rows: slice) -> np.ndarray:
+        """As `read`, for code that reads only these rows. It may be the file, and true any byte but 0."""
         if self._can_lend:
             with events.during("wait", events.READING):
-                lent = self.data.lend(start, stop)
+                lent = self.data.lend(start, stop, rows)
             is_array = type(lent) is np.ndarray and lent.flags.c_contiguous and lent.flags.aligned
             if is_array and lent.shape == (stop - start, *self.shape) and lent.dtype == self.dtype:
                 return lent  # a window on someone else's reader may give anything

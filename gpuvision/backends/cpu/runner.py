@@ -22,6 +22,7 @@ from gpuvision.graph.buffers import Buffer, aligned_bytes
 from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
 from gpuvision.lower import schedule
+from gpuvision.lower.crops import part_read
 from gpuvision.lower.launches import Launch
 from gpuvision.lower.lowering import lower
 from gpuvision.translator.instructions import NUMBER, Type
@@ -50,6 +51,7 @@ class CpuRunner:
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.has_history, self.has_header = self.lowered.has("history"), self.lowered.has("header")
         self.has_calls = bool(plan.graph.calls)
+        self.rows_read = [(frame, part_read(plan.graph, frame).rows) for frame in plan.graph.frames]
         self.idle: list[Workspace] = []
         self.threads = Threads(plan.lanes)
 
@@ -99,9 +101,9 @@ class CpuRunner:
             wanted = min(self.plan.batch, frames.stop - start)
             given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
             given["parameters"], given["history"], given["first_result"] = parameters.packed, past.memory, row
-            for number, buffer in enumerate(self.plan.graph.frames):
-                read = recordings[number].read if self.has_calls else recordings[number].borrow
-                given[buffer] = read(start, start + wanted)
+            for number, (buffer, rows) in enumerate(self.rows_read):
+                own, stop = recordings[number], start + wanted
+                given[buffer] = own.read(start, stop) if self.has_calls else own.borrow(start, stop, rows)
             if self.has_header:
                 workspace.rows.begin(past.clock)
             try:

@@ -20,7 +20,7 @@ from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Call
 from gpuvision.graph.plan import SCRATCH_BYTES
 from gpuvision.lower import schedule
-from gpuvision.lower.crops import crop_to_upload
+from gpuvision.lower.crops import part_read
 from gpuvision.lower.launches import Launch, Lowered
 
 BLOCKS_A_MULTIPROCESSOR = 4  # as many as fit when each takes all the shared memory that a plan may use
@@ -54,7 +54,7 @@ class BatchInFlight:
         calls.allocate_for_calls(self.arenas, capacity)
         for frame in lowered.plan.graph.frames:
             self.arenas.allocate(frame, capacity * frame.nbytes)
-        self.crops = {frame: crop_to_upload(lowered.plan.graph, frame) for frame in lowered.plan.graph.frames}
+        self.crops = {frame: part_read(lowered.plan.graph, frame) for frame in lowered.plan.graph.frames}
         self.own_frames: dict[Key, DeviceMemory] = {
             frame: self.arenas.on_device[frame] for frame in self.crops
         }

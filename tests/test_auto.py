@@ -99,7 +99,7 @@ def test_a_long_job_goes_to_the_winner_which_is_remembered(world, gpu_s, winner)
 
 def test_damaged_times_are_taken_again(tmp_path):
     ran_on(compiled())
-    (path,) = tmp_path.glob("*.json")
+    (path,) = (path for path in tmp_path.glob("*.json") if "cuda_s" in path.read_text())
     path.write_text("{")
     assert ran_on(compiled()) == "cuda" and "cuda_s" in path.read_text()
 

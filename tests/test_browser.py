@@ -123,13 +123,13 @@ def step_right(page, slider, text, picture):
     picture = panel.locator(picture).first.element_handle()
     before = picture.evaluate(CONTENTS)
     assert panel.get_by_text(text).count() == 0
-    panel.locator(slider).last.locator(".noUi-handle").press("ArrowRight")
+    panel.locator(slider).last.locator(".noUi-handle, [type=range]").press("ArrowRight")
     panel.get_by_text(text).wait_for()
     page.wait_for_function(f"([picture, before]) => ({CONTENTS})(picture) !== before", arg=[picture, before])
 
 
 def control(within, label):
-    rows = ".widget-hbox:has(> .widget-text), .widget-slider"
+    rows = ".gpuvision-control, .widget-slider"
     return within.locator(rows).filter(has_text=re.compile(f"^{label}"))
 
 
@@ -189,7 +189,7 @@ BRIGHT_SPOTS = """(canvas) => {
 
 
 def type_in(panel, label, text):
-    box = control(panel, label).locator("input")
+    box = control(panel, label).locator("[type=text]")
     box.fill(text)
     box.press("Enter")
 
@@ -253,15 +253,63 @@ def measure(page, panel):
     panel.get_by_text(re.compile(r"^Ruler: 5[45]\d pixels")).wait_for()
     ruler.click()
     behind = "(all) => all.map((track) => getComputedStyle(track).backgroundImage.includes('svg'))"
-    assert panel.locator(".slider-container").evaluate_all(behind) == [True, False, False, True]
+    assert panel.locator(".gpuvision-control div, .slider-container").evaluate_all(behind) == [True, False, False, True]
+
+
+def write_notebook(path, *sources):
+    cells = [*map(nbformat.v4.new_code_cell, sources)]
+    kernel = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+
+
+BUSY = """
+print("busy")
+while not pathlib.Path("dragged").exists():
+    time.sleep(0.02)
+"""
+
+
+def test_a_drag_while_a_cell_runs_waits_and_is_exported_whole(page, folder, address_of):
+    write_notebook(folder / "drag.ipynb", RECORDING, BUSY, "print(knobs.values, knobs.crop)")
+    page.set_viewport_size({"width": 1366, "height": 650})  # what a browser leaves of 768
+    open_notebook(page, address_of("drag.ipynb"))
+    adjuster, busy, printed = (page.locator(".jp-Cell-outputArea").nth(n) for n in range(3))
+    start_cell(page, 0)
+    level, canvas = control(adjuster, "level"), adjuster.locator("canvas").first
+    point_at(page, canvas, 0, 0)
+    top, picture = level.bounding_box()["y"], canvas.bounding_box()
+    assert (
+        picture["y"] + picture["height"] - top
+        < page.locator(".jp-WindowedPanel-outer").bounding_box()["height"]
+    )
+    start_cell(page, 1)
+    busy.get_by_text("busy").wait_for()
+
+    slider = level.locator("[type=range]")
+    slider.hover()
+    page.mouse.down()
+    page.mouse.move(slider.bounding_box()["x"] + 40, slider.bounding_box()["y"] + 15, steps=8)
+    page.mouse.up()
+    chosen = 10.0 * int(slider.input_value())
+    point_at(page, canvas, 250, 150)
+    page.keyboard.down("Shift")
+    page.mouse.down()
+    for corner in (300, 400, 650):
+        point_at(page, canvas, corner, corner)
+    page.mouse.up()
+    page.keyboard.up("Shift")
+    assert adjuster.locator(".gpuvision-waiting").count() == 2
+    assert level.get_attribute("data-waiting").endswith("still has 2,900.0")
+    start_cell(page, 2)
+    (folder / "dragged").touch()
+    values, crop = map(ast.literal_eval, re.findall("{.*?}", printed.get_by_text("level").inner_text()))
+    assert values["level"] == chosen < 2000 and crop["right"] == pytest.approx(650, abs=5)
+    adjuster.locator(".gpuvision-waiting").first.wait_for(state="detached")
+    assert adjuster.locator("code").inner_text() == f"level={chosen}"
 
 
 def test_a_megapixel_recording_adjusted_watched_and_reopened(page, folder, address_of):
-    cells = [*map(nbformat.v4.new_code_cell, (RECORDING, LOOP, AFTERWARDS))]
-    kernel = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), folder / "big.ipynb"
-    )
+    write_notebook(folder / "big.ipynb", RECORDING, LOOP, AFTERWARDS)
     open_notebook(page, address_of("big.ipynb"))
     adjuster, watcher, printed = (page.locator(".jp-Cell-outputArea").nth(n) for n in range(3))
     start_cell(page, 0)

@@ -81,6 +81,39 @@ def test_explore_says_what_a_stage_changed(ladder):
     assert "Changed area in" in explorer.idea.value
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_fused_kernel_is_in_one_piece(ladder, whole):
+    _, lines = lab.explore(ladder, "fuse").step.source_lines(whole=whole)
+    source = ladder["fuse"].cuda_source
+    shown = "\n".join(line.text for line in lines)
+    assert source[source.index('extern "C"') :].strip() in shown
+    assert (shown.strip() == source.strip()) if whole else shown.startswith('extern "C"')
+    assert any(line.sign == "-" for line in lines) != whole
+
+
+@pytest.mark.parametrize("times", [(900, 800), (10**6, 500), (10**6, 10**6), (2, 1)])
+def test_the_camera_s_line_stays_clear_of_the_axis(ladder, times):
+    timed = copy.copy(ladder)
+    timed.rungs = {rung.name: copy.copy(rung) for rung in ladder}
+    for rung in timed:
+        rung.fps = 1e6 / times[rung.name != "prune"]
+    (axes,) = [a for a in lab.explore(timed).still().figure.axes if "camera allows" in a.get_xlabel()]
+    (line,) = axes.lines
+    assert (
+        0.05 < (axes.transData.transform((line.get_xdata()[0], 0))[0] - axes.bbox.x0) / axes.bbox.width < 0.9
+    )
+
+
+def test_a_ladder_says_which_program_to_take(ladder):
+    for call, advice in (
+        (ladder.save, "best.save"),
+        (ladder.run, "best.run"),
+        (ladder.stream, "live.stream"),
+    ):
+        with pytest.raises(TypeError, match=f"Write ladder.{advice}"):
+            call()
+
+
 def test_a_stage_is_compared_with_the_one_it_was_built_on(ladder):
     explorer = lab.explore(ladder, "batch")
     explorer.language.value = "CPU"
@@ -103,7 +136,7 @@ def test_a_difference_folds_what_is_unchanged():
     lines = differences.difference("\n".join(before), "\n".join(after))
     assert "".join(line.sign for line in lines) == "…   -+   …"
     assert "<new>" not in differences.as_html(lines, "cuda")
-    assert len(differences.difference("\n".join(before), "\n".join(after), whole=True)) == 21
+    assert len(differences.difference("\n".join(before), "\n".join(after), whole=True)) == 20
 
 
 def test_view_follows_the_slider(frames):
@@ -295,7 +328,7 @@ def test_the_stream_model_is_paced_by_its_busiest_worker(streams, graph, period)
         (lambda frames: lab.view(frames, {"area": np.zeros(3)}), "that the result came from"),
         (lambda frames: lab.view(frames, {"area": np.zeros(12)}, plot=["aera"]), "Choose from"),
         (lambda frames: lab.adjust(spots, frames, ranges={"levle": (0, 1)}), "Did you mean level"),
-        (lambda frames: lab.adjust(spots, frames, ranges={"level": (0, 1)}), "leaves out"),
+        (lambda frames: lab.adjust(spots, frames, ranges={"level": (1, 0)}), "low, high"),
         (lambda frames: lab.explore(spots), "gv.optimize"),
         (lambda frames: lab.compare(frames), "takes ladders"),
         (lambda frames: lab.pixels({"frame": frames[0]}), "use view"),

@@ -1,5 +1,7 @@
 """What the viewer measures, and the clips that it saves. Each clip is decoded and read back."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -136,9 +138,10 @@ def test_the_ruler_reads_pixels_and_lengths(frames):
 
 def test_the_histograms_line_up_with_their_sliders(frames):
     knobs = lab.adjust(tracked, frames, ranges={"level": (0, 8192)})
-    for histogram, a_bin in ((knobs.histogram, 32), (knobs.controls["level"].histogram, 64)):
-        found = {place: count for place, count in enumerate(histogram.counts) if count}
-        assert found == {100 // a_bin: 48 * 60 - 18, 4000 // a_bin: 18}
+    for picture, a_bin in ((knobs.histogram.value, 32), (knobs.controls["level"].histogram, 64)):
+        heights = [99 - int(top) for top in re.findall(r"V(\d+)h1", picture)]
+        found = {place: height for place, height in enumerate(heights) if height}
+        assert found == {100 // a_bin: 99, 4000 // a_bin: round(99 * np.log(19) / np.log(48 * 60 - 17))}
 
 
 def test_a_fast_speed_skips_frames(frames):

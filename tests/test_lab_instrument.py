@@ -25,6 +25,10 @@ def noise(*shape, mean=100):
     return np.random.default_rng(0).normal(mean, 8, shape).astype(np.uint16)
 
 
+def send(widget, **message):
+    widget._handle_custom_msg(message | {"asked": 0.5}, [])
+
+
 def grey(viewer):
     return np.array(Image.open(io.BytesIO(viewer.screen.scene["image"])).convert("L"))
 
@@ -110,13 +114,13 @@ def test_zoom_shows_the_pixels_themselves_and_reads_them():
 def test_a_dragged_box_is_a_crop():
     frames = noise(2, 40, 640)
     viewer = lab.view(frames)
-    assert viewer.crop is None
+    assert viewer.crop == {}
     viewer.screen.box = [0.5, 1.7, 10.5 / 640, 0.25]  # upwards and leftwards, from outside the frame
     assert viewer.crop == {"left": 10, "top": 10, "right": 320, "bottom": 40}
     area = bright.cropped(**viewer.crop).run(frames, level=100, backend="reference")["area"]
     assert area[0] == (frames[0, 10:, 10:320] > 100).sum()
     viewer.screen.box = [0.1, 1.2, 0.2, 1.3]
-    assert viewer.crop is None
+    assert viewer.crop == {}
 
 
 def test_a_long_plot_zooms_and_a_click_goes_to_its_frame():
@@ -125,7 +129,7 @@ def test_a_long_plot_zooms_and_a_click_goes_to_its_frame():
     viewer.plots.viewport = [10_000, 0.75, 0.5]
     assert "75,000" in [label[0] for label in viewer.plots.scene["labels"]]
     assert len(np.frombuffer(viewer.plots.scene["strokes"][2][2], np.complex64)) == 11
-    viewer.plots._handle_custom_msg({"clicked": [0.75003, 0.2]}, [])
+    send(viewer.plots, clicked=[0.75003, 0.5])
     assert viewer.frame.value == 75_003
 
 
@@ -185,24 +189,24 @@ def test_a_library_s_labels_have_a_background_of_zero():
 )
 def test_a_typed_number_is_taken_as_it_is(start, typed, value):
     control = Number("n", start, (0, 10))
-    control.box.value = typed
+    send(control, typed=typed)
     assert (control.value, type(control.value)) == (value, type(value))
-    assert control.slider.value == round(value * 10**control.digits)
+    assert control.stop == round(value * 10**control.digits)
 
 
 @pytest.mark.parametrize("typed", ["2,5", "0,125", "ten", ""])
 def test_what_is_no_number_changes_nothing(typed):
     control = Number("n", 3.0, (0, 10))
-    control.box.value = typed
-    assert (control.value, control.box.value) == (3.0, "3.0") and "Write a number" in control.note.value
+    send(control, typed=typed)
+    assert (control.value, control.text) == (3.0, "3.0") and "Write a number" in control.note
 
 
 def test_the_frame_box_reads_its_own_format():
     viewer = lab.view(np.zeros((3000, 8, 8), np.uint8))
-    viewer.frame.box.value = "2,165"
+    send(viewer.frame, typed="2,165")
     assert "Frame 2,165" in viewer.readout.value
-    viewer.frame.box.value = "9999"
-    assert (viewer.frame.value, viewer.frame.box.value) == (2999, "2,999")
+    send(viewer.frame, typed="9999")
+    assert (viewer.frame.value, viewer.frame.text) == (2999, "2,999")
 
 
 @pytest.fixture
@@ -226,12 +230,12 @@ def test_adjust_samples_all_through_and_shows_any_frame(ramp, monkeypatch):
 
 def test_adjust_keeps_what_nobody_touched_and_undoes_what_is_refused(ramp):
     knobs = lab.adjust(bright, ramp, frame=9, level=2900.123)
-    knobs.controls["smallest"].box.value = "50"
+    send(knobs.controls["smallest"], typed="50")
     assert knobs.values == {"level": 2900.123, "smallest": 50}
-    knobs.controls["level"].slider.value -= 1
+    send(knobs.controls["level"], stop=knobs.controls["level"].stop - 1)
     assert knobs.values["level"] == 2890.0 and "area = 10," in knobs.readout.value
     knobs.controls["smallest"].value = 10**30
-    assert "refused" in knobs.error.value and knobs.controls["smallest"].box.value == "50"
+    assert "refused" in knobs.error.value and knobs.controls["smallest"].text == "50"
     knobs.frame.value = 10
     assert "smallest=50" in knobs.readout.value and knobs.values["smallest"] == 50
 
@@ -259,7 +263,7 @@ def test_watch_takes_no_rows_and_ends_with_the_stream(ramp):
         watcher = lab.watch(live)
         assert "No frame" in watcher.readout.value and watcher.still()
         live.push(ramp[:5])
-        watcher.controls["level"].box.value = "2000"
+        send(watcher.controls["level"], typed="2000")
         live.push(ramp[5:20], frame_id=8)
         live.set(smallest=7)
     watcher.thread.join()
@@ -273,7 +277,7 @@ def test_watch_takes_no_rows_and_ends_with_the_stream(ramp):
 def test_watch_undoes_what_the_stream_refuses_and_can_be_closed():
     with stream_of() as live:
         watcher = lab.watch(live)
-        watcher.controls["smallest"].box.value = "2.5"
+        send(watcher.controls["smallest"], typed="2.5")
         with watcher.lock:
             watcher.refresh()
         assert "other compiled code" in watcher.error.value

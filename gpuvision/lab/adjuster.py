@@ -74,17 +74,17 @@ class Adjuster(Viewer):
         self._sample: Sample | None = None
         self._run({})
         super().__init__(recording, self.result, self.sampled, self.variables, **view)
-        self.children = (*parameters.rows, *self.children)
+        self.children = (parameters.box, parameters.keep, *self.children)
         self.on_change(self._rerun, *self.controls.values())
 
     @property
     def values(self) -> dict[str, Any]:
         """Every parameter, as now chosen. Example: `sparks.run(frames, **knobs.values)`"""
-        return dict(self._parameters.values)
+        return self._parameters.chosen
 
     def _run(self, changes: Mapping[str, Any]) -> None:
         """Nothing is kept until all of it has worked."""
-        values = {**self.values, **changes}
+        values = {**self._parameters.values, **changes}
         variables = compile_variables(self._with_variables, self.recording, values)
         if reason := why_not_again(variables):
             raise ValueError(f"adjust runs frames again at each move, but {reason}. Or else use lab.view.")
@@ -101,5 +101,4 @@ class Adjuster(Viewer):
 
     def _notes(self) -> list[str]:
         assert self._sample
-        settings = f"With {self._parameters}" if self.controls else ""
-        return [settings, self._sample.note if self.plotted else "", *super()._notes()]
+        return [*super()._notes(), self._sample.note if self.plotted else ""]

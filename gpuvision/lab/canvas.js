@@ -3,6 +3,7 @@
 
 const WHEEL_PER_DOUBLING = 200;
 const CLICK_PIXELS = 4; // a press that moves less than this is a click
+const MOST_OF_WINDOW = "45vh"; // so that the controls are in view with the picture
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const eachAxis = (action) => [0, 1].map(action);
@@ -24,11 +25,19 @@ function render({ model, el }) {
   const canvas = el.appendChild(document.createElement("canvas"));
   canvas.style.cssText = "position:absolute;transform-origin:0 0;cursor:crosshair;touch-action:pan-y";
   Object.assign(el.style, { position: "relative", overflow: "hidden" });
-  let scene, bitmap, press, isDecoding;
+  el.dataset.waiting = "Waiting for Python, which has not taken this yet";
+  let scene, bitmap, press, isDecoding, asked;
 
   function tell(name, value) {
     model.set(name, value);
     model.save_changes();
+  }
+
+  // Unlike `tell`, this is never held back, so it comes before any cell that is run later.
+  function ask(name, value) {
+    asked = Math.random();
+    el.classList.add("gpuvision-waiting");
+    model.send({ [name]: value, asked });
   }
 
   function placeOf(event) {
@@ -126,10 +135,12 @@ function render({ model, el }) {
     tell("pointer", placeOf(event));
   };
   canvas.onpointerup = (event) => {
-    if (press && Math.hypot(event.x - press.x, event.y - press.y) < CLICK_PIXELS) {
-      if (press.shape) tell(press.shape, []);
-      else model.send({ clicked: press.place });
-    }
+    if (!press) return;
+    const isClick = Math.hypot(event.x - press.x, event.y - press.y) < CLICK_PIXELS;
+    if (press.shape) {
+      tell(press.shape, isClick ? [] : [...press.place, ...placeOf(event)]);
+      ask(press.shape, model.get(press.shape));
+    } else if (isClick) ask("clicked", press.place);
   };
   canvas.onlostpointercapture = () => (press = undefined);
   canvas.onpointerleave = () => tell("pointer", []);
@@ -138,13 +149,15 @@ function render({ model, el }) {
   const resizes = new ResizeObserver(() => {
     if (!el.clientWidth) return; // scrolled out of the notebook's view
     const [least, share, most] = model.get("heights");
-    el.style.minHeight = `${Math.round(clamp(el.clientWidth * share, least, most))}px`;
+    const height = clamp(el.clientWidth * share, least, most);
+    el.style.minHeight = `max(${least}px, min(${Math.round(height)}px, ${MOST_OF_WINDOW}))`;
     tell("size", [el.clientWidth, el.clientHeight]);
     paint();
   });
   resizes.observe(el);
   model.on("change:scene", load);
   model.on("change:viewport", paint);
+  model.on("change:heard", () => model.get("heard") === asked && el.classList.remove("gpuvision-waiting"));
   load();
   return () => resizes.disconnect();
 }

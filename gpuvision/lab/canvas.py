@@ -57,11 +57,27 @@ class Scene:
         axes.set_axis_off()
 
 
-class Canvas(anywidget.AnyWidget):
-    _esm = Path(__file__).with_suffix(".js")
-    # JupyterLab would clip the two numbers beside the contrast slider.
-    _css = ".gpuvision-contrast .widget-readout { flex: none; width: auto; max-width: none }"
+class Answering(anywidget.AnyWidget):
+    """The browser sends what `take` is to be called with, and shows that it waits until that is `heard`."""
 
+    _css = Path(__file__).with_name("lab.css")
+    heard = traitlets.Float().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self.on_msg(self._answer)
+
+    def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        asked = message.pop("asked", 0)
+        try:
+            self.take(**message)
+        finally:
+            self.heard = asked
+
+
+class Canvas(Answering):
+    _esm = Path(__file__).with_suffix(".js")
+    clicked: Any = traitlets.List()  # a place, as `pointer` is
     scene = traitlets.Dict().tag(sync=True)
     heights: Any = traitlets.List().tag(sync=True)  # the least, the usual as a share of the width, the most
     # The browser sets these. `pointer` is (x, y) and `box` two such corners, as fractions of the content.
@@ -71,6 +87,12 @@ class Canvas(anywidget.AnyWidget):
     box: Any = traitlets.List().tag(sync=True)
     line: Any = traitlets.List().tag(sync=True)  # its two ends. While `is_measuring`, a drag draws it
     is_measuring = traitlets.Bool().tag(sync=True)
+
+    def take(self, **traits: Any) -> None:
+        """A click, or the end of a drag."""
+        self.clicked = []  # so that a second click in one place counts
+        for name, value in traits.items():
+            self.set_trait(name, value)
 
 
 def lines(*corners: Any) -> np.ndarray:

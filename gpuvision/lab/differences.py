@@ -2,6 +2,8 @@
 
 import difflib
 import html
+import re
+from itertools import groupby
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -14,6 +16,8 @@ from gpuvision.lab.pictures import GREY, INK
 
 CONTEXT = 3  # unchanged lines on each side of a change
 STILL_COLUMNS = 128
+BETWEEN_FUNCTIONS = re.compile(r"(?<=\n\n)(?=\S)")
+FUNCTION_NAME = re.compile(r"^(?!//|#|\s).*?\b(?!__)(\w+)\(", re.MULTILINE)
 HANGING = "padding:0 6px 0 9ch;text-indent:-8ch"  # what wraps in a narrow window is indented
 BACKGROUNDS = {"+": "#D9ECF8", "-": "#FCE9C8", " ": "#FAFAFA", "…": "#EEEEEE"}
 
@@ -24,23 +28,38 @@ class Line(NamedTuple):
 
 
 def difference(before: str, after: str, *, whole: bool = False) -> list[Line]:
-    """Unless `whole`, long unchanged stretches become one line. Equal texts are given whole."""
-    old, new = before.splitlines(), after.splitlines()
-    lines: list[Line] = []
-    for kind, old_start, old_stop, start, stop in difflib.SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
-        if kind == "equal":
-            same = [Line(" ", text) for text in new[start:stop]]
-            head = CONTEXT if lines else 0
-            tail = CONTEXT if stop < len(new) or old_stop < len(old) else 0
-            hidden = len(same) - head - tail
-            if hidden > 1 and not whole and old != new:
-                same[head : head + hidden] = [Line("…", f"{hidden} unchanged lines")]
-            lines += same
-        else:
-            lines += [Line("-", text) for text in old[old_start:old_stop]]
-            lines += [Line("+", text) for text in new[start:stop]]
+    """Each function is compared with its namesake, so that a new one is in one piece.
+
+    The kernels come first and deleted functions last, and long unchanged stretches become one line.
+    With `whole`, or if nothing changed, it is all of `after` and no more, with the new lines marked.
+    """
+    old = dict(_functions(before))
+    changes = [(name, _compared(old.pop(name, []), new)) for name, new in _functions(after)]
+    if whole or before == after:
+        return [line for _, lines in changes for line in lines if line.sign != "-"]
+    changes.sort(key=lambda change: "_kernel" not in change[0])
+    changes += [(name, _compared(gone, [])) for name, gone in old.items()]
+    folded: list[Line] = []
+    runs = [[*run] for _, run in groupby((x for _, lines in changes for x in lines), lambda x: x.sign == " ")]
+    for run in runs:
+        head, tail = CONTEXT * (run is not runs[0]), CONTEXT * (run is not runs[-1])
+        if run[0].sign == " " and (hidden := len(run) - head - tail) > 1:
+            run[head : head + hidden] = [Line("…", f"{hidden} unchanged lines")]
+        folded += run
+    return folded
+
+
+def _functions(source: str) -> list[tuple[str, list[str]]]:
+    """Each one's name and lines, with the comment above it. What is no function goes by its first line."""
+    texts = BETWEEN_FUNCTIONS.split(source)
+    return [([*FUNCTION_NAME.findall(text), text.partition("\n")[0]][0], text.splitlines()) for text in texts]
+
+
+def _compared(old: list[str], new: list[str]) -> list[Line]:
+    lines = []
+    for kind, first, last, start, stop in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        lines += [Line("-", text) for text in old[first:last] if kind != "equal" and text]
+        lines += [Line(" " if kind == "equal" else "+", text) for text in new[start:stop]]
     return lines
 
 

@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,10 +13,11 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.patches import Patch
 
+from gpuvision.graph.buffers import Box
 from gpuvision.lab import layers, scales, shading, traces
 from gpuvision.lab.canvas import Canvas, Scene
 from gpuvision.lab.chart_parts import axes_at
-from gpuvision.lab.controls import Histogram, Parameters
+from gpuvision.lab.controls import Parameters, listed
 from gpuvision.lab.panel import Panel
 from gpuvision.lab.pictures import GREY, WIDTH, YELLOW, Picture, new_figure, number, styled
 from gpuvision.run.parameters import positive
@@ -24,12 +26,16 @@ PLOTS, RAW = 3, "the frame"
 LOWEST, USUAL, TALLEST, PLOT = 120, 320, 520, 90  # heights in pixels on screen: of a picture, and of one plot
 HINT = "Wheel to zoom, drag to pan, double-click for all. Shift-drag a crop."
 MEASURING = "Drag from one point to another. Press Ruler again to pan."
+BEHIND = """<style>.{name} {{ height: 42px; align-items: end }}
+.{name} .slider-container {{ padding: 28px 0 10px; background: 0 0 / 100% 28px no-repeat {picture} }}
+</style>"""
 
 
 class Display(Panel):
     """Its controls are `image`, `contrast`, and `shown[name]` for a layer. Drags set `crop` and `ruler`."""
 
     _parameters = Parameters({}, {}, ())
+    boxes: Mapping[str | None, Box] = {}  # where images lie in the frame, as in `Graph`
 
     def __init__(
         self,
@@ -48,8 +54,12 @@ class Display(Panel):
         values = {name: field[-1] for name, field in recent.items()}
         numbers = [n for n, f in returned.items() if getattr(f, "ndim", 0) == 1 and f.dtype.kind in "biuf"]
         self.plotted = numbers[:PLOTS] if plot is None else _known(plot, numbers, "result to plot")
-        found = list(layers.find_layers(values, self.shape))
-        show = _usual(found, returned) if show is None else _known(show, [f.name for f in found], "layer")
+        found = list(layers.find_layers(values, self.shape, self.boxes))
+        show = (
+            _usual(found, returned, values)
+            if show is None
+            else _known(show, [f.name for f in found], "layer")
+        )
         found.sort(key=lambda layer: layer.name not in show)  # so that those get different colours
         self.layers = [replace(layer, colour=colour) for layer, colour in zip(found, cycle(layers.BRIGHT))]
 
@@ -58,8 +68,9 @@ class Display(Panel):
         self.image = widgets.Dropdown(options=[RAW, *images], layout={"width": "150px", "flex": "none"})
         self.usual_contrast = shading.contrast_of(sample)
         self.contrast = widgets.FloatRangeSlider(description="Contrast", layout={"flex": "1"})
-        self.contrast.add_class("gpuvision-contrast")
-        self.histogram = Histogram(self.contrast)
+        self._contrast_class, self._highest = f"gpuvision-{uuid.uuid4()}", -np.inf
+        self.contrast.add_class("gpuvision-contrast").add_class(self._contrast_class)
+        self.histogram = widgets.HTML(layout={"display": "none"})  # a style sheet, which takes no room
         self.auto = widgets.Checkbox(True, description="auto", indent=False, layout={"width": "60px"})
         self._fitted = deque([self.contrast.value], maxlen=20)
         self.screen = Canvas(heights=[LOWEST, self.shape[0] / self.shape[1], TALLEST])
@@ -99,17 +110,14 @@ class Display(Panel):
         )
 
     @property
-    def crop(self) -> dict[str, int] | None:
-        """The box that was dragged with Shift, or None. Example: `sparks.cropped(**viewer.crop)`"""
+    def crop(self) -> dict[str, int]:
+        """The box that was dragged with Shift, or an empty dict. Example: `sparks.cropped(**viewer.crop)`"""
         if not self.screen.box:
-            return None
+            return {}
         corners = np.sort(np.reshape(self.screen.box, (2, 2)).clip(0, 1), axis=0) * self.shape[::-1]
         left, top, right, bottom = map(int, [*np.floor(corners[0]), *np.ceil(corners[1])])
-        return (
-            {"left": left, "top": top, "right": right, "bottom": bottom}
-            if left < right and top < bottom
-            else None
-        )
+        is_empty = left == right or top == bottom
+        return {} if is_empty else {"left": left, "top": top, "right": right, "bottom": bottom}
 
     @property
     def ruler(self) -> float | None:
@@ -130,14 +138,14 @@ class Display(Panel):
 
     def plot(self, frames: np.ndarray, result: Mapping[str, Any], ends: tuple[int, int]) -> None:
         """Show other plots. `result` has a value for each of `frames`."""
-        self._traces = frames, {name: np.asarray(result[name]) for name in self.plotted}, ends
+        self._traces = traces.Traces(frames, {name: np.asarray(result[name]) for name in self.plotted}, ends)
         self._lay_out_plots()
 
     def _with_cursor(self, plots: Scene) -> Scene:
         return plots
 
     def _lay_out_plots(self) -> None:
-        self._plots = traces.plots(*self._traces, self.plots.size, self.plots.viewport)
+        self._plots = self._traces.scene(self.plots.size, self.plots.viewport)
         self._paint_plots()
 
     def _paint_plots(self) -> None:
@@ -168,15 +176,17 @@ class Display(Panel):
         return self.contrast.value
 
     def _fit_slider(self, low: float, high: float) -> None:
-        """It covers all the bits that the camera has been seen to use. Floats have no such range."""
-        slider = self.contrast
+        """It reaches as far again on each side, within the bits that the camera has been seen to use."""
+        slider, is_counts = self.contrast, self.pixels.dtype.kind == "u"
+        self._highest = max(self._highest, high, int(self.pixels.max()) if is_counts else high)
+        least, most = 2 * low - self._highest, 2 * self._highest - low
         with slider.hold_trait_notifications():
-            if self.pixels.dtype.kind == "u":
-                bits = max(int(max(high, slider.max, self.pixels.max())).bit_length(), 8)
-                slider.max, slider.step, slider.readout_format = 2**bits - 1, 1, ".0f"
+            if is_counts:
+                slider.min, slider.max = max(least, 0), min(most, 2 ** int(self._highest).bit_length() - 1)
+                slider.step, slider.readout_format = 1, ".0f"
             else:
-                slider.min, slider.max = min(2 * low - high, 0), max(2 * high - low, 0)
-                slider.step, slider.readout_format = (high - low) / 200, ".3g"
+                slider.min, slider.max = least, most
+                slider.step, slider.readout_format = (high - low) / 200, ".4g"
             slider.value = low, high
             self._fitted.append(slider.value)
 
@@ -199,16 +209,20 @@ class Display(Panel):
     def _sketch(
         self, image: np.ndarray, contrast: tuple[float, float], recent: layers.Recent, size: Sequence[int]
     ) -> layers.Sketch:
+        image = layers.in_frame(image, self.boxes.get(self.image.value), self.shape)
         sketch = layers.Sketch(image, contrast, size, self.screen.viewport)
         if image.shape != self.shape:
             return sketch
         for layer in self._drawn():
-            sketch.add(layer, recent)
+            sketch.add(layer, recent, self.boxes.get(layer.field))
+        shown = [None, self.image.value, *(layer.field for layer in self._drawn())]
+        for box in {self.boxes[name] for name in shown if name in self.boxes} - {(0, 0, *self.shape[::-1])}:
+            sketch.add_box("white", *box)
+        if None in self.boxes:
+            sketch.notes.append("The pipeline is cropped to the white box")
         if crop := self.crop:
-            left, top, right, bottom = crop.values()
-            box = np.array([left, right, right, left, left]) + 1j * np.array([top, top, bottom, bottom, top])
-            sketch.scene.strokes.append((YELLOW, 1.5, sketch.origin + box * sketch.scale))
-            sketch.notes.append("Crop: " + ", ".join(f"{side}={place}" for side, place in crop.items()))
+            sketch.add_box(YELLOW, **crop)
+            sketch.notes.append(f"Crop: {listed(crop)}")
         if (ends := self._ruler_ends()) is not None:
             scales.add_ruler(sketch, ends, self.um_per_pixel)
         return sketch
@@ -219,7 +233,8 @@ class Display(Panel):
     def _paint(self) -> None:
         scene, caption = self._scene(self.screen.size)
         self.screen.scene = scene.as_message()
-        self.histogram.show(self.pixels, self.contrast.min, self.contrast.max)
+        picture = shading.histogram(self.pixels, self.contrast.min, self.contrast.max)
+        self.histogram.value = BEHIND.format(name=self._contrast_class, picture=picture)
         self._parameters.show_histograms(self._chosen_image(self.pixels, self.recent))
         self.readout.value = f'<div style="line-height:1.5">{html.escape(caption)}</div>'
         self._read_pixel()
@@ -229,8 +244,14 @@ class Display(Panel):
         if self.ruler:  # here too, since the caption may be far below
             self.probe.value = f"<b>{scales.ruler_in_words(self.ruler, self.um_per_pixel)}</b>"
         elif place and all(0 <= fraction < 1 for fraction in place):
-            x, y = int(place[0] * image.shape[1]), int(place[1] * image.shape[0])
-            self.probe.value = f"x = {x}, y = {y}: <b>{image[y, x]!s}</b>"
+            box = self.boxes.get(self.image.value)
+            height, width = self.shape if box else image.shape
+            left, top, right, bottom = box or (0, 0, width, height)
+            x, y = int(place[0] * width), int(place[1] * height)
+            value = (
+                image[y - top, x - left] if left <= x < right and top <= y < bottom else "outside the crop"
+            )
+            self.probe.value = f"x = {x}, y = {y}: <b>{value!s}</b>"
         else:
             self.probe.value = (
                 f'<span style="color:{GREY}">{MEASURING if self.measuring.value else HINT}</span>'
@@ -248,7 +269,7 @@ class Display(Panel):
             scenes = [(scene, 0, 0)]  # each with its left and top
             if self.plotted:
                 size = (WIDTH - across, down) if is_beside else (WIDTH, self.plots.heights[0])
-                scene = traces.plots(*self._traces, size, self.plots.viewport)
+                scene = self._traces.scene(size, self.plots.viewport)
                 scenes.append((self._with_cursor(scene), WIDTH - size[0], 0 if is_beside else down))
         caption = textwrap.fill(caption, WIDTH // traces.LETTER)
         bottom = scenes[-1][2] + scene.size[1]
@@ -264,10 +285,17 @@ class Display(Panel):
         return Picture(figure, self.subject)
 
 
-def _usual(found: Sequence[layers.Layer], returned: Mapping[str, Any]) -> list[str]:
+def _usual(
+    found: Sequence[layers.Layer], returned: Mapping[str, Any], values: Mapping[str, Any]
+) -> list[str]:
     """What the pipeline returns, and the last of its tables, which is usually what it was looking for."""
-    last = [layer.field for layer in found if layer.kind == "shapes"][-1:]
-    usual = [f for f in found if f.field in last or f.field in returned or f.field + "x" in returned]
+    usual = [f for f in found if f.field in returned or f.field + "x" in returned]
+    places = [values[f.field + "x"] for f in usual if f.kind == "shapes"]
+    for last in [f.field for f in found if f.kind == "shapes"][-1:]:
+        if not any(
+            np.array_equal(values[last + "x"], x, equal_nan=True) for x in places
+        ):  # or it shows twice
+            usual += [f for f in found if f.field == last]
     tracked = {layer.field for layer in usual if layer.kind == "tails"}  # a tail already shows the way
     return [f.name for f in usual if f.kind != "outlines" and not (f.kind == "arrows" and f.field in tracked)]
 

@@ -1,6 +1,8 @@
 """`explore`: step through a ladder, one stage at a time."""
 
 import html
+import math
+import statistics
 import textwrap
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +10,7 @@ from functools import cache
 import ipywidgets as widgets
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from gpuvision.backends.runners import source_of
 from gpuvision.lab import diagrams, differences, stages
@@ -19,7 +22,7 @@ from gpuvision.ladder import Ladder, Rung
 LEXERS = {"CUDA": "cuda", "CPU": "python"}
 COUNTS_PIXELS, HEADER_PIXELS, LINE_PIXELS = 78, 100, 15
 STILL_LINES = 14
-FURTHEST_BUDGET = 4  # times the slowest stage; a budget past that would squeeze the bars to nothing
+WIDEST_SPREAD = 5  # past this, a linear axis would squeeze the camera's line or most bars against its end
 
 
 def explore(ladder: Ladder, stage: str = "baseline", *, meter: bool = False) -> "Explorer":
@@ -48,7 +51,14 @@ class Step:
         source, old_source = source_of(plan), source_of(old_plan)
         heading = f"{self.language} source"
         if self.before:
-            heading += f", {'unchanged' if source == old_source else 'as it differs'} from {self.before.name}"
+            how = (
+                "unchanged"
+                if source == old_source
+                else "with + on what differs"
+                if whole
+                else "as it differs"
+            )
+            heading += f", {how} from {self.before.name}"
         heading = "   |   ".join([heading, *stages.launch_changes(old_plan, plan)])
         return heading, differences.difference(old_source, source, whole=whole)
 
@@ -123,7 +133,7 @@ class Explorer(Panel):
         height = self._rows * diagrams.ROW_PIXELS
         plan = stages.plan_of(rung, language)
         diagrams.draw_plan(axes_at(figure, 8, top + 28, 440, height), plan, self._rows)
-        _draw_times(axes_at(figure, 565, top + 28, 295, height - 42), self.ladder, rung)
+        _draw_times(axes_at(figure, 565, top + 28, 295, height - 54), self.ladder, rung)
         counts = axes_at(figure, 8, top + height + 58, WIDTH - 16, COUNTS_PIXELS - 28)
         _draw_counts(counts, rung, stages.built_on(self.ladder, rung, "CUDA"))
 
@@ -132,8 +142,7 @@ class Explorer(Panel):
         step = self.step
         heading, lines = step.source_lines(whole=False)
         if len(lines) > STILL_LINES:
-            lines = _busiest(lines, STILL_LINES - 1)
-            lines.append(differences.Line("…", "the live widget has the rest"))
+            lines[STILL_LINES - 1 :] = [differences.Line("…", "the live widget has the rest")]
         lines += [differences.Line(" ", text) for text in self._table().splitlines()]
         source_top = HEADER_PIXELS + self._chart_pixels + 22
         figure = new_figure(source_top + len(lines) * LINE_PIXELS + 6, fits_labels=False)
@@ -151,12 +160,6 @@ class Explorer(Panel):
         return Picture(figure, f"explore, at {step.rung.name}")
 
 
-def _busiest(lines: list[differences.Line], count: int) -> list[differences.Line]:
-    """The stretch that has the most new lines; of equals, the last, since the kernels come last."""
-    stretches = [lines[start : start + count] for start in range(len(lines) - count + 1)]
-    return max(reversed(stretches), key=lambda stretch: sum(line.sign == "+" for line in stretch))
-
-
 def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
     times = {rung.name: 1e6 / rung.fps for rung in ladder if rung.fps}
     if not times:
@@ -166,6 +169,7 @@ def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
     hardware = shortened(ladder.hardware, 30)
     where = "a BUSY machine" if ladder.was_busy else "the GPU" if ladder.backend == "cuda" else "the CPU"
     axes.set_title(f"Measured on {where}: {hardware}", loc="right", color=RED if ladder.was_busy else INK)
+    start = _lay_out_times(axes, list(times.values()), 1e6 / ladder.goal.fps if ladder.goal.fps else None)
     for row, rung in enumerate(ladder):
         time = times.get(rung.name, 0)
         colour = BLUE if rung is chosen else PALE
@@ -174,21 +178,33 @@ def _draw_times(axes: Axes, ladder: Ladder, chosen: Rung) -> None:
         )
         loser = "" if rung.kept else f", {rung.outcome}"
         label = duration(time) + loser if time else rung.outcome if rung.reason else "DIFFERS"
-        text = axes.annotate(label, (time, row), (4, 0), textcoords="offset points", va="center", size=8)
-        text.set(color=INK if rung is chosen else GREY, bbox={"color": "white", "pad": 0.5})
+        text = axes.annotate(
+            label, (time or start, row), (4, 0), textcoords="offset points", va="center", size=8
+        )
+        text.set(color=INK if rung is chosen else GREY, bbox={"color": "white", "pad": 0.5}, zorder=4)
     axes.set_yticks(range(len(ladder)), list(ladder.rungs))
     axes.get_yticklabels()[list(ladder.rungs).index(chosen.name)].set(weight="bold", color=BLUE)
     axes.tick_params(axis="y", length=0)
+    axes.set_ylim(len(ladder) - 0.4, -0.6)
 
-    longest, label = max(times.values()), "µs a frame"
-    if ladder.goal.fps:
-        budget = 1e6 / ladder.goal.fps
-        label += f"; the camera allows {duration(budget)}"
-        if budget < FURTHEST_BUDGET * longest:
-            axes.axvline(budget, color=RED, linestyle="--", linewidth=1.2, zorder=1)
-            longest, label = max(longest, budget), label + " (dashed)"
-    axes.locator_params(axis="x", nbins=4)
-    axes.set(xlim=(0, longest * 1.75), ylim=(len(ladder) - 0.4, -0.6), xlabel=label)
+
+def _lay_out_times(axes: Axes, times: list[float], budget: float | None) -> float:
+    """The time axis, with room for the bars' labels, and the camera's line. Gives where it starts."""
+    label, longest, usual = "µs a frame", max(*times, budget or 0), statistics.median(times)
+    if longest > WIDEST_SPREAD * min(budget or math.inf, 2 * usual):
+        start = min(*times, budget or math.inf) / 2
+        axes.set(xscale="log", xlim=(start, start * (longest / start) ** 1.6))
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
+        axes.xaxis.set(major_formatter=lambda time, _: f"{time:,.10g}", minor_formatter=NullFormatter())
+        label += ", on a log scale"
+    else:
+        axes.set_xlim(start := 0, longest * 1.75)
+        axes.locator_params(axis="x", nbins=4)
+    if budget:
+        axes.axvline(budget, color=RED, linestyle="--", linewidth=1.2, zorder=3)
+        label += f"\nThe camera allows {duration(budget)} (dashed)"
+    axes.set_xlabel(label)
+    return start
 
 
 def _draw_counts(axes: Axes, rung: Rung, before: Rung | None) -> None:

@@ -1,7 +1,7 @@
 """One frame as a scene, with masks, shapes, contours, tracks and arrows drawn over it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from PIL import Image, ImageColor
 
+from gpuvision.graph.buffers import Box
 from gpuvision.lab import shading
 from gpuvision.lab.canvas import GAP, Scene, lines
 from gpuvision.lab.pictures import GREEN, ORANGE, PINK, RED, SKY, YELLOW
@@ -23,6 +24,8 @@ RING, ARROW, LARGEST_PIXEL = 9, 14, 60  # pixels on screen. An ellipse inside a 
 CROWD = 500  # marks in view. Past this, they are thinned so as not to cover the frame
 TAIL = 30  # frames
 OF_TAILS = ("x", "y", "track", "particle")
+PASSED = "frames passed"  # among a frame's values: the camera's frames since the one that was saved before it
+OUTLIER, CROSS = "#FF4040", np.array([-1, 1, GAP, -1j, 1j, GAP])
 
 Recent = Mapping[str, Sequence[Any]]  # each name's values in the last few frames, ending with this one
 
@@ -47,12 +50,23 @@ def up_to(result: Mapping[str, Any], row: int, before: Recent | None = None) -> 
     return recent
 
 
-def find_layers(values: Mapping[str, Any], shape: tuple[int, int]) -> Iterator[Layer]:
+def in_frame(image: np.ndarray, box: Box | None, shape: tuple[int, ...]) -> np.ndarray:
+    """A crop's image where it lies in the frame, with its lowest value, or 0, all round it."""
+    if box is None or image.shape == shape:
+        return image
+    whole = np.full(shape, np.fmin.reduce(image, None, initial=0), image.dtype)
+    part = whole[box[1] : box[3], box[0] : box[2]]
+    part[:] = image[: len(part), : part.shape[1]]
+    return whole
+
+
+def find_layers(values: Mapping[str, Any], shape: tuple[int, int], placed: Container) -> Iterator[Layer]:
     """Among one frame's values: each mask, each image of labels, and what goes with each pair of x and y."""
     for name, value in values.items():
-        if np.shape(value) == shape and value.dtype == bool:
+        is_in_frame = np.shape(value) == shape or name in placed
+        if is_in_frame and value.dtype == bool:
             yield Layer(name, "mask", name)
-        elif np.shape(value) == shape and name.endswith("labels") and value.dtype.kind in "iu":
+        elif is_in_frame and name.endswith("labels") and value.dtype.kind in "iu":
             yield Layer(name, "labels", name)
             yield Layer(name.removesuffix("labels") + "outlines", "outlines", name)
         elif name == "x" or (name.endswith((".x", "_x")) and not name.endswith((".first_x", ".weighted_x"))):
@@ -98,19 +112,25 @@ class Sketch:
         first = max(int(-origin / self.scale), 0) // self.factor * self.factor
         return slice(first, math.ceil((length - origin) / self.scale))
 
-    def add(self, layer: Layer, recent: Recent) -> None:
-        if layer.kind in ("mask", "labels"):
-            return self._tint(layer, self._regions(recent[layer.field][-1]))
-        if layer.kind == "outlines":
-            points = self._outlines(self._regions(recent[layer.field][-1]))
-        else:
-            names = [name for name in recent if name.startswith(layer.field)]
-            columns = {name.removeprefix(layer.field): recent[name] for name in names}
-            with np.errstate(invalid="ignore"):  # a row at infinity is a gap, like one at NaN
-                if layer.kind == "tails":
-                    return self.scene.strokes.extend(self._tails(columns))
-                points = getattr(self, "_" + layer.kind)(columns)
-        self.scene.strokes.append((layer.colour, 1.5, points))
+    def add(self, layer: Layer, recent: Recent, box: Box | None) -> None:
+        if layer.kind in ("mask", "labels", "outlines"):
+            regions = self._regions(in_frame(recent[layer.field][-1], box, self.shape))
+            if layer.kind != "outlines":
+                return self._tint(layer, regions)
+            return self.scene.strokes.append((layer.colour, 1.5, self._outlines(regions)))
+        columns = {n.removeprefix(layer.field): recent[n] for n in recent if n.startswith(layer.field)}
+        with np.errstate(invalid="ignore"):  # a row at infinity is a gap, like one at NaN
+            if layer.kind == "tails":
+                self.scene.strokes += self._tails(columns)
+            elif layer.kind == "arrows":
+                self.scene.strokes += self._arrows(columns, recent[PASSED][-1], layer.colour)
+            else:
+                self.scene.strokes.append((layer.colour, 1.5, getattr(self, "_" + layer.kind)(columns)))
+
+    def add_box(self, colour: str, left: int, top: int, right: int, bottom: int) -> None:
+        corners = np.array([left, right, right, left, left]) + 1j * np.array([top, top, bottom, bottom, top])
+        edge = self.origin + corners * self.scale
+        self.scene.strokes += [("black", 3.5, edge), (colour, 1.5, edge)]  # to show on any ground
 
     def _regions(self, image: np.ndarray) -> np.ndarray:
         """Numbered from 1, on 0. The background of a table's labels is -1, and that of a library's is 0."""
@@ -159,7 +179,7 @@ class Sketch:
         ellipses = (CIRCLE.real * length + 1j * CIRCLE.imag * width) * self.scale / 2 * np.exp(1j * angle)
         ellipses = places + np.where(length * self.scale / 2 > RING, ellipses, CIRCLE * (RING + 2))
         has_axes = np.isfinite(length + width + angle)[:, 0]
-        crosses = places[~has_axes] + np.array([-7, 7, GAP, -7j, 7j, GAP])
+        crosses = places[~has_axes] + 7 * CROSS
         return np.append(lines(*ellipses[has_axes].T), crosses)
 
     def _contours(self, columns: Recent) -> np.ndarray:
@@ -184,17 +204,30 @@ class Sketch:
             ends = np.flatnonzero(np.diff(tracks[alike])) + 1
             yield TRACK_COLOURS[turn], 1.5, np.insert(self._places(x[alike], y[alike]), ends, GAP)
 
-    def _arrows(self, columns: Recent) -> np.ndarray:
-        """Each is one frame's move, doubled in length until a usual one can be seen."""
+    def _arrows(self, columns: Recent, passed: int, colour: str) -> Iterator[tuple[str, float, np.ndarray]]:
+        """Each is the move since the frame before, doubled in length until a usual one can be seen."""
         x, y, dx, dy = (np.asarray(columns[name][-1]) for name in ("x", "y", "dx", "dy"))
-        if x.ndim == 2 and np.ptp(x) > 0:  # a grid is thinned evenly
+        places, moves = self._places(x, y), np.ravel(dx + 1j * dy) * passed * self.scale
+        flags = np.ravel(columns.get("is_outlier", [()])[-1]).astype(bool)
+        is_outlier = flags if flags.shape == places.shape else np.zeros(len(places), bool)
+        is_good = ~is_outlier
+        if x.ndim == 2 and np.ptp(x) > 0:  # a grid is thinned evenly, but keeps its outliers
             every = math.ceil(ARROW * (x.shape[1] - 1) / np.ptp(x) / self.scale) or 1
-            x, y, dx, dy = (grid[::every, ::every] for grid in (x, y, dx, dy))
-        places, moves = self._places(x, y), np.ravel(dx + 1j * dy) * self.scale
-        lengths = abs(moves[np.isfinite(moves) & (moves != 0)])
+            is_good &= ~(np.indices(x.shape) % every).any(axis=0).ravel()
+        lengths = abs(moves[is_good & np.isfinite(moves) & (moves != 0)])
         gain = 2 ** int(np.log2(ARROW / np.percentile(lengths, 90)).clip(0, 6)) if len(lengths) else 1
-        if gain > 1:
-            self.notes.append(f"Arrows are {gain}× as long as the move")
-        rows = self._rows_to_draw(places, gain * abs(moves))
-        tips, barb = places[rows] + gain * moves[rows], gain * moves[rows] * 0.35
-        return lines(places[rows], tips, tips - barb * np.exp(0.5j), tips, tips - barb * np.exp(-0.5j))
+        if gain > 1 or passed > 1:
+            span = f" in {passed:,} frames of the camera" * (passed > 1)
+            self.notes.append(f"Arrows are {f'{gain}× as long as ' * (gain > 1)}the move{span}")
+
+        def arrows(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = np.flatnonzero(chosen)
+            rows = rows[self._rows_to_draw(places[rows], gain * np.nan_to_num(abs(moves[rows])))]
+            tails, tips, barb = places[rows], places[rows] + gain * moves[rows], gain * moves[rows] * 0.35
+            return tails, lines(tails, tips, tips - barb * np.exp(0.5j), tips, tips - barb * np.exp(-0.5j))
+
+        yield colour, 1.5, arrows(is_good)[1]
+        if is_outlier.any():
+            self.notes.append(f"Outliers are red, with a cross: {is_outlier.sum():,} of {len(places):,}")
+            tails, outliers = arrows(is_outlier)
+            yield OUTLIER, 1.5, np.append(outliers, tails[:, None] + (4 + 4j) * CROSS)

@@ -5,6 +5,9 @@ import numpy as np
 GAMMA = 0.6  # lifts dim things, such as spatter, beside a saturated pool
 GREYS = np.round(255 * np.linspace(0, 1, 4096) ** GAMMA).astype(np.uint8)
 LONE_PIXEL_REACH = 100  # in units of the noise, which is then as good as black
+BINS, MOST_COUNTED = 128, 2**14
+BARS = """url("data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {bins} 99' \
+preserveAspectRatio='none'><path fill='steelblue' opacity='0.5' d='M0 99{bars}V99'/></svg>")"""
 
 
 def contrast_of(image: np.ndarray) -> tuple[float, float]:
@@ -23,6 +26,15 @@ def contrast_of(image: np.ndarray) -> tuple[float, float]:
     low, high = float(np.maximum(left, right).min()), float(np.minimum(left, right).max())
     low, high = min(low, max(darkest, high - reach)), max(high, min(brightest, low + reach))
     return (low, high) if low < high else (darkest, brightest if darkest < brightest else darkest + 1)
+
+
+def histogram(image: np.ndarray, low: float, high: float) -> str:
+    """As a CSS picture, for behind a slider. Heights are logarithmic, or the background would hide all."""
+    pixels = image.ravel()[:: image.size // MOST_COUNTED | 1].astype(float)
+    bins = BINS if image.dtype.kind == "f" else int(np.clip(high - low, 1, BINS))  # or some hold no value
+    counts = np.histogram(pixels, bins, (low, high))[0]
+    heights = np.log1p(counts) / np.log1p(max(counts.max(), 1))
+    return BARS.format(bins=bins, bars="".join(f"V{99 * (1 - height):.0f}h1" for height in heights))
 
 
 def reduced(image: np.ndarray, factor: int, keep: np.ufunc) -> np.ndarray:

@@ -13,12 +13,14 @@ import numpy as np
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.common.progress import Say, status_line
 from gpuvision.backends.runners import as_frames
+from gpuvision.graph.buffers import Box
 from gpuvision.graph.plan import node_title
+from gpuvision.graph.reads import fingerprint
 from gpuvision.io import Window
 from gpuvision.lab import clips, layers, scales, traces
 from gpuvision.lab.canvas import Scene
 from gpuvision.lab.chart_parts import expect
-from gpuvision.lab.controls import FrameNumber
+from gpuvision.lab.controls import FrameNumber, listed
 from gpuvision.lab.display import Display
 from gpuvision.run.engines import open_engine
 from gpuvision.run.parameters import positive
@@ -45,8 +47,8 @@ def view(
     """Scrub, play and zoom a recording, with its results drawn on it and plotted beside it.
 
     Masks are tinted, and `x` and `y` become a cross, or with `length`, `width` and `angle` an ellipse. Given
-    the `pipeline`, and any of its `parameters`, its variables can be drawn too; they are computed for the
-    frame on screen only. `show` names the layers to start with, and `plot` the results to plot.
+    the `pipeline`, its variables can be drawn too. They are computed for the frame on screen, with the
+    result's parameters, or else with `parameters`. `show` names the first layers, and `plot` what to plot.
     `um_per_pixel` calibrates the scale bar and the ruler.
 
     Example: `lab.view(frames, meltpool.features.run(frames), pipeline=meltpool.features)`
@@ -66,6 +68,14 @@ def view(
         raise TypeError(
             f"view has no option {next(iter(parameters))}=. For a parameter, also pass pipeline=."
         )
+    for name, used in getattr(result, "parameters", {}).items():
+        if pipeline and name in pipeline.arguments.defaults:
+            given = parameters.setdefault(name, used)
+            if fingerprint(given) != fingerprint(used) and not np.array_equal(given, used):
+                raise ValueError(
+                    f"The result was made with {name}={used!r:.30}, not {given!r:.30}. Leave {name}= out, or "
+                    "run the pipeline again. To try other values, use lab.adjust."
+                )
     variables = compile_variables(pipeline.with_variables(), recording, parameters) if pipeline else None
     display = {"show": show, "plot": plot, "um_per_pixel": um_per_pixel}
     return Viewer(recording, result, np.arange(recording.count), variables, frame, **display)
@@ -83,6 +93,10 @@ def why_not_again(variables: Program | None) -> str:
 def compile_variables(pipeline: Pipeline, recording: Frames, parameters: Mapping[str, Any]) -> Program:
     """One frame at a time is quickest on one CPU thread."""
     return pipeline.using(**parameters).compile(recording.shape, recording.dtype, backend="cpu", threads=1)
+
+
+def _differ(value: Any, other: Any) -> bool:
+    return np.shape(value) != np.shape(other) or not np.allclose(value, other, equal_nan=True)
 
 
 class Viewer(Display):
@@ -108,7 +122,7 @@ class Viewer(Display):
         super().__init__(sample, recent, result, **display)
         self.frame = FrameNumber(frame, recording.count)
         self.player = widgets.Play(frame, 0, self.frame.max, layout={"flex": "none"})
-        widgets.jslink((self.player, "value"), (self.frame.slider, "value"))
+        widgets.jslink((self.player, "value"), (self.frame, "stop"))
         speeds = {f"{speed:,}/s": speed for speed in SPEEDS}
         self.speed = widgets.Dropdown(
             options=speeds, value=MOST_SHOWN, layout={"width": "auto", "flex": "none"}
@@ -118,8 +132,13 @@ class Viewer(Display):
         self.children = (widgets.HBox([self.player, self.speed, self.frame]), *self.children)
         self.on_change(self._set_speed, self.speed)
         self.on_change(self._show_frame, self.frame)
-        self.plots.on_msg(self._go_to_click)
+        self.on_change(self._go_to_click, self.plots, traits=("clicked",))
         self._show_all()
+
+    @property
+    def boxes(self) -> Mapping[str | None, Box]:  # type: ignore[override]
+        of_variables = self.variables.trace.graph.boxes if self.variables else {}
+        return {**of_variables, **getattr(self.result, "boxes", {})}
 
     def save(self, path: str | PathLike[str], frames: slice = slice(None), fps: float = 30) -> None:
         """Write an MP4 clip, with the layers, zoom and contrast as they are now, a clock and a scale bar.
@@ -154,9 +173,12 @@ class Viewer(Display):
             for frame in numbers:
                 clip, fed = self.recording.clip(max(frame - lookback, fed), frame + 1), frame + 1
                 recent = layers.up_to(result, frame)
-                found = engine.feed([clip]).items() if engine else ()
-                history = layers.up_to({n: f for n, f in found if n not in recent}, clip.count - 1, history)
-                yield clip.read(clip.count - 1, clip.count)[0], {**recent, **history}
+                found = engine.feed([clip]) if engine else {}
+                history = layers.up_to(found, clip.count - 1, history)
+                self._differing = [n for n in recent if n in found and _differ(recent[n][-1], history[n][-1])]
+                passed = np.ptp(self.recording.numbers(max(frame - 1, 0), frame + 1)) or self.recording.step
+                pixels = clip.read(clip.count - 1, clip.count)[0]
+                yield pixels, {**recent, **history, layers.PASSED: [int(passed)]} | recent
 
     def _moment(self, frame: int) -> tuple[str, int]:
         """A frame's time, or nothing if that is not known; and the camera's number for it."""
@@ -174,12 +196,14 @@ class Viewer(Display):
         self.player.step = math.ceil(self.speed.value / MOST_SHOWN)
         self.player.interval = round(1000 * self.player.step / self.speed.value)
 
-    def _go_to_click(self, _: Any, message: Mapping[str, Any], __: Any) -> None:
-        self.frame.value = round(message["clicked"][0] * self.frame.max)
+    def _go_to_click(self) -> None:
+        if self.plots.clicked:
+            self.frame.value = self._traces.frame_at(self.plots.clicked, self._plots)
 
     def _lookback(self) -> tuple[int, float]:
         """How many earlier frames the variables get, and how many they depend on."""
-        needed = self.variables.plan.graph.lookback if self.variables else 0
+        graph = self.variables.plan.graph if self.variables else None
+        needed = graph.lookback + graph.reads_frames_passed if graph else 0
         affordable = max(ENDLESS_LOOKBACK_PIXELS // math.prod(self.recording.shape), 2)
         return int(min(needed if math.isfinite(needed) else affordable, LONGEST_LOOKBACK)), needed
 
@@ -187,8 +211,17 @@ class Viewer(Display):
         if self._no_variables:
             return [f"Variables are not shown: {self._no_variables}"]
         given, needed = self._lookback()
-        is_short = min(needed, self.frame.value) > given
-        return [f"Variables are from the last {given:,} frames only"] if is_short else []
+        settings = listed(
+            self.variables.parameters if self.variables else getattr(self.result, "parameters", {})
+        )
+        notes = [f"With {settings}" if settings else ""]
+        if min(needed, self.frame.value) > given:
+            notes.append(f"Variables are from the last {given:,} frames only")
+        elif self._differing:
+            notes.append(
+                f"NOT FROM ONE RUN: here the pipeline gives another {self._differing[0]} than the result"
+            )
+        return notes
 
     def _show_frame(self) -> None:
         frame = self.frame.value

@@ -8,6 +8,7 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+from IPython import get_ipython
 
 from gpuvision.backends.common.results import Collector, Ragged
 from gpuvision.lab import layers, shading
@@ -17,6 +18,7 @@ from gpuvision.lab.pictures import duration
 from gpuvision.run.stream import Stream
 
 PERIOD_S = 1 / 15
+_by_cell: "dict[Any, tuple[Any, list[Watcher]]]" = {}  # a cell's latest run, and the watchers that it made
 
 
 def watch(
@@ -30,14 +32,31 @@ def watch(
 ) -> "Watcher":
     """Show a stream's newest frame, plots of its last `rows` rows, its drops and its latency.
 
-    It runs until the stream closes, and `poll` still gives every row.
+    It runs until the stream closes or its cell is run again, and `poll` still gives every row.
     The other options are as in `adjust`.
 
     Example: `display(lab.watch(live))`, and then the loop that pushes frames
     """
     if not isinstance(live, Stream):
         raise TypeError("watch takes what program.stream() returned. For a recording, use lab.view.")
-    return Watcher(live, ranges or {}, rows, show=show, plot=plot, um_per_pixel=um_per_pixel)
+    watchers = _of_this_run(live)
+    watchers.append(Watcher(live, ranges or {}, rows, show=show, plot=plot, um_per_pixel=um_per_pixel))
+    return watchers[-1]
+
+
+def _of_this_run(live: Stream) -> "list[Watcher]":
+    """The watchers that the running cell has made. Those of its earlier run, which nobody sees, are closed.
+
+    A cell that has no id goes by its code. Outside a notebook, each call is a run, and the stream its cell.
+    """
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code") or id(live)
+    run = request.get("header", {}).get("msg_id") or object()
+    last_run, watchers = _by_cell.get(cell, (None, []))
+    while watchers and last_run != run:
+        watchers.pop().close()
+    _by_cell[cell] = run, watchers
+    return watchers
 
 
 class Watcher(Display):
@@ -48,16 +67,17 @@ class Watcher(Display):
         none = Collector(graph, 0).result("")
         blank = {name: [_blank(field)] for name, field in none.items()}
         black = np.zeros((1, *graph.frames[0].axes), graph.frames[0].dtype)  # type: ignore[type-var]
+        self.boxes, blank[layers.PASSED] = graph.boxes, [np.array(1)]
         super().__init__(black, blank, none, **display)
         self._live, self._rows = weakref.ref(live), rows  # a stream that is forgotten has to stop
         self.subject, self._shown_id = "watch of a stream", None
         changeable = {name: value for name, value in live.parameters.items() if name in graph.parameters}
         self._parameters = Parameters(changeable, ranges, ())
-        self.controls, self._knobs = self._parameters.controls, widgets.VBox(self._parameters.rows)
+        self.controls, self._knobs = self._parameters.controls, self._parameters.box
         # The browser's first word is the picture's size. Until that is heard, no control is either.
         waiting = widgets.Label("Controls and zoom wait until the running cell ends.")
         self.screen.observe(lambda _: setattr(waiting.layout, "display", "none"), "size")
-        self.children = (waiting, self._knobs, *self.children)
+        self.children = (waiting, self._knobs, self._parameters.keep, *self.children)
         self.on_change(self._set, *self.controls.values())
         self.plot(np.arange(0), none, (0, 1))
         self.refresh()
@@ -92,6 +112,7 @@ class Watcher(Display):
             if self._shown_id is None:
                 self.usual_contrast = shading.contrast_of(pixels)
             values = {name: [value] for name, value in row.items()} | layers.up_to(recent, recent.frames - 1)
+            values[layers.PASSED] = [int(np.ptp(recent["frame_id"][-2:])) or 1]
             if row["frame_id"] != self._shown_id:
                 self.plot(recent["frame_id"], recent, (recent["frame_id"][0], row["frame_id"]))
                 self._shown_id = row["frame_id"]

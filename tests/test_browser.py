@@ -253,7 +253,12 @@ def measure(page, panel):
     panel.get_by_text(re.compile(r"^Ruler: 5[45]\d pixels")).wait_for()
     ruler.click()
     behind = "(all) => all.map((track) => getComputedStyle(track).backgroundImage.includes('svg'))"
-    assert panel.locator(".gpuvision-control div, .slider-container").evaluate_all(behind) == [True, False, False, True]
+    assert panel.locator(".gpuvision-control div, .slider-container").evaluate_all(behind) == [
+        True,
+        False,
+        False,
+        True,
+    ]
 
 
 def write_notebook(path, *sources):

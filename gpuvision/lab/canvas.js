@@ -3,7 +3,7 @@
 
 const WHEEL_PER_DOUBLING = 200;
 const CLICK_PIXELS = 4; // a press that moves less than this is a click
-const MOST_OF_WINDOW = "45vh"; // so that the controls are in view with the picture
+const MOST_OF_WINDOW = "max(45vh, 100vh - 420px)"; // so that the controls are in view with the picture
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const eachAxis = (action) => [0, 1].map(action);

@@ -48,7 +48,7 @@ function render({ model, el }) {
     send({ typed: box.type === "checkbox" ? box.checked : box.value });
   };
   box.onkeydown = (event) => void (event.key === "Enter" && box.onchange()); // JupyterLab keeps that key
-  el.dataset.lmSuppressShortcuts = true; // or JupyterLab takes the arrow keys to change cells
+  slider.onkeydown = (event) => void (event.key.startsWith("Arrow") && event.stopPropagation()); // and these
   for (const trait of ["text", "note", "histogram", "ends", "stop", "heard"]) model.on(`change:${trait}`, show);
   show();
 }

@@ -206,7 +206,7 @@ def test_a_pipeline_counts_the_same_on_every_run(emulator, stage):
 @pytest.mark.parametrize(
     ("name", "index", "line", "advice"),
     [
-        ("tiles", None, "// column", "pad each row"),
+        ("tiles", None, "// column", "different banks"),
         ("gather_uint4", 33 * LANES, "// global uint4", "neighbouring threads"),
         ("gather_float", LANES + 1, "// global float", "multiple of 32 bytes"),
     ],
@@ -239,7 +239,7 @@ def test_memory_draws_each_line(launch):
     with gv.meter() as meter:
         launch("calls"), launch("tiles"), launch("gather_float4", LANES)
     view = lab.memory(meter)
-    assert "column" in view.line.label and "31" in view.line.label and "pad each row" in view.advice.value
+    assert "column" in view.line.label and "31" in view.line.label and "different banks" in view.advice.value
     assert "passes 32, conflicts 31" in view.still().figure.axes[1].get_title("left")
     pictures = set()
     for kernel, mark in [(0, "either"), (0, "atomic"), (2, "global"), (2, "shared")]:

@@ -121,7 +121,7 @@ def advice(line: Counts) -> str:
     if line.bank_conflicts:
         sentences.append(
             f"Bank conflicts: {line.bank_conflicts:,}, in {line.shared_requests:,} shared requests. "
-            "Try neighbouring threads on neighbouring words. "
-            "If they must go down a column, pad each row by one element, as in tile[32][33]."
+            "Try neighbouring threads on neighbouring words, "
+            "or a layout that puts their words in different banks."
         )
     return " ".join(sentences) or "Nothing is wasted here."

@@ -2,49 +2,20 @@
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator import shadow
+from gpuvision.backends.cuda.emulator import native, shadow
 from gpuvision.backends.cuda.emulator.arithmetic import TOP_BIT, to_bits, to_float
 from gpuvision.backends.cuda.emulator.decoding import SCRATCH
 from gpuvision.backends.cuda.emulator.instructions import ATOMIC, READ, WRITE, Mode, Op
-from gpuvision.backends.cuda.emulator.machine import (
-    REGION,
-    SLOT_BITS,
-    SLOTS,
-    USE_SHIFT,
-    VARIABLE_BITS,
-    VARIABLES,
-    Fault,
-    Space,
-)
-from gpuvision.backends.cuda.emulator.native import (
-    Instruction,
-    Launch,
-    Record,
-    Warp,
-    at,
-    compiled,
-    fence,
-    inlined,
-    lowest_one,
-    row,
-    swap_if_unchanged,
-    widen,
-)
+from gpuvision.backends.cuda.emulator.machine import REGION, USE_SHIFT, Fault, Space, slot_of
+from gpuvision.backends.cuda.emulator.native import Record, at, compiled, inlined, row, widen
 
 REGION_BYTES = REGION.itemsize
 SMALLEST_NORMAL = 2.0**-126
-
-
-@inlined
-def region_of(launch: Launch, address: int) -> Record:
-    slot = address >> SLOT_BITS
-    if 0 < slot < SLOTS:
-        return at(launch.allocations + slot * REGION_BYTES, REGION)
-    return at(launch.variables + (address >> VARIABLE_BITS) % VARIABLES * REGION_BYTES, REGION)
+inlined(slot_of)  # Python uses it too
 
 
 @compiled
-def access(launch: Launch, warp: Warp, i: Instruction, lanes: int, stamp: int) -> tuple[int, int]:
+def access(launch: Record, warp: Record, i: Record, lanes: int, stamp: int) -> tuple[int, int]:
     """Returns the lanes that used global memory, and shared. Their addresses are left in the scratch row."""
     bases, addresses = row(warp, i.sources[0]), row(warp, SCRATCH)
     step, use, is_checked = i.bits >> 3, i.use, launch.is_checked
@@ -53,13 +24,13 @@ def access(launch: Launch, warp: Warp, i: Instruction, lanes: int, stamp: int) -
     turn = launch.random >> 40 & 31 if use & ATOMIC else 0  # lanes that compete go in a shuffled order
     rest = (lanes | lanes << 32) >> turn & 0xFFFFFFFF
     if use & ATOMIC:
-        fence()
+        native.fence()
     while rest:
-        k = (lowest_one(rest) + turn) & 31
+        k = (native.lowest_one(rest) + turn) & 31
         rest &= rest - 1
         mine = stamp | use << USE_SHIFT | k
         addresses[k] = address = (bases[k] + i.offset) & i.address_mask
-        region = region_of(launch, address)
+        region = at(launch.regions + slot_of(address) * REGION_BYTES, REGION)
         offset, space = address - region.begin, region.space
         is_outside = not 0 <= offset <= region.size - size
         if is_outside or address & (size - 1) or (space == Space.CONSTANT and use & WRITE):
@@ -74,7 +45,7 @@ def access(launch: Launch, warp: Warp, i: Instruction, lanes: int, stamp: int) -
             if is_checked:
                 if address >> shadow.PAGE_BITS != page_number:
                     page_number = address >> shadow.PAGE_BITS
-                    page = shadow.find_page(launch, address, lowest_one(size))
+                    page = shadow.find_page(launch, address, native.lowest_one(size))
                 shadow.check(launch, page, address, size, mine, space)
             if space == Space.HOST and use & ATOMIC and use & READ:
                 launch.has_polled = 1
@@ -94,7 +65,7 @@ def access(launch: Launch, warp: Warp, i: Instruction, lanes: int, stamp: int) -
                 b, c = row(warp, i.sources[1])[k], row(warp, i.sources[2])[k]
                 row(warp, i.targets[0])[k] = _update(i, region.data + here, b, c, space)
     if use & ATOMIC:
-        fence()
+        native.fence()
     return in_global, in_shared
 
 
@@ -120,7 +91,7 @@ def _store(address: int, size: int, value: int) -> None:
 
 
 @compiled
-def _update(i: Instruction, address: int, b: int, c: int, space: int) -> int:
+def _update(i: Record, address: int, b: int, c: int, space: int) -> int:
     """An atomic, which gives the old value. It is really atomic, since another stream may be running."""
     mode, b = i.mode, widen(b, i.mask, i.sign)
     flip = 0 if i.sign else TOP_BIT  # so that unsigned numbers compare rightly
@@ -143,9 +114,9 @@ def _update(i: Instruction, address: int, b: int, c: int, space: int) -> int:
         else:
             new = b if mode == Mode.EXCH else c if old == b else old
         if i.bits == 32:
-            if swap_if_unchanged(at(address, np.int32), old, new):
+            if native.swap_if_unchanged(at(address, np.int32), old, new):
                 return old
-        elif swap_if_unchanged(at(address, np.int64), old, new):
+        elif native.swap_if_unchanged(at(address, np.int64), old, new):
             return old
 
 

@@ -2,41 +2,28 @@
 
 import numpy as np
 
+from gpuvision.backends.cuda.emulator import native
 from gpuvision.backends.cuda.emulator.decoding import SCRATCH
 from gpuvision.backends.cuda.emulator.instructions import EQUAL, GREATER, LESS, UNORDERED, Mode, Op
-from gpuvision.backends.cuda.emulator.native import (
-    Instruction,
-    Row,
-    Warp,
-    compiled,
-    count_ones,
-    fused,
-    high_product,
-    inlined,
-    leading_zeros,
-    lowest_one,
-    row,
-    shift_in_zeros,
-    widen,
-)
+from gpuvision.backends.cuda.emulator.native import Record, Row, compiled, inlined, row, widen
 
 LOW_32, TOP_BIT = 2**32 - 1, -(2**63)
 
 
 @inlined
-def calculate(warp: Warp, i: Instruction, lanes: int) -> None:
+def calculate(warp: Record, i: Record, lanes: int) -> None:
     """It is quickest to compute every lane up to the last that is active, and keep the results of those."""
     out, has_gaps = row(warp, i.targets[0]), lanes & (lanes + 1) != 0
     results = row(warp, SCRATCH) if has_gaps else out
     a, b, c = row(warp, i.sources[0]), row(warp, i.sources[1]), row(warp, i.sources[2])
-    _common(i, results, a, b, c, 64 - leading_zeros(lanes))
+    _common(i, results, a, b, c, 64 - native.leading_zeros(lanes))
     if has_gaps:
         for k in range(32):
             out[k] = results[k] if lanes >> k & 1 else out[k]
 
 
 @inlined
-def _common(i: Instruction, out: Row, a: Row, b: Row, c: Row, count: int) -> None:
+def _common(i: Record, out: Row, a: Row, b: Row, c: Row, count: int) -> None:
     """Each instruction has a loop of its own, which LLVM turns into the CPU's vector instructions."""
     op, mode, mask, sign, last_mask, last_sign = i.op, i.mode, i.mask, i.sign, i.last_mask, i.last_sign
     flip = sign ^ TOP_BIT if i.bits == 64 else sign  # after this, any type compares as int64 does
@@ -62,7 +49,7 @@ def _common(i: Instruction, out: Row, a: Row, b: Row, c: Row, count: int) -> Non
     elif op == Op.SHIFT_RIGHT:
         for k in range(count):
             fill = -1 if a[k] & sign else 0
-            shifted = shift_in_zeros((a[k] ^ fill) & mask, b[k] & 63)
+            shifted = np.int64(np.uint64((a[k] ^ fill) & mask) >> np.uint64(b[k] & 63))
             out[k] = fill ^ (shifted if b[k] & LOW_32 < 64 else 0)
     elif op == Op.EXTREME:
         for k in range(count):
@@ -78,11 +65,11 @@ def _common(i: Instruction, out: Row, a: Row, b: Row, c: Row, count: int) -> Non
 
 
 @compiled
-def calculate_by_lane(warp: Warp, i: Instruction, lanes: int) -> None:
+def calculate_by_lane(warp: Record, i: Record, lanes: int) -> None:
     out, a, b = row(warp, i.targets[0]), row(warp, i.sources[0]), row(warp, i.sources[1])
     c, d = row(warp, i.sources[2]), row(warp, i.sources[3])
     while lanes:
-        k = lowest_one(lanes)
+        k = native.lowest_one(lanes)
         lanes &= lanes - 1
         if i.op == Op.UNPACK:
             whole = a[k]
@@ -102,11 +89,14 @@ def _ones(count: int) -> int:
 @inlined
 def _upper_half(x: int, y: int, is_signed: bool) -> int:
     """Of the product of two 64-bit numbers."""
-    return high_product(x, y) - ((x >> 63 & y) + (y >> 63 & x) if is_signed else 0)
+    carry = (x >> 32) * (y & LOW_32) + ((x & LOW_32) * (y & LOW_32) >> 32 & LOW_32)
+    middle = (x & LOW_32) * (y >> 32) + (carry & LOW_32)
+    signed = (x >> 32) * (y >> 32) + (carry >> 32) + (middle >> 32)
+    return signed if is_signed else signed + (x >> 63 & y) + (y >> 63 & x)
 
 
 @inlined
-def _integer(i: Instruction, a: int, b: int, c: int, d: int) -> int:
+def _integer(i: Record, a: int, b: int, c: int, d: int) -> int:
     op, bits, is_signed = i.op, i.bits, i.sign != 0
     x, y = widen(a, i.mask, i.sign), widen(b, i.mask, i.sign)
     if op == Op.MULTIPLY_HIGH:
@@ -120,9 +110,9 @@ def _integer(i: Instruction, a: int, b: int, c: int, d: int) -> int:
     if op == Op.ABSOLUTE:
         return abs(x)
     if op == Op.COUNT_ONES:
-        return count_ones(x)
+        return native.count_ones(x)
     if op <= Op.HIGHEST_ONE:
-        zeros = leading_zeros(x) - (64 - bits)
+        zeros = native.leading_zeros(x) - (64 - bits)
         if op == Op.LEADING_ZEROS:
             return zeros
         return -1 if x == 0 else zeros if i.mode == Mode.SHIFTAMT else bits - 1 - zeros
@@ -169,7 +159,7 @@ def to_bits(value: float, bits: int) -> int:
 
 
 @inlined
-def _floating(i: Instruction, a: int, b: int, c: int) -> int:
+def _floating(i: Record, a: int, b: int, c: int) -> int:
     op, bits, mode = i.op, i.bits, i.mode
     if op == Op.FROM_INTEGER:
         n = widen(a, i.last_mask, i.last_sign)
@@ -197,7 +187,11 @@ def _floating(i: Instruction, a: int, b: int, c: int) -> int:
         x = np.sqrt(x)
     elif op == Op.FUSED:
         z = to_float(c, bits)
-        x = np.float64(fused(np.float32(x), np.float32(y), np.float32(z))) if bits == 32 else fused(x, y, z)
+        x = (
+            np.float64(native.fused(np.float32(x), np.float32(y), np.float32(z)))
+            if bits == 32
+            else native.fused(x, y, z)
+        )
     elif mode == Mode.RNI:
         x = np.rint(x)
     elif mode != Mode.NONE:
@@ -206,7 +200,7 @@ def _floating(i: Instruction, a: int, b: int, c: int) -> int:
 
 
 @inlined
-def _saturated(i: Instruction, whole: float) -> int:
+def _saturated(i: Record, whole: float) -> int:
     if whole != whole:
         return widen(1 << (i.bits - 1), i.mask, i.sign) if max(i.bits, i.last_bits) == 64 else 0
     half = np.float64(np.uint64(1 << (i.bits - 1)))
@@ -216,9 +210,9 @@ def _saturated(i: Instruction, whole: float) -> int:
 
 
 @compiled
-def rule_breakers(warp: Warp, i: Instruction, lanes: int) -> int:
+def rule_breakers(warp: Record, i: Record, lanes: int) -> int:
     """The lanes that fail a `check`: those for which the operation after it is undefined in C++."""
-    a, b, count = row(warp, i.sources[0]), row(warp, i.sources[1]), 64 - leading_zeros(lanes)
+    a, b, count = row(warp, i.sources[0]), row(warp, i.sources[1]), 64 - native.leading_zeros(lanes)
     mode, mask, sign, failed = i.mode, i.mask, i.sign, 0
     if mode <= Mode.SUB:  # a - b overflows exactly where ~a + b does
         flip = -1 if mode == Mode.SUB else 0
@@ -229,7 +223,8 @@ def rule_breakers(warp: Warp, i: Instruction, lanes: int) -> int:
     for k in range(count):
         x, y = widen(a[k], mask, sign), widen(b[k], mask, sign)
         if mode == Mode.MUL:
-            is_broken = widen(x * y, mask, sign) != x * y or _upper_half(x, y, True) != x * y >> 63
+            fits = widen(x * y, mask, sign) == x * y
+            is_broken = not fits or (i.bits == 64 and _upper_half(x, y, True) != x * y >> 63)
         elif mode == Mode.DIV:
             is_broken = y == 0 or (sign != 0 and y == -1 and x == -sign)
         elif mode == Mode.SHIFT:

@@ -20,10 +20,11 @@ from gpuvision.errors import BackendUnavailable, KernelFault
 
 VERSION = "0.17.1"  # as in pyproject.toml. `-cc1` and the IR's text may change in any release
 BUILTINS = Path(__file__).with_name("builtins.cuh")
-COMMON = "-cc1 -triple nvptx64-nvidia-cuda -target-feature +ptx83 -ffp-contract=off -w -o -"
+COMMON = "-cc1 -triple nvptx64-nvidia-cuda -target-feature +ptx83 -ffp-contract=off -Wno-everything -o -"
 FRONT_END = """-x cuda -fcuda-is-device -target-cpu sm_75 -std=c++17 -fdeclspec -nostdsysteminc -nobuiltininc
     -O0 -disable-O0-optnone -fno-jump-tables -fno-finite-loops -emit-llvm
-    -fsanitize=array-bounds,return -fsanitize-trap=array-bounds,return"""
+    -Werror=uninitialized -Wno-sometimes-uninitialized -Wno-uninitialized-const-reference
+    -Wno-uninitialized-const-pointer -fsanitize=array-bounds,return -fsanitize-trap=array-bounds,return"""
 BACK_END = "-x ir -target-cpu sm_90 -O1 -disable-llvm-passes -S"  # sm_90 is the first with 16-byte atomics
 
 # The back end may not drop, merge or move an atomic access, yet it still keeps such a variable in a register.
@@ -34,6 +35,10 @@ WIDE_ATOMIC = re.compile(
     r"\{\s*\.reg \.b128 [^;]*;\s*mov\.b128 \w+, (?P<stored>[^;]*);[^[]*\.(?P<op>cas|exch)\.b128 dst, "
     r"(?P<address>\[.*?\])[^;]*;\s*mov\.b128 (?P<loaded>\{.*?\}), dst;\s*\}"
 )
+FIXES = {
+    "initialization is not supported for __shared__": "Let threads write it, and then call __syncthreads().",
+    "is uninitialized when used": "A variable starts as garbage. Give it a value, as in `int total = 0;`.",
+}
 LONGEST_COPY = 256  # a longer one fills a local array, and is left to the back end
 CHECKS = {"add nsw": "add", "sub nsw": "sub", "mul nsw": "mul", "shl": "shift", "lshr": "shift"}
 CHECKS |= {"ashr": "shift", "sdiv": "div", "srem": "div", "udiv": "div", "urem": "div"}
@@ -73,9 +78,8 @@ def _run(flags: str, text: str, *more: str) -> str:
     finished = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
     if finished.returncode:
         log = finished.stderr.replace("<stdin>", "kernel.cu")
-        if "initialization is not supported for __shared__" in log:
-            log += "Let threads write it, and then call __syncthreads()."
-        raise KernelFault(f"The kernel did not compile for the emulator:\n{log}")
+        fixes = "".join(fix for sign, fix in FIXES.items() if sign in log)
+        raise KernelFault(f"The kernel did not compile for the emulator:\n{log}{fixes}")
     return finished.stdout
 
 

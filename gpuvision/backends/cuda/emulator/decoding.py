@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuvision.backends.cuda.emulator import flow, maths, ptx
 from gpuvision.backends.cuda.emulator.instructions import INSTRUCTION, as_signed, fields_of
-from gpuvision.backends.cuda.emulator.ptx import Function, Lines, Statement, Variable
+from gpuvision.backends.cuda.emulator.ptx import Function, Statement, Variable
 from gpuvision.errors import KernelFault
 
 # The rows that every kernel has. "_" takes the results that nothing wants.
@@ -29,29 +29,23 @@ class Program:
     code: np.ndarray
     statements: list[Statement]  # one for each instruction
     rows: int
-    numbers: dict[int, int]  # by row
-    addresses: dict[int, tuple[str, int]]  # by row: a variable or a parameter, and an offset into it
+    constants: dict[int, tuple[str, int]]  # by row: a variable or a parameter, or "", and a number to add
     variables: list[Variable]  # the shared and local ones that it uses
 
     @functools.cached_property
-    def forms(self) -> set[str]:
-        return {statement.form for statement in self.statements}
+    def polls_the_host(self) -> bool:
+        return any(statement.form.startswith("ld.acquire") for statement in self.statements)
 
     @property
     def max_threads(self) -> int:
         bound = re.search(r"\.maxntid\s+([\d, ]+)", self.function.attributes)
         return math.prod(map(int, bound[1].split(","))) if bound else 1024
 
-    def lines(self, pc: int) -> Lines:
-        return self.statements[pc].lines
+
+read_module = functools.lru_cache(maxsize=16)(ptx.Module)
 
 
-@functools.lru_cache(maxsize=64)
-def read_module(text: str) -> ptx.Module:
-    return ptx.Module(text)
-
-
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=128)
 def decode(text: str, symbol: str) -> Program:
     module = read_module(text)
     function = module.functions[symbol]
@@ -65,24 +59,24 @@ def decode(text: str, symbol: str) -> Program:
             statements.append(statement)
     code = np.array([_encoded(statement, rows, labels) for statement in statements], np.int64)
 
-    numbers, addresses = {}, {}
+    constants = {}
     symbols = {*module.variables, *(parameter.name for parameter in function.parameters)}
     for word, row in rows.items():
         name, _, offset = word.partition("+")
         if word[0] == "#" or row < len(FIXED_ROWS):
             continue
         if name in symbols:
-            addresses[row] = name, int(offset or 0)
+            constants[row] = name, int(offset or 0)
         elif (value := number(word)) is not None:
-            numbers[row] = value
+            constants[row] = "", value
         else:
             raise _unknown(
                 f"operand {word}", next(one for one in statements if word in one.sources + one.targets)
             )
-    used = (module.variables.get(name) for name in dict.fromkeys(name for name, _ in addresses.values()))
+    used = (module.variables.get(name) for name in dict.fromkeys(name for name, _ in constants.values()))
     variables = [one for one in used if one and one.space in ("shared", "local")]
     size = max(rows.values()) + 1
-    return Program(function, code.view(INSTRUCTION)[:, 0], statements, size, numbers, addresses, variables)
+    return Program(function, code.view(INSTRUCTION)[:, 0], statements, size, constants, variables)
 
 
 def number(word: str) -> int | None:

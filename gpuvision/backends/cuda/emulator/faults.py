@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator import decoding, machine
+from gpuvision.backends.cuda.emulator import decoding, machine, memory
 from gpuvision.backends.cuda.emulator.instructions import WRITE
 from gpuvision.backends.cuda.emulator.launch import Launch
 from gpuvision.backends.cuda.emulator.layouts import Layout, Layouts
-from gpuvision.backends.cuda.emulator.machine import PC_MASK, PC_SHIFT, THREAD_MASK, USE_SHIFT, Fault, Space
+from gpuvision.backends.cuda.emulator.machine import PC_SHIFT, THREAD_MASK, Fault, Space, slot_of
+from gpuvision.backends.cuda.emulator.ptx import Statement
 
 OVERFLOW = "signed overflow: the result does not fit its type. Widen an operand first."
 RULES = {
@@ -23,7 +24,6 @@ RULES = {
 }
 BARRIER_RULE = "Every thread of a block must reach the same __syncthreads()."
 MASK_RULE = "Every thread in a warp function's mask must reach that call, with the same mask."
-DYNAMIC = 2  # the number of dynamic shared memory, among a launch's variables
 
 
 @dataclass
@@ -33,9 +33,7 @@ class Report:
     launch: Launch
 
     def explain(self) -> str:
-        fault, stamp, other, address = (
-            int(self.launch.state[n]) for n in ("fault", "stamp", "other_stamp", "address")
-        )
+        fault, stamp, other, address = self.launch.state[["fault", "stamp", "other_stamp", "address"]].item()
         if fault == Fault.STUCK:
             return self._stuck()
         if fault == Fault.BROKEN_RULE:
@@ -69,8 +67,11 @@ class Report:
                 )
         return "\n".join(rows)
 
+    def _statement(self, stamp: int) -> Statement:
+        return self.launch.program.statements[_pc(stamp)]
+
     def _lines(self, stamp: int) -> list[int]:
-        return [n for n in self.launch.program.lines(_pc(stamp)) if n <= self.source.count("\n") + 1]
+        return [n for n in self._statement(stamp).lines if n <= self.source.count("\n") + 1]
 
     def _block(self, stamp: int) -> int:
         """A stamp with no time is of the running block."""
@@ -85,13 +86,13 @@ class Report:
         )
 
     def _rule(self, stamp: int) -> str:
-        name = self.launch.program.statements[_pc(stamp)].form.removeprefix("check.").partition(".")[0]
+        name = self._statement(stamp).form.removeprefix("check.").partition(".")[0]
         if name != "index":
             return RULES[name]
         index, length, words = self._operand(stamp, 0), self._operand(stamp, 2), self._words(stamp)
         arrays = (one for one in self._layouts.arrays if one.name in words and length in one.shape)
         named = " or ".join(dict.fromkeys(one.name + "".join(f"[{n}]" for n in one.shape) for one in arrays))
-        return f"out of bounds: index {index} is outside {named or f'an array of {length}'}."
+        return f"out of bounds: index {_as_meant(index)} is outside {named or f'an array of {length}'}."
 
     def _stuck(self) -> str:
         """Take a thread that waits, in a warp function if any does, and find whom it misses."""
@@ -103,7 +104,7 @@ class Report:
         stamps = [int(launch.registers[t // 32, decoding.PC, t % 32]) << PC_SHIFT | t for t in threads]
 
         def call(thread: int) -> tuple[int, int]:
-            last = len(launch.program.statements[_pc(stamps[thread])].sources) - 1
+            last = len(self._statement(stamps[thread]).sources) - 1
             return _pc(stamps[thread]), self._operand(
                 stamps[thread], last
             ) % 2**32 if thread in waiting else 0
@@ -122,7 +123,7 @@ class Report:
         return self.at(message, stamps[first], stamps[absent])
 
     def _bad_access(self, fault: int, address: int, stamp: int) -> str:
-        region, space, verb = self.launch.region_of(address), self._space(address), _verb(stamp)
+        region, space, verb = _region(address), self._space(address), _verb(stamp)
         instruction = self.launch.program.code[_pc(stamp)]
         size = instruction["count"] * instruction["bits"] // 8
         if fault == Fault.UNWRITTEN:
@@ -135,7 +136,7 @@ class Report:
             if address % size == 0:
                 return "a write to constant memory, which only the host can change."
             return f"misaligned access: the address of this type must be a multiple of {size}."
-        if region["space"] == Space.NOWHERE:
+        if region["space"] == Space.NOWHERE or abs(address - int(region["begin"])) > 2**38:
             return f"out of bounds: a {size}-byte {verb} at {address % 2**64:#x}, which is in no allocation."
         if region["size"] < 0:
             return (
@@ -146,8 +147,8 @@ class Report:
         return f"out of bounds in {space}: a {size}-byte {verb} at {element}."
 
     def _space(self, address: int) -> str:
-        name = Space(self.launch.region_of(address)["space"]).name.lower()
-        return f"{'dynamic ' if address >> machine.VARIABLE_BITS == DYNAMIC else ''}{name} memory"
+        name = Space(_region(address)["space"]).name.lower()
+        return "dynamic " * (slot_of(address) == slot_of(self.launch.dynamic)) + f"{name} memory"
 
     def _words(self, *stamps: int) -> list[str]:
         text = self.source.split("\n")
@@ -158,7 +159,7 @@ class Report:
         return Layouts(self.source)
 
     def _element(self, address: int, *stamps: int, with_extent: bool = False) -> str:
-        region, words = self.launch.region_of(address), self._words(*stamps)
+        region, words = _region(address), self._words(*stamps)
         begin, size = int(region["begin"]), int(region["size"])
         offset, choices = address - begin, self._names_for(begin, size)
         if not choices:
@@ -171,8 +172,9 @@ class Report:
         if not with_extent:
             return element
         if size < layout.item_bytes:
-            is_dynamic = begin >> machine.VARIABLE_BITS == DYNAMIC
-            return f"{element}, which was given {size} bytes" + ": pass shared_bytes" * is_dynamic
+            return f"{element}, which was given {size} bytes" + ": pass shared_bytes" * (
+                begin == self.launch.dynamic
+            )
         last = size - origin - layout.item_bytes
         return f"{element}, outside {_subscripted(layout, -origin)} to {_subscripted(layout, last)}"
 
@@ -188,16 +190,25 @@ class Report:
         return [(layout, 0) for layout in named] + pointing
 
 
+def _region(address: int) -> np.void:
+    return memory.table[slot_of(address)]
+
+
+def _as_meant(index: int) -> int:
+    """threadIdx.x is unsigned, so threadIdx.x - 2 wraps round to four billion."""
+    return index - 2**32 if 2**31 <= index < 2**32 else index
+
+
 def _pc(stamp: int) -> int:
-    return stamp >> PC_SHIFT & PC_MASK
+    return stamp >> PC_SHIFT & machine.PC_MASK
 
 
 def _verb(stamp: int) -> str:
-    return "write" if stamp >> USE_SHIFT & WRITE else "read"
+    return "write" if stamp >> machine.USE_SHIFT & WRITE else "read"
 
 
 def _subscripted(layout: Layout, offset: int) -> str:
-    index, subscripts = offset // layout.item_bytes, ""
+    index, subscripts = _as_meant(offset // layout.item_bytes), ""
     for length in reversed(layout.shape[1:]):
         index, inner = divmod(index, length)
         subscripts = f"[{inner}]{subscripts}"

@@ -25,6 +25,8 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES, MAX_LOCAL_BYTES = 64 * 1024, 48 * 1024, 512 * 1024
 
 LINE_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*line\b.*", re.MULTILINE)  # lines are those of the whole text
+FLOAT64_WORK = re.compile(r"(?!ld\.|st\.|mov|selp).*\.f64")
+COMPILERS_OWN = ("__const", "_$_", "$str")  # variables that hold strings and initial values
 
 architecture: int | None = None  # see `optimised`
 
@@ -68,9 +70,7 @@ class Module:
 
     def _compile(self) -> Build:
         # Taking the address of a template's instance has it compiled, and tells us its symbol.
-        pointers = {
-            name: f"kernel_{n}_" for n, name in enumerate(self.shared_bytes) if not name.isidentifier()
-        }
+        pointers = {k: f"kernel_{n}_" for n, k in enumerate(self.shared_bytes) if not k.isidentifier()}
         text = LINE_DIRECTIVE.sub("", self.source)
         text += "".join(f"\n__device__ auto {pointer} = {name};" for name, pointer in pointers.items())
         code = nvrtc.compile_ptx(text, architecture) if architecture else clang.compile_ptx(text)
@@ -94,10 +94,6 @@ class Kernel:
     def program(self) -> Program:
         return self.module.build.programs[self.name]
 
-    @property
-    def polls_the_host(self) -> bool:
-        return any(form.startswith("ld.acquire") for form in self.program.forms)
-
     def check_shape(self, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
         max_threads = min(self.program.max_threads, MAX_THREADS)
         if min(grid) < 1:
@@ -117,9 +113,7 @@ class Kernel:
             raise KernelFault(f"Kernel {self.name} takes {len(parameters)} arguments, not {len(arguments)}.")
         for position, (argument, wanted) in enumerate(zip(arguments, parameters, strict=True), 1):
             is_right_kind = isinstance(argument, np.floating) == (wanted.kind == "f")
-            if not (
-                isinstance(argument, np.generic) and is_right_kind and argument.itemsize == wanted.nbytes <= 8
-            ):
+            if not (is_right_kind and getattr(argument, "nbytes", 0) == wanted.nbytes <= 8):
                 meaning = "float" if wanted.kind == "f" else "integer"
                 raise KernelFault(
                     f"Kernel {self.name}: argument {position} must be a NumPy {meaning} "
@@ -132,14 +126,12 @@ class Kernel:
         addresses = {name: variable.address for name, variable in build.variables.items()}
         try:
             shared_bytes = self.module.shared_bytes[self.name]
-            launch = Launch(build.programs[self.name], addresses, shared_bytes, request, build.is_checked)
+            launch = Launch(build.programs[self.name], addresses, shared_bytes, request)
             if listeners:
                 launch.start_counting(list(listeners.values())[-1])
-            launch.run()
+            launch.run(build.is_checked)
         except MemoryError:
-            raise KernelFault(
-                f"Kernel {self.name}: out of memory: this launch is too large to emulate."
-            ) from None
+            raise KernelFault(f"Kernel {self.name}: out of memory: too large a launch.") from None
         except Stopped as reason:
             report = faults.Report(self.name, build.text, launch)
             raise KernelFault(report.at(str(reason), int(launch.state["paused_at"]))) from None
@@ -154,9 +146,7 @@ class Kernel:
         sites, state, statements = launch.sites, launch.state, launch.program.statements
         used = np.flatnonzero(sites["accesses"] + sites["barriers"])
         sites["line"][used] = [(*statements[pc].lines, 0)[0] for pc in used]
-        is_float64 = [
-            ".f64" in s.form and not s.form.startswith(("ld", "st.", "mov", "selp")) for s in statements
-        ]
+        is_float64 = [bool(FLOAT64_WORK.match(statement.form)) for statement in statements]
         return counts.KernelCounts(
             self.name,
             blocks=int(state["blocks"]),
@@ -204,13 +194,9 @@ def _check_memory(name: str, program: Program, dynamic: int) -> None:
             f"A T4 gives a block 0 to {MAX_SHARED_BYTES}, of which {MAX_STATIC_SHARED_BYTES} may be fixed."
         )
     if local > MAX_LOCAL_BYTES:
-        raise KernelFault(
-            f"Kernel {name}: stack overflow: a thread has 512 KiB for its local arrays, not {local} bytes."
-        )
-    if len(program.variables) > machine.VARIABLES - 3 or len(program.code) > machine.PC_MASK:
-        raise KernelFault(
-            f"Kernel {name} has too many instructions or variables to emulate. Split it in two."
-        )
+        raise KernelFault(f"Kernel {name}: a thread has 512 KiB for its local arrays, not {local} bytes.")
+    if len(program.code) > machine.PC_MASK:
+        raise KernelFault(f"Kernel {name} has too many instructions to emulate. Split it in two.")
 
 
 def _allocate(module: ptx.Module) -> dict[str, memory.Allocation]:
@@ -218,9 +204,7 @@ def _allocate(module: ptx.Module) -> dict[str, memory.Allocation]:
     declared = [one for one in list(module.variables.values()) if one.space in ("global", "const")]
     variables = {}
     for one in declared:
-        is_constant = one.space == "const" or one.name.startswith(
-            ("__const", "_$_", "$str")
-        )  # the compiler's own
+        is_constant = one.space == "const" or one.name.startswith(COMPILERS_OWN)
         variables[one.name] = memory.Allocation(one.nbytes, Space.CONSTANT if is_constant else Space.GLOBAL)
     for one in declared:
         items = np.zeros(one.length, f"i{one.item_bytes}")
@@ -230,9 +214,7 @@ def _allocate(module: ptx.Module) -> dict[str, memory.Allocation]:
         if None not in values:
             items[: len(values)] = np.array(values, np.int64)
         elif not set(one.values) <= set(module.functions):
-            raise KernelFault(
-                f"The emulator cannot work out the initial value of {one.name}. Set it in a kernel."
-            )
+            raise KernelFault(f"The emulator cannot work out {one.name}'s value. Set it in a kernel.")
         memory.write(variables[one.name].address, one.nbytes, items)
     return variables
 

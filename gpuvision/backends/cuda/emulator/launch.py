@@ -5,21 +5,13 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuvision.backends.cuda.emulator import counts, decoding, machine, maths, memory, printing
 from gpuvision.backends.cuda.emulator.decoding import Program
-from gpuvision.backends.cuda.emulator.machine import (
-    PC_MASK,
-    PC_SHIFT,
-    THREAD_MASK,
-    VARIABLE_BITS,
-    Space,
-    Status,
-)
+from gpuvision.backends.cuda.emulator.machine import PC_MASK, PC_SHIFT, THREAD_MASK, Space, Status, slot_of
 
 STEPS_BETWEEN_PAUSES = 2**18  # some milliseconds, after which Python looks at the time, and for Ctrl-C
 SHADOW_BYTES = 2**22  # at a time
@@ -44,86 +36,58 @@ class Stopped(Exception):
 
 
 class Launch:
-    def __init__(
-        self,
-        program: Program,
-        addresses: Mapping[str, int],
-        shared_bytes: int,
-        request: Request,
-        is_checked: bool,
-    ) -> None:
-        """`addresses` has those of the module's `__device__` and `__constant__` variables."""
-        self.program, self.request = program, request
-        self._held: list[object] = list(
-            memory.contents.values()
-        )  # freeing one must not crash the interpreter
-        self._record = np.zeros(1, machine.LAUNCH)
-        self.state = state = self._record[0]
-        threads, blocks = math.prod(request.block), math.prod(request.grid)
-        self.order, self.block_times = (
-            np.random.default_rng(request.seed).permutation(blocks),
-            np.zeros(blocks, int),
-        )
-        self._variables = [np.zeros(0, np.uint8)]  # the first is where a null pointer leads
-        self.regions = np.zeros(machine.VARIABLES, machine.REGION)
-        self.addresses = {**addresses, **self._place_variables(shared_bytes)}
-        self.registers = self._registers()
-        self.warps = np.zeros(len(self.registers), machine.WARP)
-        self.warps["number"] = np.arange(len(self.warps))
-        self.warps["registers"] = (
-            self.registers.ctypes.data + self.warps["number"] * self.registers.strides[0]
-        )
+    def __init__(self, program: Program, addresses: dict[str, int], dynamic: int, request: Request) -> None:
+        """`addresses` has those of the `__device__` and `__constant__` variables. `dynamic` is in bytes."""
+        self.program, self.request, self.addresses = program, request, addresses
+        self._held: list[object] = [*memory.contents.values()]  # freeing one must not crash the interpreter
         self._printed: dict[tuple[int, int, int], str] = defaultdict(str)
         self._printed_bytes = 0
+        self._place_variables(dynamic)
+        self.registers = self._registers()
+        self.warps = np.zeros(len(self.registers), machine.WARP)
+        self.warps["number"] = range(len(self.warps))
+        self.warps["registers"] = [rows.ctypes.data for rows in self.registers]
 
-        state["threads"], state["blocks"], (state["across"], state["down"]) = (
-            threads,
-            blocks,
-            request.grid[:2],
-        )
-        state["is_checked"], state["seed"] = is_checked, hash((request.seed, 0))
+        self._record = np.zeros(1, machine.LAUNCH)
+        self.state = state = self._record[0]
+        state["threads"], state["blocks"] = math.prod(request.block), math.prod(request.grid)
+        state["across"], state["down"], _ = request.grid
+        state["seed"] = hash((request.seed, 0))
+        self.order = self._point("order", np.random.default_rng(request.seed).permutation(state["blocks"]))
+        self.block_times = self._point("block_times", np.zeros(state["blocks"], np.int64))
         self._point("code", program.code)
         self._point("warps", self.warps)
-        self._point("allocations", memory.table)
-        self._point("variables", self.regions)
-        self._point("order", self.order)
-        self._point("block_times", self.block_times)
+        self._point("regions", memory.table)
         self._point("synced", np.zeros((32 * len(self.warps), 32), np.int64))
         self._point("pages", np.zeros(machine.BUCKETS, np.int64))
 
-    def _point(self, field: str, array: np.ndarray) -> None:
+    def _point(self, field: str, array: np.ndarray) -> np.ndarray:
         self._held.append(array)
         self.state[field] = array.ctypes.data
+        return array
 
-    def _place(self, space: Space, size: int, copies: int = 1) -> int:
-        number, data = len(self._variables), memory.aligned_zeros(size * copies)
+    def _place(self, nbytes: int, space: Space) -> int:
+        block = memory.Allocation(nbytes, space, math.prod(self.request.block) if space == Space.LOCAL else 1)
+        self._held.append(block)
         if space == Space.SHARED:
-            data[:] = memory.GARBAGE
-        begin = (2 * number + 1) << (VARIABLE_BITS - 1)
-        self.regions[number] = begin, size, space, data.ctypes.data, 0
-        self._variables.append(data)
-        return begin
+            block.data[:] = memory.GARBAGE
+        return block.address
 
-    def _place_variables(self, shared_bytes: int) -> dict[str, int]:
-        arguments = self._place(Space.CONSTANT, self.request.arguments.nbytes)
-        self._variables[-1][:] = self.request.arguments.view(np.uint8)
-        addresses = {one.name: arguments + 8 * n for n, one in enumerate(self.program.function.parameters)}
-        dynamic = self._place(Space.SHARED, shared_bytes)  # every `extern` array is a name for this
+    def _place_variables(self, shared_bytes: int) -> None:
+        arguments = self.request.arguments
+        memory.write(first := self._place(arguments.nbytes, Space.CONSTANT), arguments.nbytes, arguments)
+        self.addresses |= {one.name: first + 8 * n for n, one in enumerate(self.program.function.parameters)}
+        self.dynamic = self._place(shared_bytes, Space.SHARED)  # every `extern` array is a name for this
         for one in self.program.variables:
-            if one.space == "local":
-                addresses[one.name] = self._place(Space.LOCAL, one.nbytes, math.prod(self.request.block))
-            else:
-                addresses[one.name] = self._place(Space.SHARED, one.nbytes) if one.length else dynamic
-        return addresses
+            space = Space[one.space.upper()]
+            self.addresses[one.name] = self._place(one.nbytes, space) if one.length else self.dynamic
 
     def _registers(self) -> np.ndarray:
         """Its axes are warps, rows and lanes."""
         program, grid, block = self.program, self.request.grid, self.request.block
         threads = np.arange(-(-math.prod(block) // 32) * 32).reshape(-1, 32)
         registers = np.zeros((len(threads), program.rows, 32), np.int64)
-        same = program.numbers | {
-            row: self.addresses[name] + more for row, (name, more) in program.addresses.items()
-        }
+        same = {row: self.addresses.get(name, 0) + more for row, (name, more) in program.constants.items()}
         same |= dict(enumerate(block, decoding.BLOCK_SIZE)) | dict(enumerate(grid, decoding.GRID_SIZE))
         registers[:, list(same)] = np.array(list(same.values()))[:, None]
         registers[:, decoding.LANE] = threads % 32
@@ -132,18 +96,17 @@ class Launch:
         return registers
 
     def start_counting(self, latencies: counts.Latencies) -> None:
-        self.sites = np.zeros(len(self.program.code), counts.SITE)
+        self.sites = self._point("sites", np.zeros(len(self.program.code), counts.SITE))
         self._held.append(depths := np.zeros(self.registers.shape[:2], np.int64))
-        self.warps["depths"] = depths.ctypes.data + self.warps["number"] * depths.strides[0]
-        self._point("sites", self.sites)
+        self.warps["depths"] = [row.ctypes.data for row in depths]
         self._point("latencies", np.array(latencies, np.int64))
 
-    def run(self) -> None:
+    def run(self, is_checked: bool) -> None:
         """Until it has finished, been cancelled, or has a fault in its `state`."""
         from gpuvision.backends.cuda.emulator.warps import interpreter
 
         state, run, address = self.state, interpreter(), self._record.ctypes.data
-        block, deadline = -1, math.inf
+        state["is_checked"], block, deadline = is_checked, -1, math.inf
         try:
             while state["status"] != Status.FINISHED and not self.request.cancelled.is_set():
                 if state["steps"] <= 0:
@@ -176,23 +139,16 @@ class Launch:
 
     def _serve(self) -> None:
         stamp, mask = int(self.state["paused_at"]), int(self.state["paused_lanes"])
-        pc, first, lanes = (
-            stamp >> PC_SHIFT & PC_MASK,
-            stamp & THREAD_MASK,
-            [k for k in range(32) if mask >> k & 1],
-        )
-        statement, instruction, rows = (
-            self.program.statements[pc],
-            self.program.code[pc],
-            self.registers[first // 32],
-        )
+        pc, first = stamp >> PC_SHIFT & PC_MASK, stamp & THREAD_MASK
+        statement, instruction = self.program.statements[pc], self.program.code[pc]
+        rows, lanes = self.registers[first // 32], [k for k in range(32) if mask >> k & 1]
         operands = [rows[row, lanes] for row in instruction["sources"][: len(statement.sources)]]
         if statement.targets:
             rows[instruction["targets"][0], lanes] = maths.compute(statement.form, operands)
             return
         for n, lane in enumerate(lanes):
             self.state["paused_at"] = stamp | lane
-            read = functools.partial(self._bytes_from, thread=first + lane)
+            read = functools.partial(_bytes_from, thread=first + lane)
             pointers = [int(read(int(argument[n]))[:8].view(np.int64)[0]) for argument in operands]
             if statement.form == "__assertfail":
                 raise Stopped(f"failed assertion: {printing.text_at(read, pointers[0])}")
@@ -201,19 +157,10 @@ class Launch:
                 self._printed[self.state["block"], self.state["barrier_time"], first + lane] += text
                 self._printed_bytes += len(text.encode())
 
-    def _bytes_from(self, address: int, thread: int) -> np.ndarray:
-        """To the end of their array, as this thread sees them."""
-        region, data = self.region_of(address), None
-        if address >> machine.SLOT_BITS in memory.contents:
-            data = memory.contents[address >> machine.SLOT_BITS][0]
-        elif region["size"] > 0:
-            data = self._variables[(address >> VARIABLE_BITS) % machine.VARIABLES]
-        offset, size = address - int(region["begin"]), int(region["size"])
-        if data is None or not 0 <= offset < size:
-            raise Stopped("out of bounds: printf has fewer values than its format asks for, or a bad string.")
-        return data[size * thread * (region["space"] == Space.LOCAL) :][offset:size]
 
-    def region_of(self, address: int) -> np.void:
-        if 0 < (slot := address >> machine.SLOT_BITS) < machine.SLOTS:
-            return memory.table[slot]
-        return self.regions[(address >> VARIABLE_BITS) % machine.VARIABLES]
+def _bytes_from(address: int, thread: int) -> np.ndarray:
+    """To the end of their array, as this thread sees them."""
+    begin, size, space, *_ = memory.table[slot_of(address)].tolist()
+    if not 0 <= address - begin < size:
+        raise Stopped("out of bounds: printf has fewer values than its format asks for, or a bad string.")
+    return memory.view(address + size * thread * (space == Space.LOCAL), begin + size - address)[0]

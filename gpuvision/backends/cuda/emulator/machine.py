@@ -19,9 +19,9 @@ Status = numbered("Status", "RUNNING FINISHED FAULTED OUT_OF_STEPS IDLE NEEDS_SH
 Fault = numbered("Fault", "NONE RACE LOST_UPDATE UNWRITTEN BOUNDS MISALIGNED BAD_MASK STUCK BROKEN_RULE")
 Space = numbered("Space", "NOWHERE GLOBAL HOST SHARED LOCAL CONSTANT")
 
-# Addresses are made up, so that each array lies far from any other, and its number is part of its address.
-# An allocation is in the middle of a slot of 64 GiB. A launch's own variables have 4 MiB each of slot 0.
-SLOT_BITS, SLOTS, VARIABLE_BITS, VARIABLES = 36, 2**16, 22, 2**10
+# Addresses are made up, so that each array lies far from any other, in a slot that its address gives away.
+# A slot is 1 TiB wide. For shared memory it is 128 KiB, since there an address may have only 32 bits.
+SLOTS, SLOT_BITS, SHARED_SLOT_BITS = 2**15, 40, 17
 REGION = _record(
     *("begin", "size", "space"),  # the size is -1 once it is freed
     "data",  # where its bytes really are. Local memory has each thread's copy in turn
@@ -39,7 +39,7 @@ WARP = _record(
     *("depths", "earliest", "stored", "depth"),  # see `tallies._lengthen_path`
 )
 LAUNCH = _record(
-    *("status", "code", "warps", "threads", "allocations", "variables", "is_checked", "seed", "random"),
+    *("status", "code", "warps", "threads", "regions", "is_checked", "seed", "random"),
     *("blocks", "across", "down", "order", "started", "block"),  # `order` lists the blocks, shuffled
     *("ready", "running"),  # the warps that can run, and the one whose turn it is
     *("steps", "now_ns", "has_polled"),  # `steps` is how many more instructions to run before a pause
@@ -56,3 +56,7 @@ LAUNCH = _record(
 USE_SHIFT, PC_SHIFT, TIME_SHIFT = 10, 13, 32
 THREAD_MASK, PC_MASK, TICK = 2**USE_SHIFT - 1, 2 ** (TIME_SHIFT - PC_SHIFT) - 1, 2**TIME_SHIFT
 BUCKETS = 2**16  # of the table that finds a page of shadow memory
+
+
+def slot_of(address: int) -> int:
+    return (address >> SLOT_BITS or address >> SHARED_SLOT_BITS) % SLOTS

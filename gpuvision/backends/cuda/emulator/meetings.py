@@ -2,50 +2,41 @@
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator import shadow, tallies
+from gpuvision.backends.cuda.emulator import native, shadow, tallies
 from gpuvision.backends.cuda.emulator.decoding import PC, SCRATCH, SORTED
 from gpuvision.backends.cuda.emulator.instructions import INSTRUCTION, Mode, Op
 from gpuvision.backends.cuda.emulator.machine import PC_SHIFT, TICK, WARP, Fault
-from gpuvision.backends.cuda.emulator.native import (
-    Instruction,
-    Launch,
-    Warp,
-    at,
-    compiled,
-    inlined,
-    lowest_one,
-    row,
-)
+from gpuvision.backends.cuda.emulator.native import Record, at, compiled, inlined, row
 
 INSTRUCTION_BYTES, WARP_BYTES, ALL_LANES = INSTRUCTION.itemsize, WARP.itemsize, 2**32 - 1
 UNDEFINED = 0xCDCDCDCD  # from a shuffle whose source takes no part
 
 
 @inlined
-def instruction_at(launch: Launch, pc: int) -> Instruction:
+def instruction_at(launch: Record, pc: int) -> Record:
     return at(launch.code + pc * INSTRUCTION_BYTES, INSTRUCTION)
 
 
 @inlined
-def warp_at(launch: Launch, number: int) -> Warp:
+def warp_at(launch: Record, number: int) -> Record:
     return at(launch.warps + number * WARP_BYTES, WARP)
 
 
 @inlined
-def _mask_of(warp: Warp, i: Instruction, lane: int) -> int:
+def _mask_of(warp: Record, i: Record, lane: int) -> int:
     """It is the last operand."""
     position = 3 if i.op == Op.SHUFFLE else 0 if i.op == Op.WARP_BARRIER else 1
     return row(warp, i.sources[position])[lane] & ALL_LANES
 
 
 @compiled
-def meet_in_warp(launch: Launch, warp: Warp) -> None:
+def meet_in_warp(launch: Record, warp: Record) -> None:
     """Carry out each warp function whose threads have all come. It does not wait for those that returned."""
     pcs, unseen = row(warp, PC), warp.waiting
     while unseen:
-        pc = pcs[lowest_one(unseen)]
+        pc = pcs[native.lowest_one(unseen)]
         i = instruction_at(launch, pc)
-        mask, present = _mask_of(warp, i, lowest_one(unseen)), 0
+        mask, present = _mask_of(warp, i, native.lowest_one(unseen)), 0
         for k in range(32):
             if unseen >> k & 1:
                 other = instruction_at(launch, pcs[k])  # threads may meet at two calls of __syncwarp()
@@ -53,7 +44,7 @@ def meet_in_warp(launch: Launch, warp: Warp) -> None:
                 present |= np.int64(is_same_call and _mask_of(warp, other, k) == mask) << k
         unseen &= ~present
         if present & ~mask:
-            thread = 32 * warp.number + lowest_one(present & ~mask)
+            thread = 32 * warp.number + native.lowest_one(present & ~mask)
             shadow.report(launch, Fault.BAD_MASK, pc << PC_SHIFT | thread, mask)
         elif present == mask & warp.alive:
             if i.op == Op.WARP_BARRIER:
@@ -66,7 +57,7 @@ def meet_in_warp(launch: Launch, warp: Warp) -> None:
 
 
 @inlined
-def _exchange(warp: Warp, i: Instruction, present: int) -> None:
+def _exchange(warp: Record, i: Record, present: int) -> None:
     offered, out, votes = row(warp, SCRATCH), row(warp, i.targets[0]), 0
     for k in range(32):
         offered[k] = row(warp, i.sources[0])[k] & i.mask
@@ -100,7 +91,7 @@ def _exchange(warp: Warp, i: Instruction, present: int) -> None:
 
 
 @inlined
-def _put_in_order(launch: Launch, warp: Warp, present: int) -> None:
+def _put_in_order(launch: Record, warp: Record, present: int) -> None:
     """After __syncwarp(), each of its threads is behind all that any of them did or was behind.
 
     For each thread and each lane of its warp, `synced` has the time before which that lane's work is done.
@@ -118,7 +109,7 @@ def _put_in_order(launch: Launch, warp: Warp, present: int) -> None:
 
 
 @inlined
-def start_afresh(launch: Launch) -> None:
+def start_afresh(launch: Record) -> None:
     """After a barrier, or at a block's start. The shuffle forgets how long any thread polled before it."""
     launch.ready = (1 << ((launch.threads + 31) >> 5)) - 1
     launch.barrier_time = launch.time = launch.time + TICK
@@ -126,7 +117,7 @@ def start_afresh(launch: Launch) -> None:
 
 
 @compiled
-def pass_barrier(launch: Launch) -> bool:
+def pass_barrier(launch: Record) -> bool:
     """For when no thread can run. All must be at one barrier, or all have returned, which gives False."""
     warps, pc = (launch.threads + 31) >> 5, row(warp_at(launch, 0), PC)[0]
     i = instruction_at(launch, pc)

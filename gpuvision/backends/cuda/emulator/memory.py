@@ -5,12 +5,18 @@ from collections import deque
 
 import numpy as np
 
-from gpuvision.backends.cuda.emulator.machine import REGION, SLOT_BITS, SLOTS, Space
+from gpuvision.backends.cuda.emulator.machine import (
+    REGION,
+    SHARED_SLOT_BITS,
+    SLOT_BITS,
+    SLOTS,
+    Space,
+    slot_of,
+)
 from gpuvision.backends.cuda.interface import Pitches
 from gpuvision.errors import KernelFault
 
 GARBAGE = 0xCD
-LARGEST = 2 ** (SLOT_BITS - 1)
 
 table = np.zeros(SLOTS, REGION)
 contents: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}  # by slot: `data` and `written`
@@ -26,22 +32,16 @@ def note_waiting(call: str) -> None:
         calls.append(call)
 
 
-def aligned_zeros(nbytes: int) -> np.ndarray:
-    """The system gives a large one real memory only where it is touched."""
-    spacious = np.zeros(nbytes + 256, np.uint8)
-    return spacious[-spacious.ctypes.data % 256 :][:nbytes]
-
-
 class Allocation:
-    """It lasts until its last reference goes."""
+    """It lasts until its last reference goes. A large one takes real memory only where it is touched."""
 
-    def __init__(self, nbytes: int, space: Space) -> None:
-        if not 0 <= nbytes <= LARGEST or not _free_slots:
+    def __init__(self, nbytes: int, space: Space, copies: int = 1) -> None:
+        if nbytes < 0 or not _free_slots:
             raise MemoryError(f"The emulator cannot allocate {nbytes} bytes.")
-        self.data = aligned_zeros(nbytes)
-        written = aligned_zeros(nbytes) if space == Space.GLOBAL else None
+        self.data = np.zeros(nbytes * copies, np.uint8)
+        written = np.zeros(nbytes, np.uint8) if space == Space.GLOBAL else None
         slot = _free_slots.popleft()
-        self.address = (slot << SLOT_BITS) + LARGEST
+        self.address = (4 * slot + 1) << (SHARED_SLOT_BITS if space == Space.SHARED else SLOT_BITS) - 2
         contents[slot] = self.data, written
         flags = 0 if written is None else written.ctypes.data
         table[slot] = self.address, nbytes, space, self.data.ctypes.data, flags
@@ -65,8 +65,8 @@ class EmulatedMemory(Allocation):
 
 def view(address: int, nbytes: int, use: str = "reading") -> tuple[np.ndarray, np.ndarray | None]:
     """These bytes of `contents`."""
-    data, written = contents.get(address >> SLOT_BITS, (None, None))
-    start = address % 2**SLOT_BITS - LARGEST
+    data, written = contents.get(slot_of(address), (None, None))
+    start = address - int(table["begin"][slot_of(address)])
     if data is None or not 0 <= start <= len(data) - nbytes:
         raise KernelFault(
             f"out of bounds: {use} {nbytes} bytes at {address:#x} overruns its memory, or that was freed."

@@ -9,19 +9,12 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 
 Record = Any  # one of machine.py's or instructions.py's, passed by reference
-Launch = Record
-Warp = Record
-Instruction = Record
 Row = Any  # a pointer to int64
 
 # With no reference counts and no exceptions, a call costs what it would in C.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
 compiled = register_jitable(**OPTIONS)
 inlined = register_jitable(forceinline=True, **OPTIONS)
-
-
-def _emitting(result: Any, arguments: tuple, emit: Callable[..., Any]) -> tuple:
-    return result(*arguments), lambda context, builder, _, values: emit(builder, *values)
 
 
 @intrinsic
@@ -33,65 +26,36 @@ def at(_: Any, address: Any, dtype: Any) -> tuple:
     )
 
 
-@intrinsic
-def count_ones(_: Any, bits: Any) -> tuple:
-    return _emitting(types.int64, (types.int64,), ir.IRBuilder.ctpop)
+def _counting(emit: Callable[..., Any]) -> Any:
+    """A function of an int64, which `emit` writes as one of LLVM's instructions."""
+    return intrinsic(lambda _, bits: (types.int64(types.int64), lambda _, llvm, __, xs: emit(llvm, *xs)))
 
 
-@intrinsic
-def lowest_one(_: Any, bits: Any) -> tuple:
-    return _emitting(types.int64, (types.int64,), lambda builder, x: builder.cttz(x, ir.IntType(1)(0)))
-
-
-@intrinsic
-def leading_zeros(_: Any, bits: Any) -> tuple:
-    return _emitting(types.int64, (types.int64,), lambda builder, x: builder.ctlz(x, ir.IntType(1)(0)))
-
-
-@intrinsic
-def shift_in_zeros(_: Any, bits: Any, count: Any) -> tuple:
-    return _emitting(types.int64, (types.int64, types.int64), ir.IRBuilder.lshr)
-
-
-@intrinsic
-def high_product(_: Any, a: Any, b: Any) -> tuple:
-    """The upper 64 bits, taking both as unsigned."""
-
-    def emit(builder: Any, x: Any, y: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(builder.zext(x, wide), builder.zext(y, wide))
-        return builder.trunc(builder.lshr(product, wide(64)), x.type)
-
-    return _emitting(types.int64, (types.int64, types.int64), emit)
+count_ones = _counting(ir.IRBuilder.ctpop)
+lowest_one = _counting(lambda llvm, bits: llvm.cttz(bits, ir.IntType(1)(0)))
+leading_zeros = _counting(lambda llvm, bits: llvm.ctlz(bits, ir.IntType(1)(0)))
 
 
 @intrinsic
 def fused(_: Any, a: Any, b: Any, c: Any) -> tuple:
     """a * b + c, rounded once."""
-    return _emitting(a, (a, a, a), ir.IRBuilder.fma)
+    return a(a, a, a), lambda context, builder, _, values: builder.fma(*values)
 
 
 @intrinsic
 def fence(_: Any) -> tuple:
     """The host and other streams run on other threads, so they must see our accesses in order."""
-
-    def emit(builder: Any) -> Any:
-        builder.fence("seq_cst")
-        return ir.IntType(64)(0)
-
-    return _emitting(types.int64, (), emit)
+    return types.none(), lambda context, builder, *_: builder.fence("seq_cst") and context.get_dummy_value()
 
 
 @intrinsic
 def swap_if_unchanged(_: Any, pointer: Any, old: Any, new: Any) -> tuple:
-    def emit(builder: Any, *values: Any) -> Any:
-        return builder.extract_value(builder.cmpxchg(*values, "seq_cst"), 1)
-
-    return _emitting(types.boolean, (pointer, pointer.dtype, pointer.dtype), emit)
+    signature = types.boolean(pointer, pointer.dtype, pointer.dtype)
+    return signature, lambda context, llvm, _, xs: llvm.extract_value(llvm.cmpxchg(*xs, "seq_cst"), 1)
 
 
 @inlined
-def row(warp: Warp, number: int) -> Row:
+def row(warp: Record, number: int) -> Row:
     """One register of each of the warp's threads."""
     return at(warp.registers + 256 * number, np.int64)
 

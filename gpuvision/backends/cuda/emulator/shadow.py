@@ -6,19 +6,10 @@ pages, made when first touched. A page's cells are as wide as its narrowest acce
 
 import numpy as np
 
+from gpuvision.backends.cuda.emulator import machine
 from gpuvision.backends.cuda.emulator.instructions import ATOMIC, READ, WRITE
-from gpuvision.backends.cuda.emulator.machine import (
-    BUCKETS,
-    PC_MASK,
-    PC_SHIFT,
-    SLOT_BITS,
-    THREAD_MASK,
-    USE_SHIFT,
-    Fault,
-    Space,
-    Status,
-)
-from gpuvision.backends.cuda.emulator.native import Launch, Row, at, compiled, inlined
+from gpuvision.backends.cuda.emulator.machine import THREAD_MASK, USE_SHIFT, Fault, Space
+from gpuvision.backends.cuda.emulator.native import Record, Row, at, compiled, inlined
 
 PAGE_BITS, CELL_BYTES, HEADER_BYTES = 10, 24, 24
 NUMBER, NEXT, WIDTH = range(3)  # a page's header. `WIDTH` is log2 of the bytes that one cell stands for
@@ -27,10 +18,12 @@ READS, WRITES, IS_ATOMIC = READ << USE_SHIFT, WRITE << USE_SHIFT, ATOMIC << USE_
 
 
 @compiled
-def find_page(launch: Launch, address: int, width: int) -> int:
+def find_page(launch: Record, address: int, width: int) -> int:
     """A hash table, whose buckets are chains. A finer copy of a page goes before it in the chain."""
     number = address >> PAGE_BITS
-    bucket = at(launch.pages + 8 * ((number + 7919 * (address >> SLOT_BITS)) % BUCKETS), np.int64)
+    bucket = at(
+        launch.pages + 8 * ((number + 7919 * (address >> machine.SLOT_BITS)) % machine.BUCKETS), np.int64
+    )
     old = bucket[0]
     while old and at(old, np.int64)[NUMBER] != number:
         old = at(old, np.int64)[NEXT]
@@ -52,7 +45,7 @@ def find_page(launch: Launch, address: int, width: int) -> int:
 
 
 @inlined
-def check(launch: Launch, page: int, address: int, size: int, stamp: int, space: int) -> None:
+def check(launch: Record, page: int, address: int, size: int, stamp: int, space: int) -> None:
     width = at(page, np.int64)[WIDTH]
     first = page + HEADER_BYTES + ((address & ((1 << PAGE_BITS) - 1)) >> width) * CELL_BYTES
     for n in range(size >> width):
@@ -72,7 +65,7 @@ def check(launch: Launch, page: int, address: int, size: int, stamp: int, space:
 
 
 @inlined
-def _is_concurrent(launch: Launch, old: int, new: int, space: int) -> bool:
+def _is_concurrent(launch: Record, old: int, new: int, space: int) -> bool:
     if old < launch.barrier_time:
         # Each block has new shared memory, and the host may order blocks' use of its own memory.
         return space == Space.GLOBAL and 0 < old < launch.block_time
@@ -83,7 +76,7 @@ def _is_concurrent(launch: Launch, old: int, new: int, space: int) -> bool:
 
 
 @inlined
-def _races(launch: Launch, old: int, new: int, space: int) -> bool:
+def _races(launch: Record, old: int, new: int, space: int) -> bool:
     if not _is_concurrent(launch, old, new, space):
         return False
     if not old & new & IS_ATOMIC:
@@ -94,7 +87,7 @@ def _races(launch: Launch, old: int, new: int, space: int) -> bool:
 
 
 @inlined
-def _outranks(launch: Launch, old: int, new: int, space: int) -> bool:
+def _outranks(launch: Record, old: int, new: int, space: int) -> bool:
     """Of two stamps, keep the one that more accesses could race with."""
     if old & IS_ATOMIC and not new & IS_ATOMIC:
         return False
@@ -104,7 +97,7 @@ def _outranks(launch: Launch, old: int, new: int, space: int) -> bool:
 
 
 @compiled
-def report(launch: Launch, fault: int, stamp: int, address: int) -> None:
+def report(launch: Record, fault: int, stamp: int, address: int) -> None:
     """The first fault stands, since others may follow from it.
 
     An unwritten read may be a race that the reader has won, so the block goes on, and a race replaces it.
@@ -112,19 +105,21 @@ def report(launch: Launch, fault: int, stamp: int, address: int) -> None:
     if launch.fault == Fault.NONE:
         launch.fault, launch.stamp, launch.address = fault, stamp, address
     if fault != Fault.UNWRITTEN:
-        launch.status = Status.FAULTED
+        launch.status = machine.Status.FAULTED
 
 
 @compiled
-def _report_race(launch: Launch, cell: Row, old: int, new: int, address: int) -> None:
+def _report_race(launch: Record, cell: Row, old: int, new: int, address: int) -> None:
     """A racing read may be the first half of an update, such as `total += x`, whose fix is another."""
     if launch.fault == Fault.NONE or launch.fault == Fault.UNWRITTEN:
         launch.fault, launch.stamp, launch.other_stamp, launch.address = Fault.RACE, new, old, address
         own = cell[1] if cell[1] & THREAD_MASK == new & THREAD_MASK else cell[2]
-        has_read_alike = (own ^ new) & THREAD_MASK == 0 and (own ^ old) >> PC_SHIFT & PC_MASK == 0
+        has_read_alike = (own ^ new) & THREAD_MASK == 0 and (
+            own ^ old
+        ) >> machine.PC_SHIFT & machine.PC_MASK == 0
         if new & WRITES and has_read_alike and own >= launch.barrier_time and not old & WRITES:
             launch.fault = Fault.LOST_UPDATE
     elif address == launch.address and (new ^ launch.stamp) & (WRITES | THREAD_MASK) == WRITES:
         launch.fault, launch.stamp = Fault.LOST_UPDATE, new
     if new & WRITES:
-        launch.status = Status.FAULTED
+        launch.status = machine.Status.FAULTED

@@ -64,7 +64,7 @@ class EmulatedStream:
             # Under a meter the order is always the same, since it can change how often a loop retries.
             seed = self._seed if counts.listeners else self._seeds.getrandbits(32)
             request = Request(blocks, threads, packed, seed, self._patience_s, self._cancelled)
-            if kernel.polls_the_host:
+            if kernel.program.polls_the_host:
                 memory.polling[self] = []
             try:
                 kernel.run(request)

@@ -2,33 +2,23 @@
 
 import numpy as np
 
+from gpuvision.backends.cuda.emulator import native
 from gpuvision.backends.cuda.emulator.counts import SITE
 from gpuvision.backends.cuda.emulator.decoding import BANKS, SCRATCH, SORTED
 from gpuvision.backends.cuda.emulator.instructions import READ, WRITE, Op
-from gpuvision.backends.cuda.emulator.native import (
-    Instruction,
-    Launch,
-    Record,
-    Warp,
-    at,
-    compiled,
-    count_ones,
-    inlined,
-    lowest_one,
-    row,
-)
+from gpuvision.backends.cuda.emulator.native import Record, at, compiled, inlined, row
 
 SECTOR_BITS, BANK_BITS, BANKS_BYTES = 5, 2, 128  # a sector has 32 bytes, and a bank's word 4
 SITE_BYTES = SITE.itemsize
 
 
 @inlined
-def site_at(launch: Launch, pc: int) -> Record:
+def site_at(launch: Record, pc: int) -> Record:
     return at(launch.sites + pc * SITE_BYTES, SITE)
 
 
 @compiled
-def count(launch: Launch, warp: Warp, i: Instruction, pc: int, in_global: int, in_shared: int) -> None:
+def count(launch: Record, warp: Record, i: Record, pc: int, in_global: int, in_shared: int) -> None:
     """One instruction. A pointer may lead some lanes to shared memory and others to global."""
     if not i.is_counted or (i.op == Op.BRANCH and not i.guard):  # plain jumps depend on flow.py's order
         return
@@ -36,7 +26,7 @@ def count(launch: Launch, warp: Warp, i: Instruction, pc: int, in_global: int, i
     site.instructions += 1
     latencies = at(launch.latencies, np.int64)
     _lengthen_path(warp, i, latencies[2 if in_global else 1 if in_shared else 0])
-    accesses = count_ones(in_global | in_shared)
+    accesses = native.count_ones(in_global | in_shared)
     site.accesses += accesses
     launch.block_accesses += accesses
     if i.op == Op.UPDATE:
@@ -49,7 +39,7 @@ def count(launch: Launch, warp: Warp, i: Instruction, pc: int, in_global: int, i
 
 
 @inlined
-def _lengthen_path(warp: Warp, i: Instruction, latency: int) -> None:
+def _lengthen_path(warp: Record, i: Record, latency: int) -> None:
     """An instruction waits for its operands and for the last branch, and a load for the warp's stores."""
     depths = at(warp.depths, np.int64)  # for each row, the length of the chain that gave its value
     start = max(warp.earliest, depths[i.guard], warp.stored if i.use & READ else 0)
@@ -66,7 +56,7 @@ def _lengthen_path(warp: Warp, i: Instruction, latency: int) -> None:
 
 
 @inlined
-def _count_request(launch: Launch, warp: Warp, site: Record, lanes: int, size: int, is_shared: int) -> None:
+def _count_request(launch: Record, warp: Record, site: Record, lanes: int, size: int, is_shared: int) -> None:
     # The banks are 128 bytes wide in all, so 8-byte accesses go by half-warps and 16-byte ones by quarters.
     part = min(32, BANKS_BYTES // size) if is_shared else 32
     ordered, in_bank, waste = row(warp, SORTED), row(warp, BANKS), 0
@@ -92,7 +82,7 @@ def _count_request(launch: Launch, warp: Warp, site: Record, lanes: int, size: i
     site.bank_conflicts += waste * is_shared
 
     # Of equally wasteful requests, the fullest and then the first is kept, to be drawn.
-    rank = (waste << 56 | count_ones(lanes) << 48) - (launch.block << 5 | warp.number)
+    rank = (waste << 56 | native.count_ones(lanes) << 48) - (launch.block << 5 | warp.number)
     if rank > site.rank:
         site.rank, site.waste, site.is_shared, site.size = rank, waste, is_shared, size
         site.block, site.warp, site.mask = launch.block, warp.number, lanes
@@ -101,11 +91,11 @@ def _count_request(launch: Launch, warp: Warp, site: Record, lanes: int, size: i
 
 
 @inlined
-def _sort(warp: Warp, lanes: int, shift: int) -> int:
+def _sort(warp: Record, lanes: int, shift: int) -> int:
     """Put the lanes' addresses in order, each once, and say how many there are. Most come in order."""
     addresses, ordered, distinct = row(warp, SCRATCH), row(warp, SORTED), 0
     while lanes:
-        value, place = addresses[lowest_one(lanes)] >> shift, distinct
+        value, place = addresses[native.lowest_one(lanes)] >> shift, distinct
         lanes &= lanes - 1
         while place and ordered[place - 1] > value:
             place -= 1

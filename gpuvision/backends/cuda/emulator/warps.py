@@ -13,23 +13,12 @@ import numba
 import numpy as np
 
 from gpuvision.backends.common import cache
-from gpuvision.backends.cuda.emulator import accesses, arithmetic, meetings, shadow, tallies
+from gpuvision.backends.cuda.emulator import accesses, arithmetic, meetings, native, shadow, tallies
 from gpuvision.backends.cuda.emulator.decoding import BLOCK_INDEX, PC
 from gpuvision.backends.cuda.emulator.instructions import ATOMIC, Op
 from gpuvision.backends.cuda.emulator.machine import LAUNCH, PC_SHIFT, WARP, Fault, Status
 from gpuvision.backends.cuda.emulator.meetings import WARP_BYTES, instruction_at, warp_at
-from gpuvision.backends.cuda.emulator.native import (
-    OPTIONS,
-    Launch,
-    Warp,
-    at,
-    compiled,
-    fence,
-    inlined,
-    leading_zeros,
-    lowest_one,
-    row,
-)
+from gpuvision.backends.cuda.emulator.native import Record, at, compiled, inlined, row
 
 NEVER = 2**30  # a pc past any code
 MOST_SUSPICION = 2**16  # then a loop is taken to be waiting, as for a lock
@@ -49,7 +38,7 @@ def interpreter() -> Callable[[int], None]:
             elif launch.ready:
                 if not launch.running:
                     turn = _random(launch) & 31
-                    number = (lowest_one((launch.ready | launch.ready << 32) >> turn) + turn) & 31
+                    number = (native.lowest_one((launch.ready | launch.ready << 32) >> turn) + turn) & 31
                     launch.running = launch.warps + number * WARP_BYTES
                 _run_warp(launch, at(launch.running, WARP))
             elif launch.fault:
@@ -57,7 +46,7 @@ def interpreter() -> Callable[[int], None]:
             elif not meetings.pass_barrier(launch):
                 _start_block(launch)
 
-    function = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(run)
+    function = numba.njit(nogil=True, no_cfunc_wrapper=True, **native.OPTIONS)(run)
     with suppress(RuntimeError):  # there may be no folder that it can write to
         function.enable_caching()
     function.compile("(int64,)")
@@ -65,13 +54,13 @@ def interpreter() -> Callable[[int], None]:
 
 
 @inlined
-def _random(launch: Launch) -> int:
+def _random(launch: Record) -> int:
     launch.random = launch.random * 6364136223846793005 + 1
     return launch.random >> 48
 
 
 @inlined
-def _start_block(launch: Launch) -> None:
+def _start_block(launch: Record) -> None:
     began = launch.block_depth
     launch.block_depth = warp_at(launch, 0).depth
     launch.longest_path = max(launch.longest_path, launch.block_depth - began)
@@ -98,7 +87,7 @@ def _start_block(launch: Launch) -> None:
 
 
 @inlined
-def _run_warp(launch: Launch, warp: Warp) -> None:
+def _run_warp(launch: Record, warp: Record) -> None:
     """Until its turn is over, or a pause."""
     pcs = row(warp, PC)
     while launch.running and launch.status == Status.RUNNING:
@@ -122,7 +111,7 @@ def _run_warp(launch: Launch, warp: Warp) -> None:
 
 
 @inlined
-def _run_together(launch: Launch, warp: Warp, active: int, pc: int, rejoin: int) -> None:
+def _run_together(launch: Record, warp: Record, active: int, pc: int, rejoin: int) -> None:
     """Until these lanes part, wait, or catch up with others at `rejoin`."""
     elsewhere = there = 0  # some lanes may end up at another pc than the rest
     while pc < rejoin:
@@ -131,7 +120,7 @@ def _run_together(launch: Launch, warp: Warp, active: int, pc: int, rejoin: int)
         launch.steps -= 1
         if i.guard:
             guard, lanes = row(warp, i.guard), 0
-            for k in range(64 - leading_zeros(active)):
+            for k in range(64 - native.leading_zeros(active)):
                 lanes |= (guard[k] & 1) << k
             lanes = active & (~lanes if i.is_negated else lanes)
 
@@ -183,9 +172,9 @@ def _run_together(launch: Launch, warp: Warp, active: int, pc: int, rejoin: int)
 
 
 @inlined
-def _repeat(launch: Launch, warp: Warp, lanes: int, stamp: int) -> None:
+def _repeat(launch: Record, warp: Record, lanes: int, stamp: int) -> None:
     """At the end of a loop. No loop may keep the processor to itself."""
-    launch.paused_at = stamp | lowest_one(lanes)
+    launch.paused_at = stamp | native.lowest_one(lanes)
     warp.suspicion += 1
     if warp.suspicion >= MOST_SUSPICION:
         warp.resting, warp.suspicion, launch.running = warp.resting | lanes, 0, 0
@@ -196,14 +185,14 @@ def _repeat(launch: Launch, warp: Warp, lanes: int, stamp: int) -> None:
 
 
 @compiled
-def _do_the_rest(launch: Launch, warp: Warp, pc: int, lanes: int, stamp: int) -> None:
+def _do_the_rest(launch: Record, warp: Record, pc: int, lanes: int, stamp: int) -> None:
     i = instruction_at(launch, pc)
     if i.op == Op.CHECK or i.op == Op.FAIL:
         failed = arithmetic.rule_breakers(warp, i, lanes) if i.op == Op.CHECK else lanes
         if failed:
-            shadow.report(launch, Fault.BROKEN_RULE, stamp | lowest_one(failed), 0)
+            shadow.report(launch, Fault.BROKEN_RULE, stamp | native.lowest_one(failed), 0)
     elif i.op == Op.FENCE:
-        fence()
+        native.fence()
     elif i.op == Op.IN_PYTHON:
         launch.status, launch.paused_at, launch.paused_lanes = Status.NEEDS_PYTHON, stamp, lanes
     else:

@@ -120,6 +120,11 @@ def test_good_c_is_not_taken_for_python():
         ("int x = threadIdx.x\nmask[x] = 0;", "ends with `;`"),
         ("mask[threadIdx.x // 32] = 0;", "begins a comment"),
         ("for x in range(64):\n  mask[x] = 0", "A loop in C"),
+        ("syncthreads();", "Did you mean `__syncthreads`?"),
+        ("mask[threadidx.x] = 0;", "Did you mean `threadIdx`?"),
+        ("mask[0] = row[0] > levle;", "Did you mean `level`?"),
+        ("{ int x = 0; }\nmask[x] = 0;", "`x` exists only"),
+        ("return row[0] > level;", "returns nothing"),
     ],
 )
 def test_python_in_a_kernel_gets_the_c_form(emulator, monkeypatch, capsys, compiler, body, message):
@@ -127,7 +132,16 @@ def test_python_in_a_kernel_gets_the_c_form(emulator, monkeypatch, capsys, compi
     if compiler == "emulator":
         monkeypatch.setattr(nvrtc, "compile_cubin", lambda *_: None)
     check_threshold(body)
-    assert message in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert message in printed
+    assert ("type first" in printed) == ("type first" in message)
+
+
+def test_an_exercise_s_hint_replaces_the_emulator_s_advice(emulator, capsys):
+    check_threshold("mask[0] = row[threadIdx.x];", hints={"race": "One each.", "bounds": "Too far."})
+    verdict, what, advice, first_place, *_ = capsys.readouterr().out.splitlines()
+    assert (verdict, advice) == ("✗ Not yet.", "One each.")
+    assert "race in global memory" in what and first_place.startswith("  thread")
 
 
 @pytest.mark.parametrize("device", ["emulator", "cuda"])

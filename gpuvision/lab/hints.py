@@ -9,7 +9,7 @@ import numpy as np
 # What a NumPy user writes, or what the compiler then says, and how it goes in C.
 C_FORMS = {
     r"\bnp\.|\[[^\]\n?]*:[^\]\n]*\]|\.(sum|mean|max|min|astype)\("
-    r"|operand types are incompatible|pointer and integer|ISO C\+\+": (
+    r"|operand types are incompatible|pointer and integer": (
         "A kernel has no NumPy, slices or whole-array arithmetic. Each thread handles one element: "
         "`int x = threadIdx.x; out[x] = in[x] + 1;`"
     ),
@@ -27,9 +27,8 @@ C_FORMS = {
     r"return value type|should not return": "A kernel returns nothing. It writes into one of its arrays.",
     r"expected (a )?.{0,8};": "Each statement ends with `;`. Look at the line before the one named, too.",
 }
-UNKNOWN_NAME = re.compile(
-    r"^ (?:identifier|use of undeclared identifier)? ?\W(\w+)\W(?: is undef| was not decl|$|;)"
-)
+# As NVRTC says it, and as the emulator's clang does.
+UNKNOWN_NAME = re.compile(r"""identifier "(\w+)" is undefined|undeclared identifier '(\w+)'""")
 CUDA_NAMES = (
     *("threadIdx", "blockIdx", "blockDim", "gridDim", "atomicAdd", "atomicMax"),
     *("__syncthreads", "__syncwarp", "__ballot_sync", "__shared__"),
@@ -42,7 +41,7 @@ def c_forms(source: str, compiler_message: str = "") -> list[str]:
     forms = [form for sign, form in C_FORMS.items() if re.search(sign, f"{code}\n{compiler_message}")]
     first_error = compiler_message.partition("error:")[2].partition("\n")[0]  # later ones may follow from it
     if unknown := UNKNOWN_NAME.search(first_error):
-        forms += _about_unknown(unknown[1], code)
+        forms += _about_unknown(unknown[1] or unknown[2], code)
     return forms
 
 

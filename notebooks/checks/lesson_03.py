@@ -4,6 +4,8 @@ import numpy as np
 
 from gpuvision import lab
 
+from .work import counted, excess
+
 
 class Word(int):
     """Shown as the lesson shows one. It knows how many operations on words it took to make."""
@@ -55,11 +57,23 @@ def pack(source):
         "level 80 and the pixels 30, 31, 32 and so on": (np.arange(30, 126, dtype=np.uint8), 80),
         "level 200 and random pixels": (np.random.default_rng(0).integers(0, 256, 96, np.uint8), 200),
     }
-    lab.check_kernel(source, words, cases, threads=96, bits=True)
+
+    def judge():
+        if "__ballot_sync" not in re.sub(r"//.*|(?s:/\*.*?\*/)", "", source):
+            return "the answer is right, but no warp votes. One __ballot_sync packs all 32 bits."
+        pixels = np.arange(30, 126, dtype=np.uint8)
+        counts = counted(source, pixels, 80, words(pixels, 80), threads=96)
+        advice = "Each thread reads its own pixel, and the vote makes the whole word."
+        return excess(counts, atomics=(0, advice), shared_requests=(0, advice), longest_path=(18, advice))
+
+    hints = {"race": "Each word should be stored by one thread, in the warp that voted on it."}
+    lab.check_kernel(source, words, cases, judge=judge, hints=hints, threads=96, bits=True, emulator=True)
     if re.search(r"\bif *\([^;]*% *32[^;]*__ballot_sync", source):
         print("Only the threads that enter your `if` vote. Vote before it, and keep the word in a variable.")
 
 
+VOTE = "__ballot_sync(0xffffffff, pixels[x] > level);"
+BY_LOOP = "if (x % 32 == 0) for (int i = 0; i < 32; i++) word |= (unsigned)(pixels[x + i] > level) << i;"
 MISTAKES = {
     "lasts": [
         (">> 1", "<< 1", "wrong   ....1..................1........"),
@@ -85,5 +99,15 @@ MISTAKES = {
         ),
         ("x / 32", "x // 32", "begins a comment"),
         ("words[x / 32]", "words[x]", "out of bounds"),
+        ("x % 32 == 0", "true", "stored by one thread"),
+        # Cheats
+        (VOTE, f"0;  // {VOTE}\n  {BY_LOOP}", "no warp votes"),
+        (VOTE, f"0 * {VOTE}\n  {BY_LOOP}", "one after another"),
+        (
+            "if (x % 32 == 0) {\n    words[x / 32] = word;",
+            "if (x < 3) words[x] = 0;\n  __syncthreads();\n"
+            "  {\n    atomicOr(&words[x / 32], word & 1u << x % 32);",
+            "atomic updates",
+        ),
     ],
 }

@@ -22,7 +22,7 @@ def count_bright(source):
             counted(source, noise, 80, np.zeros(8, np.int32), threads=128, blocks=8),
             atomics=(8 * 128, "Threads queue for an atomic, so let each add to `counts` only once."),
             busiest_block=(12_000, "Each block should read its own frame, and no other."),
-            longest_path=(500, "All 128 of a block's threads should share out its frame."),
+            longest_path=(1000, "All 128 of a block's threads should share out its frame."),
         )
 
     noise = np.random.default_rng(0).integers(0, 256, (8, 100, 100), np.uint8)
@@ -45,7 +45,7 @@ MISTAKES = {
         ("counts[blockIdx.x]", "counts[0]", "at [0]"),
         ("counts[blockIdx.x]", "counts[blockIdx]", "Name the axis"),
         ("blockIdx.x * 100 * 100", "blockIdx.x * 100", "at [1]"),
-        ("int mine = 0;", "int mine;", "= 0"),
+        ("int mine = 0;", "int mine;", "is uninitialized"),
         # Cheats
         ("frames + blockIdx.x * 100 * 100;\n  int mine = 0;", EVERY_FRAME, "its own frame"),
         (

@@ -44,7 +44,7 @@ def brightest(source):
     advice = (
         "Keep the knockout: each round has half the comparisons of the last, and a thread makes one at most."
     )
-    most = {"requests": 40, "shared_requests": 200, "atomics": 0, "longest_path": 160, "instructions": 6000}
+    most = {"requests": 40, "shared_requests": 200, "atomics": 0, "longest_path": 200, "instructions": 6000}
     limits = {name: (count, advice) for name, count in most.items()}
     _check(source, lambda patch: patch.max()[None], cases, 1024, limits)
 

@@ -159,7 +159,7 @@ MISTAKES = {
             "25.94 sectors a pixel",
         ),
         ("width * y + x", "height * y + x", "race"),
-        ("int total = 0;", "int total;", "= 0"),
+        ("int total = 0;", "int total;", "`int total = 0;`"),
         # Cheats
         ("if (y < height", "if (width < 512 && y < height", "wrong on a frame of 512×512"),
         (

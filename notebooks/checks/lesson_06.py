@@ -54,6 +54,11 @@ MISTAKES = {
             "All 128",
         ),
         (
+            "pixel < 100 * 100; pixel += blockDim.x",
+            "threadIdx.x < 32 && pixel < 10000; pixel += 32",
+            "All 128",
+        ),
+        (
             "mine += frame[pixel] > level;",
             "if (frame[pixel] > level) atomicAdd(&counts[blockIdx.x], 1);",
             "only once",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 
 import numpy as np
 import pandas as pd
@@ -155,6 +156,44 @@ def test_names_stay_text_and_its_own_files_are_no_recordings(tmp_path):
         run_each(lit, "*", output="all.csv")
     assert read("all.csv").recording.unique().tolist() == ['\'=1+1,"x".npy', "größe [1].npy"]
     assert list(json.loads((folder / "all.csv.json").read_text())["recordings"])[1] == "größe [1].npy"
+
+
+def test_its_own_images_and_tables_are_never_recordings():
+    np.save("a.npy", FRAMES["shot1"])
+    masks = gv.pipeline(lambda frame: {"mask": frame > 60})
+    for given in ("**/*.npy", "**/*.npy", ["a.npy", "all.csv", "all.csv.each", "all.csv.json"]):
+        run_each(masks, given, output="all.csv")
+        assert read("all.csv").recording.tolist() == ["a.npy"] * 9
+
+
+def test_a_mistyped_parameter_leaves_nothing_in_the_right_one_s_way():
+    run_each(lit, "shots/shot2.cine", output="all.csv")
+    with pytest.raises(FileExistsError, match="level=60, not 6"):
+        run_each(lit.using(level=6), "shots/*.cine", output="all.csv")
+    run_each(lit, "shots/*.cine", output="all.csv")
+    assert_holds(read("all.csv"), SHAPES)
+
+
+def test_a_step_that_may_have_changed_unseen_is_run_again(runs):
+    lock = threading.Lock()
+    hidden = gv.pipeline(
+        lambda f: {"lit": gv.call(lambda x: lock and (x > 60).sum(), f, shape=(), dtype="int32")}
+    )
+    for _ in range(2):
+        run_each(hidden, "shots/*.cine", output="all.csv")
+    assert runs == [*SHAPES] * 2
+    assert_holds(read("all.csv"), SHAPES)
+
+
+def test_each_recording_may_be_computed_from_its_file():
+    masks = gv.pipeline(lambda frame: {"mask": frame > 60})
+    run_each(
+        lit.using(level=0),
+        "shots/*.cine",
+        output="all.csv",
+        open=lambda n: masks.images(gv.open(n)[:], "mask"),
+    )
+    assert_holds(read("all.csv"), SHAPES)
 
 
 def test_a_function_s_state_starts_afresh_for_each_recording():

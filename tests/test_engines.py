@@ -142,6 +142,17 @@ def test_a_regular_step_is_no_gap_and_speeds_are_in_the_camera_s_frames(memory, 
     np.testing.assert_allclose(found["dx"].values[found["age"].values > 0], 0.01)
 
 
+def test_a_program_keeps_its_own_trace_when_a_value_changes_and_changes_back():
+    settings = {"level": 50}
+    follow = gv.pipeline(lambda frame: gv.link(gv.select(frame > settings["level"])))
+    frames = RECORDING.frames[:5]
+    program = follow.compile(SHAPE, "uint8", backend="cpu", threads=2)
+    settings["level"] = 150
+    follow.run(frames, backend="reference")
+    settings["level"] = 50
+    assert program.run(frames)["track"].counts.tolist() == (frames > 50).sum((1, 2)).tolist()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_has_threads_of_its_own_and_keeps_no_frames():
     program = sparks.compile(SHAPE, "uint8", backend="cpu", threads=2, batch=4)

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import gpuvision as gv
 from gpuvision.backends.cpu.runner import CpuRunner
+from gpuvision.io import Window
 from gpuvision.jobs import run_to_file
 from tests.cameras import write_cine
 from tests.support import random_frames
@@ -49,6 +50,7 @@ def frames_run(monkeypatch):
 @pytest.mark.parametrize("name", IMAGES)
 def test_any_reads_in_any_order_give_what_a_run_gives(name, recording, monkeypatch):
     monkeypatch.setattr("gpuvision.io.recording.PIECE_BYTES", 1000)
+    monkeypatch.setattr("gpuvision.run.images.PIECE_BYTES", 1000)
     images, random = filters.images(recording, name, level=90), np.random.default_rng(0)
     keys = [np.s_[:], 17, np.s_[::-7], np.s_[20:30, 2:4], 30, -1, 0, np.s_[5:5], [3, 3, 40, 2, 4]]
     for key in [*keys, *(random.integers(60, size=9) for _ in range(5))]:
@@ -110,8 +112,52 @@ def test_a_function_that_keeps_state_sees_each_frame_once():
     )
     for number in (4, 5, 30):
         assert_array_equal(images[number], FRAMES[: number + 1].sum(0))
-    with pytest.raises(ValueError, match=r"only once, in order.*pure=True"):
-        images[29]
+    for again in (images, images.astype("float64")):
+        with pytest.raises(ValueError, match=r"only once, in order.*pure=True"):
+            again[29]
+
+
+def test_a_background_model_s_masks_go_to_a_file_though_a_table_overflows(tmp_path):
+    cv2 = pytest.importorskip("cv2", reason="needs OpenCV")
+    frames = np.zeros((40, 30, 40), np.uint8)
+    frames[25, ::2, ::2] = 255
+
+    @gv.pipeline
+    def moving(frame):
+        return {"mask": gv.call(cv2.createBackgroundSubtractorMOG2().apply, frame)}
+
+    blobs = gv.pipeline(lambda frame: {"area": gv.regions(frame > 200).area})
+    run_to_file(
+        blobs.compile((30, 40), "uint8", batch=4), moving.images(frames, "mask"), output=tmp_path / "a.csv"
+    )
+    expected = blobs.run(moving.run(frames)["mask"])["area"]
+    assert expected.counts[25] == 300
+    assert_array_equal(pd.read_csv(tmp_path / "a.area.csv").frame, expected.frame)
+
+
+def test_a_file_of_other_images_is_not_taken_for_these(tmp_path):
+    frames = np.zeros_like(FRAMES)
+    frames[1] = 100  # between the frames that would be sampled
+    np.save(tmp_path / "a.npy", frames)
+
+    def run(level):
+        images = filters.images(Window(gv.open(tmp_path / "a.npy"), 0, 50), "mask", level=level)
+        return run_to_file(total.compile((7, 10), bool), images, output=tmp_path / "a.csv")
+
+    assert run(50) == run(50)
+    with pytest.raises(FileExistsError, match="another recording"):
+        run(150)
+
+
+def test_they_keep_a_window_s_frame_numbers_and_are_not_sent_on_changed(recording):
+    settings = {"level": 50}
+    masks = gv.pipeline(lambda frame: {"mask": frame > settings["level"]}).images(
+        Window(recording, 20, 23), "mask"
+    )
+    assert total.run(masks).to_pandas().index.tolist() == [20, 21, 22]
+    settings["level"] = 150
+    with pytest.raises(ValueError, match="has changed"):
+        pickle.loads(pickle.dumps(masks))
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ class Recording(Statistics, ABC):
 
     shape: tuple[int, int, int]
     is_thread_safe = True
+    is_read_once = False  # True where no frame can be read a second time
     is_read_in_order = False  # True where a jump costs far more than reading on
 
     def __init__(

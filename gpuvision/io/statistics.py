@@ -30,6 +30,7 @@ class Statistics:
     shape: tuple[int, ...]
     dtype: np.dtype
     ndim = 3
+    start = 0  # the first frame's index in the whole recording
 
     def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
         """As `self[start:stop]`, to be used at once and not changed, since it may be the file itself.

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import gpuvision
 from gpuvision.graph.reads import name_of
 from gpuvision.io.columns import Output
 from gpuvision.io.recording import Recording, times_or_nan
+from gpuvision.io.window import Window
+from gpuvision.run.images import Images
 from gpuvision.run.program import Program
 
 FORMAT, VERSION = "gpuvision run", 1
@@ -59,16 +62,35 @@ def difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None
 
 
 def _describe_recording(recording: Recording, frames: range) -> dict[str, Any]:
-    sample = frames[:: math.ceil(len(frames) / FRAMES_HASHED)]
-    contents = (array for n in sample for array in (recording[n], times_or_nan(recording, n, n + 1)))
     return {
         "name": recording.path.absolute().name,
         "shape": list(recording.shape),
         "dtype": recording.dtype.name,
         "fps": recording.fps,
-        "sample": _hash(contents),
+        "sample": _hash(_sample(recording, frames)),
         "modified": max((f.stat().st_mtime_ns for f in recording.sources()), default=0) // 10**6 / 1000,
     }
+
+
+def _sample(source: Any, frames: range) -> Iterator[np.ndarray]:
+    """A few frames and their times. Computed ones may all be blank, so they count by what makes them."""
+    if isinstance(source, Window):
+        yield from _sample(source.whole, source.indices[frames.start : frames.stop])
+    elif isinstance(source, Images):
+        program = source.computing.program
+        state = program.trace.state()
+        # What cannot be compared is never taken for the same.
+        yield np.array(
+            [uuid.uuid4().hex if state.unreadable else state.digest, str(_as_json(program.parameters))]
+        )
+        for each in source.computing.inputs:
+            yield from _sample(each, range(frames.stop))
+    else:
+        # An array has no file whose time would show a change.
+        step = 1 if isinstance(source, np.ndarray) else math.ceil(len(frames) / FRAMES_HASHED)
+        for number in frames[::step]:
+            yield np.asarray(source[number])
+            yield times_or_nan(Window(source, number, number + 1), 0, 1)
 
 
 def _hash(arrays: Iterable[np.ndarray]) -> str:

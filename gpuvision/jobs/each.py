@@ -7,6 +7,7 @@ refused as any other run would be, and the table is only ever a copy of their ro
 import glob
 import os
 import re
+import uuid
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
@@ -49,14 +50,17 @@ def run_each(
     names = _matching([recordings] if isinstance(recordings, str | PathLike) else recordings, path)
     with Joined(path, names) as table:
         failures, seen = [], set[Path]()
-        for done, name in enumerate(names):
+        # Those in the table come first, so that other settings are refused before they have run anything.
+        for done, name in enumerate(sorted(names, key=lambda name: not table.has(name))):
             progress(done, len(names))
             try:
                 with open(name) as recording:
                     # A pattern may match a header and its pixels too, and they are one recording.
-                    if not seen.issuperset(sources := [file.resolve() for file in recording.sources()]):
+                    sources = [file.resolve() for file in recording.sources()]
+                    if not (sources and seen.issuperset(sources)):
                         seen.update(sources)
-                        program, part = _program_for(pipeline, recording), _part_name(name, sources)
+                        program = _program_for(pipeline, recording)
+                        part = _part_name(name, sources, program)
                         own = table.folder / f"{part}{path.suffix}"
                         table.add(name, part, run_to_file(program, recording, output=own, frames=frames))
             except OF_ONE_FILE as error:
@@ -75,17 +79,21 @@ def _matching(patterns: Iterable[Name], output: Path) -> list[str]:
     names = set[str]()
     for pattern in (os.path.expanduser(pattern) for pattern in patterns):
         found = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        found = [Path(name).as_posix() for name in found if not _is_written_for(output, Path(name))]
         if not found and re.search(r"[*?[]", pattern):
             raise FileNotFoundError(f"Nothing matches {pattern}. Check it; it was sought from {Path.cwd()}.")
-        names.update(found or [pattern])
+        names.update(
+            Path(name).as_posix() for name in found or [pattern] if not _is_written_for(output, name)
+        )
+    if not names:
+        raise FileNotFoundError("There are no recordings to run. Give a pattern, such as 'shots/*.cine'.")
     return sorted(names, key=_with_numbers)
 
 
-def _is_written_for(output: Path, path: Path) -> bool:
-    is_beside = path.absolute().parent.resolve() == output.parent.resolve()
-    is_table = path.name.startswith(f"{output.stem}.") and path.suffix == output.suffix
-    return is_beside and (is_table or path.name.startswith(f"{output.name}."))
+def _is_written_for(output: Path, name: str) -> bool:
+    path, folder = Path(name).resolve(), output.parent.resolve()
+    beside = path.relative_to(folder).parts[0] if folder in path.parents else ""
+    is_table = beside.startswith(f"{output.stem}.") and beside.endswith(output.suffix)
+    return is_table or beside.startswith(f"{output.name}.")
 
 
 def _with_numbers(name: str) -> list[Any]:
@@ -99,8 +107,9 @@ def _program_for(pipeline: Pipeline | Callable[[io.Recording], Program], recordi
     return Program(pipeline, spec, {}, pipeline.executables)
 
 
-def _part_name(name: str, sources: list[Path]) -> str:
-    """A recording that has been copied again gets a new name, and so is run again."""
+def _part_name(name: str, sources: list[Path], program: Program) -> str:
+    """It is new if the file has changed, or a step may have changed unseen. So that is run again."""
     versions = [f"{found.st_size} {found.st_mtime_ns // 10**6}" for found in map(os.stat, sources)]
+    versions += [uuid.uuid4().hex] if program.trace.state().unreadable else []
     readable = re.sub(r"[^\w-]+", "_", Path(name).name)[-40:]
     return f"{readable}-{digest(ascii(name), *versions)[:10]}"

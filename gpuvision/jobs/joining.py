@@ -51,6 +51,9 @@ class Joined:
             with suppress(OSError):
                 self.folder.rmdir()
 
+    def has(self, name: str) -> bool:
+        return name in self.before.get("recordings", ())
+
     def add(self, name: str, part: str, paths: Sequence[Path]) -> None:
         self.parts[name] = part
         for path in (path for path in paths if path.suffix == self.path.suffix):
@@ -62,10 +65,11 @@ class Joined:
             return []
         self._refuse_to_overwrite(list(self.tables))
         now = {path.name: path.stat().st_size for path in paths if path.exists()}
-        if (self.before.get("recordings"), self.before.get("bytes")) != (self.parts, now):
+        was_interrupted = any((self.folder / f".{name}").exists() for name in self.tables)
+        if was_interrupted or (self.before.get("recordings"), self.before.get("bytes")) != (self.parts, now):
             join = _join_csv if self.path.suffix.lower() == ".csv" else _join_parquet
             for name, parts in self.tables.items():
-                join(parts, self.folder / f".{name}")
+                join({each: parts[each] for each in self.names if each in parts}, self.folder / f".{name}")
             sizes = {name: (self.folder / f".{name}").stat().st_size for name in self.tables}
             # Written first, with both sizes, so that it is true wherever the replacing is interrupted.
             manifest = {"format": FORMAT, "version": VERSION, "recordings": self.parts}

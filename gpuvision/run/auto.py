@@ -50,7 +50,8 @@ class Auto(Switching):
     def feed(self, frames: Sequence[Frames]) -> Result:
         choice, result = self.choice, None
         is_there = self.name == "cuda" or any(given.is_on_gpu for given in frames)
-        if is_there or choice.pays(self.on_cpu, self.on_gpu, frames):
+        can_probe = not any(getattr(given.data, "is_read_once", False) for given in frames)
+        if is_there or (can_probe and choice.pays(self.on_cpu, self.on_gpu, frames)):
             result = choice.attempt(lambda: self.engine("cuda", self.on_gpu).feed(frames))
         if result is None:
             engine, began = self.engine("cpu", self.on_cpu), perf_counter()

@@ -88,7 +88,7 @@ class Counting(Engine):
         self.count += first.count
         result._parameters, result.boxes = self.values, self.boxes
         if type(first.data) is not np.ndarray and isinstance(first.data, Recording | Window):
-            result.start = first.data.start if isinstance(first.data, Window) else 0
+            result.start = first.data.start
             result.times = first.data.times() if first.data.has_times else None
         return result
 

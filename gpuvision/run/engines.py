@@ -44,7 +44,7 @@ class LastCall:
 
     def __init__(self, key: object, program: Planned, keep_on_gpu: bool, settled: Collection[str]) -> None:
         """The `key` covers the `settled` parameters. An array among the others could still be written to."""
-        held = _with_copies(program)
+        held = with_copies(program)
         self.key, self.reads, self.opener = key, program.trace.reads, opener_for(held, keep_on_gpu)
         names = [n for n, v in held.parameters.items() if n not in settled and not isinstance(v, PLAIN)]
         self.arrays = [program.parameters[name] for name in names]
@@ -54,7 +54,7 @@ class LastCall:
         return [*map(fingerprint, self.arrays)] != self._contents
 
 
-def _with_copies(program: Planned) -> Planned:
+def with_copies(program: Planned) -> Planned:
     """So that writing to a parameter later changes neither an engine nor what a result says it ran with."""
 
     def copied(name: str, value: Any) -> Any:
@@ -74,7 +74,7 @@ def open_engine(program: Planned) -> Engine:
 
 
 def opener_for(program: Planned, keep_on_gpu: bool = False, on_workers: AnyOrder | None = None) -> Opener:
-    program = _with_copies(program)
+    program = with_copies(program)
     if keep_on_gpu:
         program = _on_gpu(program) if program.spec.backend == "auto" else program
         return partial(KeptOnGpu, _counting(program, _tuned(program, keep_on_gpu)), program.executable)

@@ -26,6 +26,7 @@ class Trace(NamedTuple):
     graph: Graph
     key: Hashable  # equal, within a process, for traces that the same compiled code serves
     reads: Watch
+    signature: Hashable  # the frames and the kinds of parameter that it is for
 
     def state(self) -> Reads:
         """The graph, and all that the user's steps reach as it is now, with what is inside their objects."""
@@ -48,20 +49,17 @@ class Executables:
         self._traces: dict[Hashable, Trace] = {}
         self._compiled: dict[Hashable, Executable] = {}
 
-    def held(self) -> "Executables":
-        """A copy that keeps the traces as they now are, and shares the compiled code."""
+    def held(self, own: Trace) -> "Executables":
+        """A copy that keeps this trace, even if another program has made a newer. It shares the code."""
         held = object.__new__(Executables)
         vars(held).update(vars(self))  # `copy.copy` takes as long as a small frame does
-        held.is_held, held._traces = True, dict(self._traces)
+        held.is_held, held._traces = True, {own.signature: own}
         return held
 
-    def first_half(self) -> "Executables":
-        """A held copy whose traces stop where they would start to need the frames in order."""
-        held = self.held()
-        for signature, traced in held._traces.items():
-            if halves := cut(traced.graph):
-                held._traces[signature] = Trace(halves.first, (traced.key, "first half"), traced.reads)
-        return held
+    def first_half(self, own: Trace) -> "Executables":
+        """A held copy whose trace stops where it would start to need the frames in order."""
+        halves = cut(own.graph)
+        return self.held(own._replace(graph=halves.first, key=(own.key, "first half")) if halves else own)
 
     def find(self, spec: PlanSpec, values: Mapping[str, Any]) -> tuple[Executable, Trace]:
         spec = replace(spec, backend="cpu") if spec.backend == "auto" else spec  # where it starts
@@ -76,7 +74,9 @@ class Executables:
             with events.during("compile", f"trace of {self._name}", has_clock):
                 reads = Watch(self._function, *plain.values())
                 graph = traced_with_room(partial(trace, self._function, frames, slots, plain))
-                traced = _keep(self._traces, signature, Trace(graph, _key(graph), reads.after_tracing(graph)))
+                traced = _keep(
+                    self._traces, signature, Trace(graph, _key(graph), reads.after_tracing(graph), signature)
+                )
 
         key = traced.key, spec, fingerprint(dict(values)) if "specialize" in spec.stages else None
         if (found := self._compiled.get(key)) is None:

@@ -32,7 +32,8 @@ class Checked(Engine):
 
     def feed(self, frames: Sequence[Frames]) -> Result:
         if self.gpu.is_unchecked:
-            self.check(frames)
+            is_read_once = any(getattr(given.data, "is_read_once", False) for given in frames)
+            self.check(made_up(self.gpu.plan.graph) if is_read_once else frames)
         return self.inner.feed(frames)
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ from gpuvision.run.cluster import run_split
 from gpuvision.run.engine import feed_once
 from gpuvision.run.engines import LastCall
 from gpuvision.run.executables import Executables
-from gpuvision.run.images import Images, only, sliceable
+from gpuvision.run.images import Computing, Images, only, sliceable
 from gpuvision.run.parameters import Arguments, Definition, guarding_names
 from gpuvision.run.planned import Planned
 from gpuvision.run.program import Program
@@ -101,8 +101,8 @@ class Pipeline(Definition):
         frames = self.check_recordings(arguments[:-1])
         frames[0].refuse_colour()
         one = Pipeline(functools.partial(only, self.function, name), self.name, self.arguments)
-        program = Program(one, PlanSpec.default(frames, runners.narrowed(backend), threads), parameters)
-        return Images(program, [*map(sliceable, frames)])
+        program = Planned(one, PlanSpec.default(frames, runners.narrowed(backend), threads), parameters)
+        return Images(Computing(program, [*map(sliceable, frames)]))
 
     @guarding_names
     def compile(

@@ -86,13 +86,13 @@ class Planned:
     def as_last_traced(self: Self) -> Self:
         """`held`, for a caller that has just looked for changes. Some pipelines are traced at every look."""
         held = self._copy()
-        held.executables = self.executables.held()
+        held.executables = self.executables.held(self.trace)
         return held
 
     def first_half(self: Self) -> Self:
         """Where the plan has `halves`, the program that takes frames in any order."""
         half = self._copy()
-        half.executables = self.executables.first_half()
+        half.executables = self.executables.first_half(self.trace)
         half._use(self.spec)
         return half
 
@@ -116,6 +116,7 @@ class Planned:
 
     def relative(self, name: Hashable, make: Callable[[], Planned]) -> Planned:
         """A variant that is made once, and then serves calls with any parameters."""
+        _ = self.executable  # a new trace forgets them
         if name not in self.relatives:
             self.relatives[name] = make()
         return self.relatives[name].with_parameters(self.parameters)

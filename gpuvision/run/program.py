@@ -40,6 +40,11 @@ class Program(Planned):
         super()._use(spec)
         self._last_call: engines.LastCall | None = None
 
+    def _copy(self) -> Program:
+        other = super()._copy()
+        other._last_call = None
+        return other
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.pipeline, self.spec, self.parameters)
 

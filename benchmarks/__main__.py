@@ -9,7 +9,7 @@ from benchmarks import page, widths
 
 NAMES = ("jobs", "files", "operations", "regions", "shapes", "examples", "filters", "pyramids", "matching")
 NAMES += ("tracks", "motion", "calls", "compiling", "live", "pores", "surf", "workflow", "scaling", "tuning")
-NAMES += ("recordings", "cluster", "widgets", "cuda")
+NAMES += ("recordings", "cluster", "widgets", "cuda", "emulator")
 WITH_OPTIONS = ("jobs", "operations")
 
 

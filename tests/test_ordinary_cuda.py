@@ -368,3 +368,54 @@ def test_numpy_s_default_types_are_not_read_as_narrower_ones(run):
         run(source, np.array([3]), np.zeros(2), threads=1)
     run(source, np.array([3]), out := np.zeros(2, np.float32), threads=1)
     assert out == pytest.approx([7, 12])
+
+
+def run_body(body, **launch):
+    head = "__global__ void k(int* out) {\n__shared__ int flag; const int t = threadIdx.x;\n"
+    lab.run_cuda(f"{head}{body}\n}}", out := np.zeros(64, np.int32), threads=64, emulator=True, **launch)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("atomicAdd(&flag, 1); __syncthreads(); out[t] = flag;", "nothing has written flag"),
+        ("if (t == 0) flag = 0; __syncthreads(); flag += t; out[t] = flag;", "updates flag"),
+        ("flag = 0; if (out[t]) flag = 1; __syncthreads(); out[t] = flag;", "race in shared"),
+        ("__shared__ int a[32]; a[t] = t; out[t] = 2 * a[t];", r"outside a\[32\]"),
+        ("if (t < 32) { int v = out[63]; if (t == 0) out[63] = v + 1; out[t] = v; }", "race in global"),
+        ("out[t] = 7 / out[t];", "division by zero"),
+        ("if (t == 5) out[0] = 1; else while (!out[0]);", "race in global"),
+        ("extern __shared__ float4 room[]; room[t].y = 0;", r"room\[\d+\], which was given 0 bytes"),
+        ('printf("%d %s", t);', "printf has fewer values"),
+    ],
+)
+def test_what_an_optimiser_would_hide_is_caught(emulator, body, message):
+    with pytest.raises(KernelFault, match=message):
+        run_body(body)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("while (atomicCAS(out, 0, 1)); atomicAdd(out + 1, 1); atomicExch(out, 0);", [0, 64]),
+        ("if (t == 31) atomicExch(out, 1); else while (!*(volatile int*)out);", [1, 0]),
+        ("if (t % 32 < 2) out[t] = __ballot_sync(~0u, 1);", [3, 3]),
+        ("out[t] = t; if (t % 2) { __syncwarp(); out[t] = out[t - 1] + 5; } else __syncwarp();", [0, 5]),
+        ("int4 own[2] = {{1, 2, 3, 4}, {5, 6, 7, 8}}; int4 one = own[t % 2]; out[t] = one.w;", [4, 8]),
+        ("static const short table[] = {7, -9}; out[t] = table[t % 2];", [7, -9]),
+        ("int big[99] = {}; big[t] = 4; out[t] = big[1];", [0, 4]),
+        ("switch (t) { case 0: out[t] = 3; break; case 1: goto end; } out[t]++; end:;", [4, 0]),
+        ("int n = t; if (t) goto in; while (n < 6) { n *= 2; in: n++; } out[t] = n;", [7, 11]),
+        ("struct __attribute__((packed)) P { char c; int i; } p{1, t + 8}; out[t] = p.i;", [8, 9]),
+        ("bool b[2] = {true, t > 0}; dim3 d = threadIdx; out[t] = b[1] + d.x + lroundf(t - 0.5f);", [-1, 3]),
+    ],
+)
+def test_threads_wait_for_each_other_and_unusual_code_runs(emulator, body, expected):
+    assert run_body(body)[:2].tolist() == expected
+
+
+def test_printf_has_c_s_conversions(emulator, capsys):
+    values = '-1, -1, 255, 1LL << 40, 7, 65, 2.5f, 1e-7, 6, 3, "ab"'
+    run_body(f'if (!t) printf("%d %u %#x %lld %03d %c %+.2f %g %*d%% %-3s|", {values});')
+    assert capsys.readouterr().out == "-1 4294967295 0xff 1099511627776 007 A +2.50 1e-07      3% ab |"

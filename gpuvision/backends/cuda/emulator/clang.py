@@ -77,7 +77,7 @@ def _run(flags: str, text: str, *more: str) -> str:
     command = [require(), *COMMON.split(), *flags.split(), *more, "-"]
     finished = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
     if finished.returncode:
-        log = finished.stderr.replace("<stdin>", "kernel.cu")
+        log = finished.stderr.replace("<stdin>", "kernel.cu") or f"clang ended with {finished.returncode}."
         fixes = "".join(fix for sign, fix in FIXES.items() if sign in log)
         raise KernelFault(f"The kernel did not compile for the emulator:\n{log}{fixes}")
     return finished.stdout

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-import gpuvision as gv
 from benchmarks.cuda import one_frame, smooth_regions
 from benchmarks.harness import ONE_THREAD, melt_pools, race, report
 from gpuvision import lab
@@ -38,7 +37,7 @@ def report_limit(work, value, limit, unit):
 
 
 def report_pipeline(name, pipeline, frames, target):
-    """The target is what an emulator that compiled each kernel to machine code, with g++, achieved."""
+    """The target is the cost of the other way to check accesses: machine code, with a call at each."""
     times = race(
         {
             "emulator": lambda: pipeline.run(frames, backend="emulator"),

@@ -72,7 +72,8 @@ def test_a_page_s_examples_run(page, reader, monkeypatch):
     if page == "emulator.md":
         skip_without("emulator")
         with pytest.raises(gv.KernelFault, match="line 5"):
-            exec(blocks.pop(), reader)
+            exec(blocks.pop(0), reader)
+        skip_without("nvrtc")
     if page == "cluster.md":
         import distributed
 

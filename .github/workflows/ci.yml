@@ -44,4 +44,4 @@ jobs:
         run: source .ci/common && try_demo gpuvision demo
       - name: The emulator's tests, and every lesson
         # With CI set, a test fails for want of a tool. A Mac has no NVRTC, and none of these has CuPy.
-        run: env -u CI python -m pytest tests/test_{emulator,meter,ordinary_cuda,systems}.py notebooks
+        run: env -u CI python -m pytest tests/test_{emulator,meter,ordinary_cuda,ptx_instructions,systems}.py notebooks

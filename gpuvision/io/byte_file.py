@@ -87,9 +87,6 @@ class ByteFile:
         It yields which of them, and a row for each that begins with its bytes. The rows do not last.
         """
         is_dense = 0 <= step - length <= LONGEST_GAP
-        if is_dense and (span := self.mapped(first, (count - 1) * step + length)) is not None:
-            yield slice(None), np.ndarray((count, length), np.uint8, span, strides=(step, 1))
-            return
         at_once, width = (min(max(BLOCK_BYTES // step, 1), count), step) if is_dense else (1, length)
         flat = recycling.empty((at_once * width,), np.uint8)
         rows = flat.reshape(at_once, width)

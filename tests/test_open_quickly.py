@@ -94,10 +94,10 @@ def test_a_file_that_shrinks_in_mid_run_is_named(tmp_path, monkeypatch, way, nam
     recording = gv.open(path)
     lend = recording.lend
 
-    def shrink_and_lend(start, stop):
+    def shrink_and_lend(start, *rest):
         if start == 8:
             os.truncate(path, path.stat().st_size // 2)
-        return lend(start, stop)
+        return lend(start, *rest)
 
     monkeypatch.setattr(recording, "lend", shrink_and_lend)
     with pytest.raises(gv.RecordingError, match=f"{name} has been cut off since"):

@@ -161,11 +161,11 @@ def test_a_worker_killed_midway_changes_nothing(client, recording, tmp_path):
 
         read = CineRecording.lend
 
-        def read_or_die(self, start, stop):
+        def read_or_die(self, start, stop, *rest):
             if start <= 200 < stop and not marker.exists():
                 marker.touch()
                 os._exit(1)
-            return read(self, start, stop)
+            return read(self, start, stop, *rest)
 
         CineRecording.lend = read_or_die
 

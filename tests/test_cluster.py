@@ -63,7 +63,7 @@ def test_a_step_of_one_s_own_runs_on_workers_and_its_error_names_the_frame(clien
 
     step, numbered = Step(), FRAMES.copy()
     numbered[:, 0, 0] = np.arange(400) // 2
-    pipeline = gv.pipeline(lambda frame: {"sum": gv.call(step, frame, frame[0, 0]).sum()})
+    pipeline = gv.pipeline(lambda frame: {"sum": gv.call(step, frame, frame[0, 0], pure=True).sum()})
     assert_same(pipeline.run(numbered, client=client), pipeline.run(numbered, backend="reference"))
     known["limit"] = 198
     with pytest.raises(gv.CallError, match="On frame 398, Step raised KeyError"):
@@ -86,7 +86,7 @@ def test_workers_read_their_own_parts_and_compile_once(client, recording, monkey
         assert_same(result, trend.run(FRAMES, backend="cpu", level=level))
     built = client.run(lambda: sys.modules["gpuvision.backends.runners"].built)
     assert list(built.values()) == [["cpu"], ["cpu"]]
-    assert list(result.to_pandas(rows_of="each_area")) == ["frame", "each_area", "each_x"]
+    assert list(result.to_pandas(rows_of="each_area")) == ["frame", "time_s", "each_area", "each_x"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 11, 400])

@@ -127,7 +127,7 @@ def test_real_frames_and_noise_equal_opencv(recordings):
 def test_a_filtered_table_of_a_crop():
     @gv.pipeline
     def inner(frame):
-        crop = frame[3:, 5:-2]
+        crop = gv.crop(frame, top=3, left=5, right=frame.shape[1] - 2)
         blobs = gv.regions(crop > 0, intensity=255 - crop)
         blobs = blobs[blobs.area > 2]
         return everything(blobs[blobs.perimeter < 40].measure(crop))
@@ -199,8 +199,8 @@ def test_a_field_that_nobody_reads_is_not_in_the_graph():
         (lambda f: gv.regions(f > 0).area + gv.regions(f > 9).area, "two different tables"),
         (lambda f: gv.regions(f > 0).intensity_std, "Pass the image"),
         (lambda f: gv.regions(f > 0, intensity=f).intensity_median, "median'. The columns.*intensity_std"),
-        (lambda f: f.clip(0, 9), r"Write gv.clip\(value\)"),
-        (lambda f: f.flatten(), r"no .flatten. (?!.*gv.flatten)"),
+        (lambda f: f.sobel(), r"Write gv.sobel\(value\)"),
+        (lambda f: f.sharpen(), r"no .sharpen. (?!.*gv.sharpen)"),
     ],
 )
 def test_errors_name_the_way_out(function, message):

@@ -1,6 +1,7 @@
 """Compiling for one set of parameter values."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -67,7 +68,8 @@ def test_zero_taps_go(dtype):
             )
         }
 
-    assert source(filtered, "vectorize", taps=particles.SHARPEN.astype(dtype)).count("frame[") == 5
+    code = re.sub(r"//.*", "", source(filtered, "vectorize", taps=particles.SHARPEN.astype(dtype)))
+    assert code.count("frame[") == 5
 
 
 def test_a_zero_tap_on_floats_stays_because_of_nan(emulator):

@@ -34,6 +34,7 @@ from gpuvision.language.values import Value, where
 from gpuvision.lower.correlation import in_bytes
 from gpuvision.passes import histograms, windows
 from gpuvision.passes.painting import painted_by_runs
+from gpuvision.passes.terms import terms_first
 
 NEEDS = ("prune",)
 
@@ -55,7 +56,8 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        graph = each_node(each_node(graph, windows.with_borders_written), histograms.in_steps)
+        for split in (windows.with_borders_written, histograms.in_steps, terms_first):
+            graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)

@@ -5,10 +5,12 @@ from gpuvision.backends.cpu.lookups import write_with_lookups
 from gpuvision.backends.cpu.maps import Rows, over, write_map
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
+from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
 from gpuvision.lower.lanes import as_one_row
 from gpuvision.lower.launches import LookupMap, Routine, SlidingMap
 from gpuvision.lower.widths import MOST_LANES
+
+ALIKE_ROWS = 16
 
 
 def write_node(writer: VectorWriter, node: Node, strip: Rows | None = None) -> None:
@@ -52,6 +54,12 @@ def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:
     with writer.loops([each_bin], ["bin"]):
         writer.store(node.outputs, each_bin, node.initial_values)
     if (
+        writer.uses_vectors
+        and len(node.indices) == 1
+        and all(reads_whole(e, node.indices) for e in node.values)
+    ):
+        return _gather_alike_rows(writer, node)
+    if (
         node.indices
         and node.is_binned is not ex.TRUE
         and (lanes := writer.lanes_for(node.indices[-1], [node.is_binned]))
@@ -70,6 +78,26 @@ def _gather_where_any(writer: VectorWriter, node: ReduceBy, lanes: int) -> None:
             if_any = writer.if_header(f"bits_of({writer.as_vector(mask, mask.dtype)})")
             with writer.block(if_any), writer.loops([some], ["x"]):
                 writer.gather(node)
+
+
+def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:
+    """Rows that follow on often share a bin, as a large region's runs do. They are then added at once."""
+    (row,), (*terms, bins) = node.indices, (writer.name(value.buffer) for value in node.values)
+    (count,), (first, same) = writer.write(row.args[1]), map(writer.new_name, ("first", "same"))
+    (bin_count,) = writer.write(node.bins)
+    with writer.block(f"for {first} in range(0, {count}, {ALIKE_ROWS}):"):
+        writer.line(f"{same} = {bins}[{first}]")
+        can_add = f"{first} + {ALIKE_ROWS} <= {count} and 0 <= {same} and {same} < {bin_count}"
+        with writer.block(f"if {can_add} and not bits_of(vector({bins}, {first}, {ALIKE_ROWS}) != {same}):"):
+            for output, kind, term in zip(node.outputs, node.kinds, terms, strict=True):
+                place = f"{writer.name(output)}[{same}]"
+                found = f"{kind}_of({output.dtype.name}(vector({term}, {first}, {ALIKE_ROWS})))"
+                writer.line(f"{place} += {found}" if kind == "sum" else f"{place} = {kind}({place}, {found})")
+            writer.line("continue")
+        with writer.block(
+            f"for row in range({first}, min({first} + {ALIKE_ROWS}, {count})):", {row.loop: "row"}
+        ):
+            writer.gather(node)
 
 
 def _write_select(writer: VectorWriter, node: Node) -> None:

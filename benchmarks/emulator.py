@@ -33,7 +33,7 @@ print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
 
 
 def report_limit(work, value, limit, unit):
-    report(f"Emulator: {work}", f"{value:,.4g} of {limit:,g} {unit}", value / limit, 1, at_most=True)
+    report(f"Emulator: {work}", "", value, limit, at_most=True, unit=f" {unit}")
 
 
 def report_pipeline(name, pipeline, frames, target):

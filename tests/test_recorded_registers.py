@@ -113,3 +113,12 @@ def test_a_mac_is_not_told_to_install_what_it_cannot(no_nvrtc, monkeypatch):
     with pytest.raises(gv.BackendUnavailable, match=r"none for macOS.*only for the course") as refusal:
         gv.wave_model(plan, "T4")
     assert "pip" not in str(refusal.value)
+
+
+def test_a_setting_does_not_follow_the_value_that_its_plan_was_first_made_for():
+    def setting(stage, level):
+        find_pool = gv.pipeline(record_registers.find_pool.function)
+        return registers.setting_of(find_pool.plan((9, 9), "uint8", target="cuda", stage=stage, level=level))
+
+    assert setting("prune", 80) == setting("prune", 90)
+    assert setting("fuse", 80) != setting("fuse", 90)

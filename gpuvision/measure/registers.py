@@ -59,5 +59,7 @@ def code_of(source: str) -> str:
 def setting_of(plan: Plan) -> str:
     """What was asked for. It stays the same when an edit to the pipeline, or to us, changes the kernels."""
     frames = [f"{frame.shape} {frame.dtype}" for frame in plan.graph.frames]
-    numbers = [f"{name}={value!s}" for name, value in plan.parameters.items() if np.isscalar(value)]
+    # One plan serves every value of a parameter that is not compiled in, so those are no part of it.
+    free = () if "specialize" in plan.stages else plan.graph.parameters
+    numbers = [f"{name}={v!s}" for name, v in plan.parameters.items() if np.isscalar(v) and name not in free]
     return cache.digest(*plan.graph.results, *frames, *numbers, *plan.stages, str(plan.block))

@@ -22,8 +22,8 @@ VERSION = "0.17.1"  # as in pyproject.toml. `-cc1` and the IR's text may change 
 BUILTINS = Path(__file__).with_name("builtins.cuh")
 COMMON = "-cc1 -triple nvptx64-nvidia-cuda -target-feature +ptx83 -ffp-contract=off -Wno-everything -o -"
 FRONT_END = """-x cuda -fcuda-is-device -target-cpu sm_75 -std=c++17 -fdeclspec -nostdsysteminc -nobuiltininc
-    -O0 -disable-O0-optnone -fno-jump-tables -fno-finite-loops -emit-llvm
-    -Werror=return-mismatch -Werror=uninitialized -Wno-sometimes-uninitialized -Wno-uninitialized-const-reference
+    -O0 -disable-O0-optnone -fno-jump-tables -fno-finite-loops -emit-llvm -Werror=return-mismatch
+    -Werror=uninitialized -Wno-sometimes-uninitialized -Wno-uninitialized-const-reference
     -Wno-uninitialized-const-pointer -fsanitize=array-bounds,return -fsanitize-trap=array-bounds,return"""
 BACK_END = "-x ir -target-cpu sm_90 -O1 -disable-llvm-passes -S"  # sm_90 is the first with 16-byte atomics
 

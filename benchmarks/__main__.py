@@ -9,15 +9,15 @@ from benchmarks import page, widths
 
 NAMES = ("jobs", "files", "operations", "regions", "shapes", "examples", "filters", "pyramids", "matching")
 NAMES += ("tracks", "motion", "calls", "compiling", "live", "pores", "surf", "workflow", "scaling", "tuning")
-NAMES += ("recordings", "cluster", "widgets", "cuda", "emulator")
-WITH_OPTIONS = ("jobs", "operations")
+NAMES += ("recordings", "cluster", "widgets", "cuda", "meter", "emulator")
+WITH_OPTIONS = ("jobs", "operations", "cuda")
 
 
 def parse():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(NAMES))
     parser.add_argument("--write", action="store_true", help="put the tables into docs/performance.md")
-    group = parser.add_argument_group(" and ".join(WITH_OPTIONS))
+    group = parser.add_argument_group(", ".join(WITH_OPTIONS))
     group.add_argument("--only", nargs="+", default=[], help="rows, such as: exp median,3,uint16,1024")
     group.add_argument("--width", choices=widths.available(), help="by default, all for operations")
     group.add_argument("--check", action="store_true", help="only compile, and compare the answers")
@@ -32,7 +32,7 @@ def parse():
                 "--write takes whole tables as the page describes them, so it goes with no other option."
             )
         if not set(options.names) <= set(WITH_OPTIONS):
-            parser.error(f"Those options are only for {' and '.join(WITH_OPTIONS)}.")
+            parser.error(f"Those options are only for {', '.join(WITH_OPTIONS)}.")
     return options
 
 

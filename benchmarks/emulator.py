@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cuda import one_frame, smooth_regions
 from benchmarks.harness import ONE_THREAD, melt_pools, race, report
+from benchmarks.meter import one_frame, smooth_regions
 from gpuvision import lab
 from gpuvision.apps import meltpool
 from gpuvision.backends.cuda import emulator
@@ -23,7 +23,7 @@ STUDENT = """__global__ void blur(const int* in, int* out) {
   out[x] = (tile[max(x - 1, 0)] + tile[x] + tile[min(x + 1, 127)]) / 3;
 }"""
 FIRST_USE = """import resource, time
-from benchmarks.cuda import one_frame, smooth_regions
+from benchmarks.meter import one_frame, smooth_regions
 from gpuvision.backends.cuda.emulator import open_emulator
 began = time.perf_counter()
 open_emulator().load("__global__ void k() {}", {"k": 0})

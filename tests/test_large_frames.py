@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
-from benchmarks import cuda as counts
+from benchmarks import meter as counts
 from gpuvision.apps import pyramids
 from gpuvision.backends.cuda.source import whole_source
 from gpuvision.graph.expressions import walk

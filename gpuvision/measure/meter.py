@@ -25,7 +25,7 @@ COLUMNS = {
     "atomics": "atomics",
     "barriers": "barriers",
 }
-SUMMED = ("busiest_block", "instructions", "float64_instructions", "longest_path")
+SUMMED = ("busiest_block", "instructions", "float64_instructions", "longest_path", "summed_paths")
 NAME_COLUMNS, TEXT_COLUMNS = 28, 105
 
 

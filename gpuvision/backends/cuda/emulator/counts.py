@@ -11,6 +11,7 @@ TALLIES = (
     *("accesses", "requests", "sectors", "ideal_sectors", "shared_requests", "bank_conflicts"),
     *("lanes", "atomics", "barriers"),
 )
+CACHED_SECTORS = 1024  # 32 KiB, which is a T4's first-level cache
 WORST = ("rank", "waste", "is_shared", "size", "block", "warp", "mask")  # of a site's requests
 # The counts of one instruction, which tallies.py fills in.
 SITE = np.dtype(
@@ -24,6 +25,7 @@ class Latencies(NamedTuple):
     arithmetic: int = 1
     shared_memory: int = 1
     global_memory: int = 1
+    cached_memory: int = 1  # a plain load of global sectors that the same block has lately used
 
 
 listeners: dict[Callable[["KernelCounts"], None], Latencies] = {}  # the last one's latencies are used
@@ -94,6 +96,7 @@ class KernelCounts(Counts):
     instructions: int = field(compare=False)
     float64_instructions: int = field(compare=False)
     longest_path: int = field(compare=False)
+    summed_paths: int = field(compare=False, repr=False)  # each block's longest, added up
     source: str = field(repr=False, compare=False)
 
     @cached_property

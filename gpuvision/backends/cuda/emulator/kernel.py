@@ -155,6 +155,7 @@ class Kernel:
             instructions=int(sites["instructions"].sum()),
             float64_instructions=int(sites["instructions"][is_float64].sum()),
             longest_path=int(state["longest_path"]),
+            summed_paths=int(state["block_depth"]),
             source=self.module.source,
             **counts.totals(sites[used]),
         )

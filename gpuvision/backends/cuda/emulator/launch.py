@@ -100,6 +100,7 @@ class Launch:
         self._held.append(depths := np.zeros(self.registers.shape[:2], np.int64))
         self.warps["depths"] = [row.ctypes.data for row in depths]
         self._point("latencies", np.array(latencies, np.int64))
+        self._point("cached", np.zeros(counts.CACHED_SECTORS, np.int64))
 
     def run(self, is_checked: bool) -> None:
         """Until it has finished, been cancelled, or has a fault in its `state`."""

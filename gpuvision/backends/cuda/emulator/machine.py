@@ -48,7 +48,7 @@ LAUNCH = _record(
     *("time", "barrier_time", "block_time", "block_times", "synced"),
     *("pages", "spare", "spare_end"),  # of shadow memory
     *("fault", "stamp", "other_stamp", "address"),
-    *("sites", "latencies"),  # 0 if there is no meter
+    *("sites", "latencies", "cached"),  # 0 if there is no meter
     *("block_accesses", "busiest_block", "block_depth", "longest_path"),
 )
 

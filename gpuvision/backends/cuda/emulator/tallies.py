@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuvision.backends.cuda.emulator import native
-from gpuvision.backends.cuda.emulator.counts import SITE
+from gpuvision.backends.cuda.emulator.counts import CACHED_SECTORS, SITE
 from gpuvision.backends.cuda.emulator.decoding import BANKS, SCRATCH, SORTED
-from gpuvision.backends.cuda.emulator.instructions import READ, WRITE, Op
+from gpuvision.backends.cuda.emulator.instructions import ATOMIC, READ, WRITE, Op
 from gpuvision.backends.cuda.emulator.native import Record, at, compiled, inlined, row
 
 SECTOR_BITS, BANK_BITS, BANKS_BYTES = 5, 2, 128  # a sector has 32 bytes, and a bank's word 4
@@ -24,8 +24,11 @@ def count(launch: Record, warp: Record, i: Record, pc: int, in_global: int, in_s
         return
     site = site_at(launch, pc)
     site.instructions += 1
-    latencies = at(launch.latencies, np.int64)
-    _lengthen_path(warp, i, latencies[2 if in_global else 1 if in_shared else 0])
+    latencies, is_near = (
+        at(launch.latencies, np.int64),
+        _is_cached(launch, warp, in_global) and not i.use & ATOMIC,
+    )
+    _lengthen_path(warp, i, latencies[2 + is_near if in_global else 1 if in_shared else 0])
     accesses = native.count_ones(in_global | in_shared)
     site.accesses += accesses
     launch.block_accesses += accesses
@@ -36,6 +39,21 @@ def count(launch: Record, warp: Record, i: Record, pc: int, in_global: int, in_s
         for lanes, is_shared in ((in_global, 0), (in_shared, 1)):
             if lanes:
                 _count_request(launch, warp, site, lanes, i.count * i.bits >> 3, is_shared)
+
+
+@inlined
+def _is_cached(launch: Record, warp: Record, lanes: int) -> bool:
+    """Whether this block has lately used all these lanes' sectors. A sector has one place in the cache."""
+    cached, is_near = at(launch.cached, np.int64), True
+    while lanes:
+        sector = row(warp, SCRATCH)[native.lowest_one(lanes)] >> SECTOR_BITS
+        place = (
+            sector ^ sector >> 10 ^ sector >> 30
+        ) % CACHED_SECTORS  # so that arrays seldom clash
+        tag = sector ^ launch.started << 52
+        is_near &= cached[place] == tag
+        cached[place], lanes = tag, lanes & lanes - 1
+    return is_near
 
 
 @inlined

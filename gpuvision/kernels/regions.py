@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import uint32, uint64
 
-from gpuvision.translator.intrinsics import Pointer, count_bits, lowest_bit, prefetch
+from gpuvision.translator.intrinsics import Pointer, count_bits, lowest_bit, prefetch, view
 from gpuvision.translator.vectors import bits_of, vector
 
 WORD = 64  # pixels in one word of a bit mask
@@ -63,6 +63,21 @@ def find_changes(
     for bit in range(pixels - whole):
         word |= uint64((image[whole + bit] > level) != invert) << bit
     changes[kept], firsts[kept] = word ^ (word << 1 | before), whole
+    return kept + 1
+
+
+def find_changes_in_bits(bits: Pointer, height: int, width: int, changes: Pointer, firsts: Pointer) -> int:
+    """The same, of a mask that is bits already. Each row starts a new word, and may end in spare bits."""
+    words, across = view(bits, 0, uint64), (width + WORD - 1) // WORD
+    kept, before = 0, uint64(0)
+    for y in range(height):
+        for k in range(across):
+            word, spare = words[y * across + k], uint64(max((k + 1) * WORD - width, 0))
+            change = (word ^ (word << 1 | before)) << spare >> spare
+            before = word << spare >> (WORD - 1)
+            changes[kept], firsts[kept] = change, y * width + k * WORD
+            kept += change != 0
+    changes[kept], firsts[kept] = before, height * width
     return kept + 1
 
 

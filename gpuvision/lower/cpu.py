@@ -24,6 +24,7 @@ from gpuvision.lower.correlation import (
 from gpuvision.lower.launches import LaunchWork, Routine, ScanBothWays, Step, StripLoop, View
 from gpuvision.lower.loops import with_its_loops
 from gpuvision.lower.strips import Strips, strips
+from gpuvision.passes.bits import BITS
 
 TRANSPOSED = 16  # rows and columns that `transpose` needs at least
 
@@ -143,12 +144,11 @@ def _correlate_each(builder: Builder, found: Correlation, sums: Buffer) -> Routi
 
 def _regions(builder: Builder, node: Regions) -> Iterator[Step]:
     run_count, start, stop, region, count, *labels = node.outputs
-    (image, level, invert), runs = node.threshold, (start, stop, ex.load(run_count))
-    height, width, plan = node.height, node.width, builder.plan
+    runs, height, width, plan = (start, stop, ex.load(run_count)), node.height, node.width, builder.plan
     if plan.vectorized:
-        yield from _runs_from_bits(builder, node, image, level, invert)
+        yield from _runs_from_bits(builder, node)
     else:
-        arguments = image, height, width, ex.const(plan.skips_empty, BOOL), start, stop
+        arguments = node.threshold.image, height, width, ex.const(plan.skips_empty, BOOL), start, stop
         yield Routine.of("scan_for_runs", *arguments, writes=(start, stop), returns=run_count)
     yield Routine.of("join_runs", *runs, width, int(node.connectivity == 8), region, writes=(region,))
     for rows in range(node.layer_rows - 1, node.layer_rows + 2) if node.layer_rows else ():
@@ -158,16 +158,21 @@ def _regions(builder: Builder, node: Regions) -> Iterator[Step]:
         yield Routine.of("paint_labels", *runs, region, height, width, *labels, writes=(*labels,))
 
 
-def _runs_from_bits(
-    builder: Builder, node: Regions, image: Buffer, level: Expr, invert: Expr
-) -> Iterator[Routine]:
+def _runs_from_bits(builder: Builder, node: Regions) -> Iterator[Routine]:
     run_count, start, stop, *_ = node.outputs
-    changes = builder.scratch("changes", np.dtype("uint64"), node.size // 64 + 1)
-    firsts = builder.scratch("firsts", INT32, node.size // 64 + 1)
+    most = node.height * -(-node.width // 64) + 1
+    changes, firsts = (
+        builder.scratch("changes", np.dtype("uint64"), most),
+        builder.scratch("firsts", INT32, most),
+    )
     edges = builder.scratch("edges", INT32, node.size + 4)
     words, edge_count = builder.scratch("words", INT64), builder.scratch("edge_count", INT64)
-    test = image, level, invert, node.size
-    yield Routine.of("find_changes", *test, changes, firsts, writes=(changes, firsts), returns=words)
+    found = changes, firsts
+    if BITS in node.inputs:
+        bits = node.inputs[0], node.height, node.width
+        yield Routine.of("find_changes_in_bits", *bits, *found, writes=found, returns=words)
+    else:
+        yield Routine.of("find_changes", *node.threshold, node.size, *found, writes=found, returns=words)
     yield Routine.of(
         "find_edges", changes, firsts, ex.load(words), edges, writes=(edges,), returns=edge_count
     )

@@ -9,10 +9,12 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Map, Node, is_picture
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 from gpuvision.lower.reach import Reach, reach, spanning
+from gpuvision.passes.bits import Packing
 from gpuvision.passes.windows import Slide, X, Y, long_slide
 
 ROWS_PER_HALO_ROW = 4  # halo rows are computed twice, so strips are kept well taller than them
 HEIGHTS_DIFFER_BY = 16  # padding; images that differ by more are at other scales
+WIDTHS_DIFFER_BY = 8  # as a factor. A mask's bits need far taller strips than its pixels
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Strips:
     def accepts(self, node: Node) -> bool:
         if not all(map(_can_be_cut, (self.nodes[0], node))):
             return False
+        narrow, wide = sorted(map(_width, (self.nodes[-1], node)))
+        if wide > WIDTHS_DIFFER_BY * narrow:
+            return False
         is_alike = abs(node.outputs[0].shape[-2] - self.height) <= HEIGHTS_DIFFER_BY
         if not is_alike or None in _reaches(node, self.nodes):
             return False
@@ -82,7 +87,13 @@ def strips(nodes: Sequence[Node]) -> list[Strips]:
 def _can_be_cut(node: Node) -> bool:
     if isinstance(node, Delay):
         return node.has_fixed_size and len(node.indices) == 2 and node.size > BLOCK_ELEMENTS
-    return is_picture(node) and (node.values[0].op != "fold" or slide_of(node) is not None)
+    return is_picture(node) and (
+        node.values[0].op != "fold" or isinstance(node, Packing) or bool(slide_of(node))
+    )
+
+
+def _width(node: Node) -> int:
+    return node.width if isinstance(node, Packing) else node.outputs[0].shape[-1]
 
 
 def slide_of(node: Node) -> Slide | None:

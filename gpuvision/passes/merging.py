@@ -29,7 +29,7 @@ def reductions_together(graph: Graph) -> Graph:
 def _pass_of(node: Node) -> Hashable:
     """What two nodes share if they can be one pass, or None if it is no reduction of a large image."""
     pixels = max((buffer.size for buffer in node.inputs if not buffer.rows), default=0)
-    reduces = isinstance(node, Reduce) or (isinstance(node, Map) and pixels > SHRINKS_BY * node.size)
+    reduces = isinstance(node, Reduce) or (type(node) is Map and pixels > SHRINKS_BY * node.size)
     if not reduces or pixels <= BLOCK_ELEMENTS:
         return None
     own, (fold, *others) = _as_map(node)

@@ -58,6 +58,8 @@ def long_slide(expr: Expr) -> Slide | None:
     """Of a window along one axis, if a CPU can slide it: any down the columns, and a sum along the rows."""
     if not _is_whole_fold(expr) or len(expr.args) > 2 or expr.args[1].high - expr.args[1].low < SHORT:
         return None
+    if expr.high - expr.low == 1:  # a mask's passes become bits
+        return None
     found = slides(expr.args[0], expr.args[1:])
     return found.get(Y) or (found.get(X) if expr.kind == "sum" else None)
 

@@ -32,7 +32,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
 from gpuvision.language.values import Value, where
 from gpuvision.lower.correlation import in_bytes
-from gpuvision.passes import histograms, windows
+from gpuvision.passes import bits, histograms, windows
 from gpuvision.passes.painting import painted_by_runs
 from gpuvision.passes.terms import terms_first
 
@@ -44,7 +44,7 @@ REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
 def vectorize(plan: Plan) -> Plan:
-    is_cpu, names = plan.target == "cpu", Names(buffer.name for buffer in plan.graph.buffers)
+    is_cpu, names = plan.target == "cpu", Names(buffer.name for buffer in (*plan.graph.buffers, bits.BITS))
 
     def each_node(graph: Graph, split: Callable[[Node, Names], list[Node]]) -> Graph:
         return replace(graph, nodes=tuple(part for node in graph.nodes for part in split(node, names)))
@@ -53,6 +53,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = rewrite(
         graph, lambda expr: _narrow_comparison(expr if is_cpu and _runs_along_rows(expr) else _unroll(expr))
     )
+    graph = bits.in_bits(graph, names) if is_cpu else graph
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
@@ -152,6 +153,8 @@ def _threshold_in_place(node: Node, graph: Graph) -> Node:
     for maker in graph.nodes:
         if isinstance(maker, Map) and node.threshold.image in maker.outputs:
             mask = maker.values[maker.outputs.index(node.threshold.image)]
-            if maker.indices == node.indices and as_threshold(mask, node.indices):
+            if maker.indices == node.indices and (
+                as_threshold(mask, node.indices) or bits.BITS in maker.inputs
+            ):
                 return replace(node, values=(mask,))
     return node

@@ -12,6 +12,7 @@ from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import Node, gathered, initial
 from gpuvision.lower.lanes import as_one_row
 from gpuvision.lower.widths import MOST_LANES
+from gpuvision.passes.bits import AT_ONCE, WORD, Packing
 
 WIDE = 511  # columns; fewer lie so near that walking down them costs no more
 Rows = tuple[Expr, Expr]  # [top, bottom)
@@ -32,6 +33,17 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
             x = _write_row_by_row(writer, node.outputs, row, x, values)
             values = ex.substitute(values, [x], [x])
         writer.row(node.outputs, row, x, values, index_names(node.indices)[-1])
+
+
+def write_packing(writer: VectorWriter, node: Packing, strip: Rows | None) -> None:
+    (x, mask), (words,), y = node.pixels, node.outputs, node.indices[0]
+    with over(writer, node, [y], strip):
+        for stretch, _, (lanes,) in writer.vectors(x, [mask], AT_ONCE):
+            (at,) = writer.write(
+                y * words.shape[1] + ex.apply("quotient", stretch.start + stretch.repeated, WORD)
+            )
+            found = f"bits_of({writer.as_vector(lanes, lanes.dtype)}) >> {stretch.repeated}"
+            writer.line(f"{writer.name(words)}[{at}] = bitcast({found}, uint16)")
 
 
 def _are_down_wide_columns(x: Expr, values: Sequence[Expr]) -> bool:

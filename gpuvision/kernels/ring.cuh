@@ -57,10 +57,12 @@ constexpr u64 LEAVE_CHECK_NS = 100000;  // asking whether to leave is a trip too
 // One block's view of the ring. It takes every gridDim.x-th frame.
 struct Ring {
   i64* words;
+  volatile unsigned* turns;  // in the GPU's own memory: how many frames of this launch have had each
   i64 slots;     // a power of two
+  i64 first;     // the oldest frame that was not finished at the launch
   u64 idle_ns;   // leave after this long with no frame, so that a deadlock becomes a stall
   u64 leave_at;  // leave at this time anyway, since other work and a display's watchdog wait only so long
-  i64 frame = 0;
+  i64 frame = first + blockIdx.x;
   int version = -1;  // of the parameters that this block has
   u64 check_at = 0;
 
@@ -69,11 +71,6 @@ struct Ring {
   __device__ unsigned* slot_flag(int word) const { return flag(PER_SLOT + slot() * LINE + word); }
   __device__ i64 slot() const { return frame & (slots - 1); }
   __device__ unsigned done_mark() const { return frame % (1LL << 31) + 1; }
-
-  // `first` is the oldest frame that is not finished. Before a relaunch, blocks may have done later ones.
-  __device__ void resume(i64 first) {
-    for (frame = first + blockIdx.x; *slot_flag(DONE) == done_mark();) frame += gridDim.x;
-  }
 
   __device__ void leave() const {
     if (threadIdx.x == 0) store_release(flag(LEFT), 1);
@@ -106,6 +103,26 @@ struct Ring {
       block_copy(parameters, copies + version % PARAMETER_COPIES * bytes, bytes);
     }
     return true;
+  }
+
+  // Whether the frame before has had this turn. If a block has left, it may never, and the host starts again.
+  __device__ bool wait_for_turn(int turn) const {
+    __shared__ bool has_come;
+    if (threadIdx.x == 0) {
+      has_come = true;
+      for (u64 ask_at = now_ns() + LEAVE_CHECK_NS; has_come && turns[turn] != unsigned(frame - first);)
+        if (now_ns() >= ask_at) has_come = !load_acquire(flag(LEFT));
+      __threadfence();  // so that no later load gets a cached copy from before the turn
+    }
+    __syncthreads();
+    return has_come;
+  }
+
+  __device__ void end_turn(int turn) const {
+    __syncthreads();  // wait until every thread has written its part of the history, and read `has_come`
+    if (threadIdx.x != 0) return;
+    __threadfence();  // other blocks must see the history before they see the count
+    turns[turn] = frame - first + 1;
   }
 
   __device__ void finish_frame() {

@@ -12,6 +12,7 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Map, Node, Procedure
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.launches import FRAME_NUMBER
+from gpuvision.lower.turns import MOST_AHEAD
 
 
 def without_delays(builder: Builder) -> dict[Node, Node]:
@@ -20,6 +21,7 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     delays = {b: node for node in plan.graph.frame_nodes if isinstance(node, Delay) for b in node.outputs}
     # Where each kernel finishes the batch before the next starts, the whole batch must fit as well.
     spare = plan.batch - 1 if len(plan.kernels) > 1 or plan.target == "cuda" else 0
+    spare += MOST_AHEAD if plan.target == "cuda" and plan.launch == "persistent" else 0
     rings = {output: replace(output, axes=(output.shape[0] + spare, *output.shape[1:])) for output in delays}
     builder.rings += rings.values()
 

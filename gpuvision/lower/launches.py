@@ -95,6 +95,14 @@ class StopIf(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Turn(Node):
+    """In a resident kernel, the start or end of a stretch that frames go through in order."""
+
+    number: int
+    is_start: bool
+
+
+@dataclass(frozen=True, eq=False)
 class StripLoop:
     """Nodes that work down an image together. Each has its own `rows` of the strip that starts at `top`."""
 

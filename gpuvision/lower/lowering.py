@@ -13,6 +13,7 @@ from gpuvision.lower.history import without_delays
 from gpuvision.lower.launches import Launch, LaunchWork, Lowered, Routine, StopIf, nodes_of
 from gpuvision.lower.loops import prefetched
 from gpuvision.lower.memory import with_memory
+from gpuvision.lower.turns import with_turns
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
 VERBS |= {"PackBits": "pack", "Procedure": "find"}
@@ -59,7 +60,10 @@ def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, No
         return cpu.launches(builder, nodes, lowered)
     if isinstance(nodes[0], Call):
         return [LaunchWork([*calls.steps(builder, nodes[0])], 1)]
-    return [*cuda.launches(builder, nodes, lowered)]
+    parts = [*cuda.launches(builder, nodes, lowered)]
+    if builder.plan.launch == "persistent":
+        return [part._replace(steps=[*with_turns(builder, part.steps)]) for part in parts]
+    return parts
 
 
 def action(node: Node) -> str:

@@ -26,5 +26,5 @@ def persist(plan: Plan) -> Plan:
     if plan.target == "cuda":
         if is_large(plan.graph):
             raise NotApplicable("these images are too large for one resident block")
-        plan = with_shared_memory(plan, [nodes])  # frames now come in order, so no cut for history is needed
+        plan = with_shared_memory(plan, [nodes])  # its blocks take turns at history, so that needs no cut
     return replace(plan, kernels=(nodes,), streams=(), launch="persistent", knobs=Knobs())

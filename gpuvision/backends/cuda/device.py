@@ -122,7 +122,7 @@ class Gpu:
         self.name: str = self.runtime.getDeviceProperties(self.device.id)["name"].decode()
         self.architecture = int(self.device.compute_capability)
         self.multiprocessors: int = self.device.attributes["MultiProcessorCount"]
-        self.resident_blocks = min(self.multiprocessors, 16)  # more would only crowd the bus with polling
+        self.resident_blocks = self.multiprocessors
         self.attributes: dict[str, int] = self.device.attributes
         self.has_clock = True
         self.has_watchdog = bool(self.device.attributes["KernelExecTimeout"])

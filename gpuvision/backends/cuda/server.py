@@ -11,6 +11,7 @@ from gpuvision.backends.cuda.interface import DeviceMemory, HostMemory
 from gpuvision.backends.cuda.memory import Arenas
 from gpuvision.backends.cuda.runner import CudaRunner
 from gpuvision.kernels.ring import DONE, FINISHED, IDLE, LEAVE, LEFT, STOP, Ring
+from gpuvision.lower.turns import MOST_BLOCKS
 
 WATCHDOG_LIFETIME_NS = 500_000_000  # Windows kills a kernel after two seconds on a GPU that drives a display
 LIFETIME_NS = 2_000_000_000  # another library's allocation may wait for the kernel, but only this long
@@ -21,10 +22,10 @@ class CudaServer:
     def __init__(self, runner: CudaRunner, slots: int) -> None:
         device = runner.device
         self.runner, self.stream, self.functions = runner, device.stream(), ring_functions()
-        # History needs frames in order. Otherwise a power of two, so that each slot is always one block's.
-        self.blocks = (
-            1 if runner.lowered.has("history") else min(2 ** int(math.log2(device.resident_blocks)), slots)
-        )
+        # A power of two, so that each slot is always one block's.
+        self.blocks = min(2 ** int(math.log2(device.resident_blocks)), MOST_BLOCKS, slots)
+        self.turn_bytes = 4 * len(runner.lowered.launches[0].steps)  # more than there can be turns
+        self.turns = device.allocate(self.turn_bytes)
         self.mapped: list[HostMemory] = []
         self._allocate(slots)
 
@@ -43,7 +44,6 @@ class CudaServer:
 
     def make_room(self) -> None:
         self.arenas.rows.grow(self.arenas.rows.lacking(self.arenas.fields))
-        self.ring.per_slot[:, DONE] = 0  # frames that other blocks did ahead went with the old memory
 
     def serve(self) -> bool:
         residents.serve(self._launch, self._wait_for_exit, self._ask_to_leave)
@@ -65,12 +65,15 @@ class CudaServer:
     def _launch(self) -> None:
         runner, arenas, words = self.runner, self.arenas, self.ring.words
         words[LEFT] = words[LEAVE] = 0
+        self.ring.per_slot[:, DONE] = 0  # frames that a block did ahead of an unfinished one are done again
         ring_words, ring_parameters, _ = self.mapped
-        pointers = [np.uint64(memory.address) for memory in (ring_parameters, self.parameters, ring_words)]
+        memories = ring_parameters, self.parameters, ring_words, self.turns
+        pointers = [np.uint64(memory.address) for memory in memories]
         lifetime = WATCHDOG_LIFETIME_NS if runner.device.has_watchdog else LIFETIME_NS
         numbers = map(np.int64, (self.ring.slots, words[FINISHED], words[IDLE], lifetime))
         arguments = [*arenas.arguments(runner.lowered.launches[0]), *pointers, *numbers]
         self.stream.copy(*arenas.upward("header"), arenas.rows.header.nbytes)
+        self.stream.zero(self.turns.address, self.turn_bytes)
         self.stream.launch(runner.kernels[0], (self.blocks, 1), runner.plan.block, arguments)
 
     def collect(self, first: int, stop: int) -> Result:

@@ -19,7 +19,7 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node, ReduceBy, Scan
 from gpuvision.kernels import ring
-from gpuvision.lower.launches import Arena, Launch, Lowered, PackBits, Routine, StopIf
+from gpuvision.lower.launches import Arena, Launch, Lowered, PackBits, Routine, StopIf, Turn
 from gpuvision.lower.lowering import action
 from gpuvision.lower.memory import elements_on_chip
 
@@ -97,6 +97,10 @@ class _Kernel:
 
     def _call(self, node: Node, function_names: Names) -> None:
         writer = self.writer
+        if isinstance(node, Turn):
+            start = f"if (!ring.wait_for_turn({node.number})) return;  // until earlier frames have had it"
+            writer.lines.extend(["", start] if node.is_start else [f"ring.end_turn({node.number});"])
+            return
         writer.lines.extend([""] if isinstance(node, StopIf) else ["", f"// {comments.step(node)}"])
         for output in (output for output in node.outputs if output in self.lowered.views):
             self._point_to_view(output, *self.lowered.views[output])

@@ -32,7 +32,7 @@ class Emulator:
     name: str = "emulator"
     multiprocessors: int = 2
     has_clock: bool = False
-    resident_blocks: int = 1  # its blocks run one after another
+    resident_blocks: int = 1  # with more, they run side by side, and races between them are not checked
     has_watchdog: bool = False
     shares_host_memory: bool = False
 

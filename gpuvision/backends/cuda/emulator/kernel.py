@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -122,14 +123,24 @@ class Kernel:
         return np.frombuffer(b"".join(one.tobytes().ljust(8, b"\0") for one in arguments), np.uint64)
 
     def run(self, request: Request) -> None:
+        """Blocks run one after another. A resident kernel's wait for each other, so they take turns."""
+        blocks = range(math.prod(request.grid)) if self.program.polls_the_host else [None]
+        running, order = [self._run(request, block) for block in blocks], random.Random(request.seed)
+        while running:
+            if not next(block := order.choice(running), False):
+                running.remove(block)
+
+    def _run(self, request: Request, block: int | None) -> Iterator[bool]:
         build, listeners = self.module.build, dict(counts.listeners)
         addresses = {name: variable.address for name, variable in build.variables.items()}
         try:
             shared_bytes = self.module.shared_bytes[self.name]
             launch = Launch(build.programs[self.name], addresses, shared_bytes, request)
+            if block is not None:
+                launch.only_block(block)
             if listeners:
                 launch.start_counting(list(listeners.values())[-1])
-            launch.run(build.is_checked)
+            yield from launch.run(build.is_checked)
         except MemoryError:
             raise KernelFault(f"Kernel {self.name}: out of memory: too large a launch.") from None
         except Stopped as reason:

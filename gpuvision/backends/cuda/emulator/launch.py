@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,8 +103,11 @@ class Launch:
         self._point("latencies", np.array(latencies, np.int64))
         self._point("cached", np.zeros(counts.CACHED_SECTORS, np.int64))
 
-    def run(self, is_checked: bool) -> None:
-        """Until it has finished, been cancelled, or has a fault in its `state`."""
+    def only_block(self, block: int) -> None:
+        self.order[0], self.state["blocks"] = block, 1
+
+    def run(self, is_checked: bool) -> Iterator[bool]:
+        """Until it has finished, been cancelled, or has a fault in its `state`. It yields at each pause."""
         from gpuvision.backends.cuda.emulator.warps import interpreter
 
         state, run, address = self.state, interpreter(), self._record.ctypes.data
@@ -133,8 +137,9 @@ class Launch:
                     )
                 if state["time"] > LAST_TIME:
                     raise Stopped("too long: the emulator follows one launch for two billion barriers.")
+                yield True
         finally:
-            self.request.printed = "".join(text for _, text in sorted(self._printed.items()))
+            self.request.printed += "".join(text for _, text in sorted(self._printed.items()))
             if self._printed_bytes > PRINTF_BYTES:
                 self.request.printed += "[printf keeps only 1 MiB of a launch]\n"
 

@@ -24,6 +24,10 @@ def count(launch: Record, warp: Record, i: Record, pc: int, in_global: int, in_s
         return
     site = site_at(launch, pc)
     site.instructions += 1
+    if i.op == Op.FENCE:  # it empties the cache, and waits for the warp's stores to arrive
+        for place in range(CACHED_SECTORS):
+            at(launch.cached, np.int64)[place] = 0
+        warp.earliest = max(warp.earliest, warp.stored) + at(launch.latencies, np.int64)[2]
     latencies, is_near = (
         at(launch.latencies, np.int64),
         _is_cached(launch, warp, in_global) and not i.use & ATOMIC,
@@ -47,9 +51,7 @@ def _is_cached(launch: Record, warp: Record, lanes: int) -> bool:
     cached, is_near = at(launch.cached, np.int64), True
     while lanes:
         sector = row(warp, SCRATCH)[native.lowest_one(lanes)] >> SECTOR_BITS
-        place = (
-            sector ^ sector >> 10 ^ sector >> 30
-        ) % CACHED_SECTORS  # so that arrays seldom clash
+        place = (sector ^ sector >> 10 ^ sector >> 30) % CACHED_SECTORS  # so that arrays seldom clash
         tag = sector ^ launch.started << 52
         is_near &= cached[place] == tag
         cached[place], lanes = tag, lanes & lanes - 1

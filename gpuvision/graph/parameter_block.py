@@ -18,6 +18,7 @@ class ParameterBlock:
         self.contents = {
             buffer: np.array(parameters[name], buffer.dtype) for name, buffer in graph.parameters.items()
         }
+        self.values = {name: self.contents[buffer] for name, buffer in graph.parameters.items()}
         changed = {
             b for b, now in self.contents.items() if last and now.tobytes() != last.contents[b].tobytes()
         }

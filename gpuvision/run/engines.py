@@ -36,6 +36,7 @@ from gpuvision.run.resident import Resident
 from gpuvision.run.saved_plans import PlanSpec
 from gpuvision.run.tuned import Tuned
 
+ROUNDS_A_PIECE = 4  # of a GPU's batches in flight, so that it seldom runs dry between the pieces of a feed
 AnyOrder = Callable[[Planned], Opener]
 
 
@@ -99,9 +100,10 @@ def _in_halves(program: Planned, on_workers: AnyOrder | None = None) -> Opener:
     plan, any_order = program.plan, on_workers or on_best_backend
     is_shared = program.spec.backend in ("auto", "cuda") or (program.backend == "cpu" and plan.lanes > 1)
     if plan.halves and (is_shared or on_workers):
-        return partial(
-            InOrder, any_order(program.first_half()), plan.halves, program.parameters, program.backend
-        )
+        first = program.first_half()
+        is_on_gpu = program.backend == "cuda" and not on_workers
+        piece = ROUNDS_A_PIECE * first.plan.batch * first.plan.lanes if is_on_gpu else None
+        return partial(InOrder, any_order(first), plan.halves, program.parameters, program.backend, piece)
     return any_order(program)
 
 
@@ -167,16 +169,19 @@ def _plain(executable: Executable, parameters: Mapping[str, Any], keep_on_gpu: b
     return partial(Launched, executable, block)
 
 
-def for_stream(program: Planned, open_stream: Callable[[Executable], Any]) -> Any:
+def for_stream(program: Planned, open_stream: Callable[[Executable, Executable | None], Any]) -> Any:
     """A live camera cannot wait while engines change places, so the back end is chosen and checked now."""
 
     def checked(chosen: Planned) -> Any:
-        if _needs_check(chosen):
-            feed_once(_checked(chosen), made_up(chosen.plan.graph))
-        return open_stream(chosen.executable)
+        is_cut = chosen.backend == "cuda" and chosen.plan.halves and chosen.plan.launch != "persistent"
+        on_device = chosen.first_half() if is_cut else chosen
+        if _needs_check(on_device):
+            feed_once(_checked(on_device), made_up(on_device.plan.graph))
+        return open_stream(chosen.executable, on_device.executable if is_cut else None)
 
     def seconds_on(chosen: Planned) -> float:
-        return auto.seconds_a_frame(_plain(chosen.executable, chosen.parameters), made_up(chosen.plan.graph))
+        opener = _in_halves(chosen, lambda half: _plain(half.executable, half.parameters))
+        return auto.seconds_a_frame(opener, made_up(chosen.plan.graph))
 
     is_large = math.prod(program.spec.frames[0].shape) > BLOCK_ELEMENTS
     if program.spec.backend == "auto" and is_large and program.plan.graph.can_run_again:

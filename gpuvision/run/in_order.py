@@ -1,7 +1,9 @@
 """The engine for a graph that `graph/halves.py` has cut in two."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -17,22 +19,51 @@ from gpuvision.graph.halves import LAST_START, Halves
 from gpuvision.graph.knobs import Knobs
 from gpuvision.graph.nodes import Graph
 from gpuvision.graph.parameter_block import ParameterBlock
+from gpuvision.io.window import Window
 from gpuvision.run.engine import Engine, Opener
 from gpuvision.run.executables import KEPT
 from gpuvision.run.launched import Launched
 
 
 class InOrder(Engine):
-    """The first half runs anywhere, in any order. The second follows it on one CPU thread."""
+    """The first half runs anywhere, in any order. The second follows it on one CPU thread.
 
-    def __init__(self, first: Opener, halves: Halves, parameters: Mapping[str, Any], backend: str) -> None:
-        self.first, self.halves, self.parameters = first(), halves, parameters
+    With a `piece` of so many frames, the first half works on the next piece meanwhile.
+    """
+
+    def __init__(
+        self,
+        first: Opener,
+        halves: Halves,
+        parameters: Mapping[str, Any],
+        backend: str,
+        piece: int | None = None,
+    ) -> None:
+        self.first, self.halves, self.parameters, self.piece = first(), halves, parameters, piece
         self.executable = _executable(halves.second, "reference" if backend == "reference" else "cpu")
         _ = self.executable.runner
         self.second: Launched | None = None
 
     def feed(self, frames: Sequence[Frames]) -> Result:
-        first = self.first.feed(frames)
+        piece, count = self.piece, frames[0].count
+        if piece is None or count <= piece:
+            return self._finished(self.first.feed(frames))
+
+        def first_half(start: int) -> Result:
+            return self.first.feed([_part(each, start, min(start + piece, count)) for each in frames])
+
+        parts = []
+        with ThreadPoolExecutor(1, "gpuvision") as ahead:
+            coming = ahead.submit(first_half, 0)
+            for start in range(0, count, piece):
+                with counting_frames_from(start):
+                    first = coming.result()
+                    if start + piece < count:
+                        coming = ahead.submit(first_half, start + piece)
+                    parts.append(self._finished(first))
+        return concatenate(parts)
+
+    def _finished(self, first: Result) -> Result:
         handed = {name: _end_to_end(first[name]) for name in self.halves.handed}
         starts = np.stack([offsets for _, offsets in handed.values()], axis=1)
         cuts = np.flatnonzero(np.diff(starts[:-1].sum(axis=1) // LAST_START)) + 1
@@ -58,6 +89,14 @@ class InOrder(Engine):
             if buffer.rows:
                 fields[name] = Ragged(field.values, counts.setdefault(buffer.rows, field.counts))
         return Result(fields, first.frames, first.backend)
+
+
+def _part(frames: Frames, start: int, stop: int) -> Frames:
+    """Unlike a clip, it is not read yet."""
+    part, data = copy.copy(frames), frames.data
+    is_lazy = hasattr(data, "shape") and not (isinstance(data, np.ndarray) or frames.is_on_gpu)
+    part.data, part.count = Window(data, start, stop) if is_lazy else data[start:stop], stop - start
+    return part
 
 
 def _end_to_end(field: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -109,7 +109,7 @@ class Program(Planned):
         deadline_us = spec.deadline_us if deadline_us is None else deadline_us
         options = self._rebind, deadline_us, drop, slots, idle_s, keeps_rows, keep, id_period
         return engines.for_stream(
-            program, lambda executable: Stream(executable, program.parameters, *options)
+            program, lambda executable, first: Stream(executable, first, program.parameters, *options)
         )
 
     def _rebind(self, values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Stream:
     def __init__(
         self,
         executable: Executable,
+        first_half: Executable | None,
         parameters: Mapping[str, Any],
         rebind: Rebind,
         deadline_us: float | None,
@@ -74,7 +75,9 @@ class Stream:
 
         room, block = slots_for(executable.plan, slots and int(slots)), executable.parameter_block(parameters)
         try:
-            self.worker = Worker(executable, block, room, self._keep, keeps_rows, idle_s, deadline_us)
+            self.worker = Worker(
+                executable, block, room, self._keep, keeps_rows, idle_s, deadline_us, first_half
+            )
         except MemoryError as error:
             raise MemoryError(f"{room + self._keep:,} frames do not fit. Lower keep= or slots=.") from error
         self._stop = weakref.finalize(self, self.worker.stop)  # a forgotten stream must not spin for ever

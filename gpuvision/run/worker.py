@@ -19,7 +19,6 @@ from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import Plan
 from gpuvision.kernels.ring import DEADLINE, FINISHED, FRAME_ID, IDLE, PUBLISHED, ROOM, STOP, TAKEN
 from gpuvision.run.kept import RecentRows
-from gpuvision.run.launched import Launched
 from gpuvision.run.launcher import Launcher
 
 RING_BYTES = 2**26
@@ -63,6 +62,7 @@ class Worker:
         keeps_rows: bool = True,
         idle_s: float = 1.0,
         deadline_us: float | None = None,
+        first_half: Executable | None = None,
     ) -> None:
         from gpuvision.backends.cpu.compiler import ring_functions  # LLVM is slow to import
 
@@ -72,7 +72,7 @@ class Worker:
         if self.is_resident:
             self.server = runners.resident_server(executable.runner, self.backend, slots)
         else:
-            self.server = Launcher(Launched(executable, parameters), slots, self.functions)
+            self.server = Launcher(executable, first_half, parameters, slots, self.functions)
         self.ring, self.process = self.server.ring, _process
         self.ring.use(0, parameters)
         self.ring.words[ROOM], self.ring.words[IDLE] = room, min(idle_s * 1e9, 2**61)

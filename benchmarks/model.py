@@ -13,7 +13,7 @@ the rest. This file needs only what `make gpu` does, which reports the model's e
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +22,22 @@ from gpuvision.backends.common import cache
 from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.cuda import emulator
 from gpuvision.backends.cuda.emulator.counts import Latencies
+from gpuvision.backends.cuda.server import CudaServer
 from gpuvision.backends.cuda.source import whole_source
+from gpuvision.kernels.ring import FINISHED, IDLE
 from gpuvision.lower.lowering import lower
+from gpuvision.lower.turns import MOST_BLOCKS
 from gpuvision.measure.meter import Meter
 from gpuvision.measure.registers import count_registers
 from gpuvision.measure.waves import GPUS, KIB, GpuLimits
 from gpuvision.run.engines import open_engine
 
 LAUNCH_S = 2e-6
+HOST_TRIPS, HOST_TRIP_S = (
+    3,
+    1e-6,
+)  # a resident block reads a flag and a frame, and writes results, in host memory
+TRIPS_A_TURN = 4  # to the second-level cache: a read, a write and two fences
 ISSUED = 2  # warp instructions a clock. Most of ours are on integers, for which a multiprocessor has 64 lanes
 COUNTED_FRAMES, COUNTED_PIXELS = 4, 2**18  # the most to emulate. A batch's other frames are taken to be alike
 COUNTS = ("blocks", "threads", "instructions", "float64_instructions", "longest_path", "summed_paths")
@@ -122,6 +130,33 @@ def modelled(program, recordings, gpu=T4):
     results = (buffer for buffer in set(plan.graph.results.values()) if not buffer.rows)
     moved = sum(frame.nbytes for frame in plan.graph.frames), sum(buffer.nbytes for buffer in results)
     return ModelledTime(gpu, plan.batch, kernels, *moved)
+
+
+def resident_seconds(program, frames, gpu):
+    """A persistent plan's latency, and the time between its frames when all its blocks are busy.
+
+    One block is counted. Each has a multiprocessor to itself, and they overlap everywhere but in a turn.
+    """
+    with emulator.optimised(gpu.limits.architecture), Meter(gpu.latencies) as meter:
+        server = CudaServer(program.executable.runner, 2 ** len(frames).bit_length())
+        ring, passed = server.ring, np.ones(2 * server.ring.slots, np.int32)
+        ring.use(0, program.executable.parameter_block(program.parameters))
+        ring.frames[0][: len(frames)] = frames
+        for counts in ring.frames[1:]:  # of `gv.frames_passed()`
+            counts[:] = 1
+        ring.words[IDLE] = 1  # so that hardly any waiting is counted
+        server.functions.publish(ring.words, passed, len(frames), 0, 0, 0)
+        while ring.words[FINISHED] < len(frames):
+            server.serve()
+    lowered, (kernel,) = server.runner.lowered, meter.combined()
+    (launch,), counts = lowered.launches, {name: getattr(kernel, name) for name in COUNTS}
+    if any(node.is_feedback for node in lowered.plan.graph.nodes):
+        raise ValueError("The model does not know how long a step takes inside a turn.")
+    resources = count_registers(lowered, gpu.limits.architecture)[0][launch.name]
+    limits = kernel_time(replace(launch, is_in_order=True), counts, resources, 1 / len(frames), gpu).limits
+    latency = max(limits.values()) + HOST_TRIPS * HOST_TRIP_S
+    turn = TRIPS_A_TURN * gpu.second_level_cycles / gpu.hertz
+    return latency, max(latency / min(MOST_BLOCKS, gpu.limits.multiprocessors), turn)
 
 
 def kernel_time(launch, counts, resources, scale, gpu):

@@ -28,6 +28,8 @@ ATTRIBUTES = {
     "MultiProcessorCount": 1,  # the emulator runs one block at a time
     "KernelExecTimeout": 0,
     "Integrated": 0,
+    "ClockRate": 1_590_000,
+    "SingleToDoublePrecisionPerfRatio": 32,
     "MaxThreadsPerMultiProcessor": 1024,
     "MaxBlocksPerMultiprocessor": 16,
     "MaxSharedMemoryPerMultiprocessor": 65536,

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
+from gpuvision.backends.common.frames import FRAME_TYPES
 from gpuvision.backends.common.results import Ragged, Result
 from gpuvision.backends.cpu.compiler import ring_functions
 from gpuvision.backends.cuda import device, server, transfers
@@ -239,3 +240,23 @@ def test_a_worker_that_has_only_imported_cupy_still_claims_a_gpu(cupy, monkeypat
     monkeypatch.setattr(gpus, "_claim", lambda: claimed.append(os.getpid()))
     gpus.claim_gpu()
     assert len(claimed) == claims
+
+
+def any_type(frame):
+    blobs = gv.regions(frame > 0, intensity=frame)
+    return {"same": frame, "before": gv.delay(frame), "max": frame.max(), "light": blobs.intensity_sum}
+
+
+@pytest.mark.parametrize("dtype", FRAME_TYPES, ids=str)
+def test_every_type_of_frame_goes_every_way_through_cupy(stand_in, dtype):
+    pipeline, frames = gv.pipeline(any_type), (FRAMES * (FRAMES > 100)).astype(dtype)
+    right = pipeline.run(frames, backend="reference")
+    assert_same(pipeline.run(frames, backend="cuda"), right)
+    for given in (frames, stand_in.asarray(frames)):
+        kept = pipeline.run(given, backend="auto", keep_on_gpu=True)
+        assert_same(TestResultsOnTheGpu.fetched(kept), right)
+    with pipeline.compile(
+        frames.shape[1:], dtype, backend="cuda"
+    ).stream() as live:  # its check makes frames up
+        live.push(frames)
+    assert_same(live.poll(), right)

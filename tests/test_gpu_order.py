@@ -68,7 +68,7 @@ def links(executable):
 class TestLinking:
     def test_the_gpu_has_the_next_piece_before_the_cpu_links_the_last(self, monkeypatch):
         program = gv.pipeline(tracked.function).compile(SHAPE, "uint8", backend="cuda", batch=2)
-        begun, part, finished = threading.Semaphore(0), in_order._part, in_order.InOrder._finished
+        begun, part, finished = threading.Semaphore(0), in_order._part, in_order.InOrder.finish
         pieces = []
 
         def noted(*arguments):
@@ -82,7 +82,7 @@ class TestLinking:
             return finished(engine, first)
 
         monkeypatch.setattr(in_order, "_part", noted)
-        monkeypatch.setattr(in_order.InOrder, "_finished", once_the_next_has_begun)
+        monkeypatch.setattr(in_order.InOrder, "finish", once_the_next_has_begun)
         assert_same(program.run(FRAMES), expected(tracked, FRAMES))
         assert len(pieces) > 2
 

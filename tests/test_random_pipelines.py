@@ -41,7 +41,11 @@ def test_every_step_against_plain_numpy(first):
 @pytest.mark.parametrize("backend", BACK_ENDS)
 @pytest.mark.parametrize("seed", SEEDS)
 class TestCompiled:
-    def test_every_step_against_plain_numpy_with_a_last_short_batch(self, seed, backend):
+    def test_every_step_against_plain_numpy_with_a_last_short_batch(self, seed, backend, request):
+        if (
+            backend == "emulator"
+        ):  # behind the stand-in for CuPy, so that a GPU's first check meets every op too
+            backend = request.getfixturevalue("stand_in") and "cuda"
         assert_steps_match_numpy(seed, skip_without(backend), {"batch": 4}, steps=hand(seed))
 
     def test_one_stage(self, seed, backend):

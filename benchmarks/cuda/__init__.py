@@ -8,7 +8,7 @@ import sys
 from functools import partial
 
 from benchmarks import model, operations, page
-from benchmarks.cuda import applications
+from benchmarks.cuda import applications, in_order
 from benchmarks.harness import ONE_THREAD, best_times, clock_for
 from benchmarks.operations.rows import frames_of
 
@@ -112,5 +112,7 @@ def run(options):
     print(LABEL)
     ratios, times = report_applications(options), operation_times(options)
     if not options.only:
+        in_order.report_live()
+        in_order.report_linking()
         report_means("Applications and examples", ratios)
         report_operations(times)

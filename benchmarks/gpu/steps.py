@@ -13,6 +13,7 @@ import numpy as np
 
 import gpuvision as gv
 from benchmarks.gpu import large_frames as beside_cupyx
+from benchmarks.gpu import model_error
 from benchmarks.gpu import nsight as beside_nsight
 from gpuvision import workflow
 from gpuvision.apps import meltpool
@@ -219,6 +220,11 @@ def surf(run):
     if run.is_real:
         name = f"SURF, {len(result['x'][0])} keypoints in 848×680, host to host, µs"
         run.note(name, 1e6 / timing.frames_per_second(program.run, [frames]))
+
+
+@step(limit_s=70)
+def model(run):
+    model_error.compare(run)
 
 
 @step(limit_s=70)

@@ -25,12 +25,16 @@ COLUMNS = {
     "atomics": "atomics",
     "barriers": "barriers",
 }
-SUMMED = ("busiest_block", "instructions", "float64_instructions", "longest_path", "summed_paths")
+WORK = {"instructions": "instructions", "float64_instructions": "float64", "longest_path": "longest path"}
+SUMMED = ("busiest_block", "summed_paths", *WORK)
+WORK_LABEL = (
+    "Warps' instructions. Those on the longest path each wait for the last, so more threads are no help."
+)
 NAME_COLUMNS, TEXT_COLUMNS = 28, 105
 
 
 def meter() -> "Meter":
-    """Count every launch in the emulator: its requests, sectors, bank conflicts, atomics and barriers.
+    """Count every launch in the emulator: its sectors, bank conflicts, instructions and longest path.
 
     Example: `with gv.meter() as meter: sparks.run(frames[:1], backend="emulator")`, then `print(meter)`
     """
@@ -78,17 +82,19 @@ class Meter:
         if not self.kernels:
             return NOTHING_COUNTED
         launches = Counter((kernel.name, kernel.source) for kernel in self.kernels)
-        rows = [["kernel", "launches", "blocks", "threads", *COLUMNS.values()]]
+        memory, work = (
+            [["kernel", "launches", "blocks", "threads", *COLUMNS.values()]],
+            [["kernel", *WORK.values()]],
+        )
         for kernel in self.combined():
             name = kernel.name if len(kernel.name) <= NAME_COLUMNS else kernel.name[: NAME_COLUMNS - 1] + "…"
             launch = launches[kernel.name, kernel.source], kernel.blocks, kernel.threads
-            rows.append([name, *(f"{number:,}" for number in launch), *cells(kernel)])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
+            memory.append([name, *(f"{number:,}" for number in launch), *cells(kernel)])
+            work.append([name, *(f"{getattr(kernel, count):,}" for count in WORK)])
         share = (
             f"Serial share: {self.serial_share:.1%} of the accesses are made by each launch's busiest block."
         )
-        return "\n".join([LABEL, *table, share, *self._verdict()])
+        return "\n".join([LABEL, *_table(memory), share, *self._verdict(), "", WORK_LABEL, *_table(work)])
 
     def _verdict(self) -> list[str]:
         if not (found := self.worst()):
@@ -96,6 +102,11 @@ class Meter:
         kernel, line = found
         heading = f"Worst line: {line.number}, in {kernel.name}"
         return [heading, f"    {line.text}", *textwrap.wrap(advice(line), TEXT_COLUMNS)]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
 
 
 def _summed(launches: list[KernelCounts]) -> KernelCounts:

@@ -96,7 +96,7 @@ def wave_model(plan: Plan, gpu: str | None = None) -> WaveModel:
         )
     if gpu is not None and gpu not in GPUS:
         raise ValueError(f"There is no GPU {gpu!r} in the model. Choose from {', '.join(GPUS)}.")
-    limits, lowered = GPUS[gpu] if gpu else _gpu_at_hand(), lower(plan)
+    limits, lowered = GPUS[gpu] if gpu else gpu_at_hand(), lower(plan)
     compiled, origin = count_registers(lowered, limits.architecture)
 
     kernels = []
@@ -125,7 +125,7 @@ def pack(loads: Sequence[Fraction], needs: Sequence[set[int]], streams: Sequence
     return waves
 
 
-def _gpu_at_hand() -> GpuLimits:
+def gpu_at_hand() -> GpuLimits:
     gpu = open_gpu()
     each = (gpu.attributes[name] for name in ATTRIBUTES)
     return GpuLimits(gpu.name, gpu.architecture, gpu.multiprocessors, *each)

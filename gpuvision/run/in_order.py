@@ -47,7 +47,7 @@ class InOrder(Engine):
     def feed(self, frames: Sequence[Frames]) -> Result:
         piece, count = self.piece, frames[0].count
         if piece is None or count <= piece:
-            return self._finished(self.first.feed(frames))
+            return self.finish(self.first.feed(frames))
 
         def first_half(start: int) -> Result:
             return self.first.feed([_part(each, start, min(start + piece, count)) for each in frames])
@@ -60,10 +60,11 @@ class InOrder(Engine):
                     first = coming.result()
                     if start + piece < count:
                         coming = ahead.submit(first_half, start + piece)
-                    parts.append(self._finished(first))
+                    parts.append(self.finish(first))
         return concatenate(parts)
 
-    def _finished(self, first: Result) -> Result:
+    def finish(self, first: Result) -> Result:
+        """The whole graph's rows, from the first half's."""
         handed = {name: _end_to_end(first[name]) for name in self.halves.handed}
         starts = np.stack([offsets for _, offsets in handed.values()], axis=1)
         cuts = np.flatnonzero(np.diff(starts[:-1].sum(axis=1) // LAST_START)) + 1

@@ -86,6 +86,10 @@ class LookupMap(Map):
     lookups: tuple[Expr, ...]
 
 
+class BandMap(Map):
+    """On the CPU, one that works out a few rows at once, since they read mostly the same pixels."""
+
+
 class ScanBothWays(Scan):
     """On the CPU, the running sum along each row is taken first, in the same pass."""
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr, is_fixed
-from gpuvision.graph.nodes import Map, Node
+from gpuvision.graph.nodes import Map, Node, is_picture
 from gpuvision.graph.plan import Plan
-from gpuvision.lower.launches import LookupMap, SlidingMap
+from gpuvision.lower.launches import BandMap, LookupMap, SlidingMap
 from gpuvision.lower.strips import slide_of
 from gpuvision.lower.widths import lanes_for
 
@@ -15,6 +15,8 @@ LONGEST_ON_STACK = 2**17  # bytes of a row
 CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
 OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
 MOST_LOOKUPS = 16
+BAND = 4  # rows
+MOST_IN_BANDS = 250  # operations. A formula is written five times over, and more would compile slowly
 
 
 def with_its_loops(node: Node, plan: Plan) -> Node:
@@ -25,7 +27,30 @@ def with_its_loops(node: Node, plan: Plan) -> Node:
         return SlidingMap(node.indices, node.values, node.outputs, slide)
     if is_fixed(x) and (lookups := _lookups(node.values, x)) and not lanes_for(x, node.values):
         return LookupMap(node.indices, node.values, node.outputs, (*lookups,))
-    return node
+    return BandMap(node.indices, node.values, node.outputs) if _gains_by_bands(node) else node
+
+
+def in_bands(node: Node) -> tuple[Expr, list[Expr]]:
+    """A band's first row, and the formulas for each of its rows in turn."""
+    y = node.indices[0]
+    first = ex.index(y.low, y.high + 2 - BAND, y.loop)
+    return first, [value for row in range(BAND) for value in ex.substitute(node.values, [y], [first + row])]
+
+
+def _gains_by_bands(node: Node) -> bool:
+    y, x, work = node.indices[0], node.indices[-1], list(ex.walk(node.values))
+    if not is_picture(node) or y.high - y.low < BAND or len(work) > MOST_IN_BANDS:
+        return False
+    banded = in_bands(node)[1]
+    alone, together = (sum(x.loop in load.loops for load in ex.loads(each)) for each in (node.values, banded))
+    # A few reads of wide pixels wait on memory, which is quickest a row at a time.
+    is_busy = alone >= 3 + max((image.dtype.itemsize for image in node.inputs), default=0)
+    return (
+        is_busy
+        and together <= BAND * alone * 2 / 3
+        and all(expr.op != "fold" for expr in work)
+        and lanes_for(x, banded) > 0
+    )
 
 
 def _lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:

@@ -1,14 +1,50 @@
 """Fewer passes over an image on a CPU, where each one costs a trip through memory."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
+from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Graph, Map, Node, Procedure, Reduce, Scan, is_picture, reads_whole
 from gpuvision.graph.plan import BLOCK_ELEMENTS
 
 SHRINKS_BY = 16  # a Map whose image is this many times its own size is a reduction, and not a filter
+
+
+def with_terms_stored(graph: Graph) -> Graph:
+    """A reduction of a formula of filters reads that formula as one image, which the filters then join."""
+    names, nodes = Names(buffer.name for buffer in graph.buffers), list[Node]()
+    filters = {
+        node.outputs[0] for node in graph.frame_nodes if is_picture(node) and node.values[0].op != "fold"
+    }
+    for node in graph.nodes:
+        own = [image for image in node.inputs if image in filters and graph.readers(image) == [node]]
+        nodes += _after_its_term(node, names, sum(image.nbytes for image in own)) if own else [node]
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _after_its_term(node: Node, names: Names, saved: int) -> list[Node]:
+    """If it takes whole images, each at the same place, and the term needs no more than the bytes `saved`."""
+    fold = _as_map(node)[1][0] if isinstance(node, Map | Reduce) and node.has_fixed_size else ex.FALSE
+    if fold.op != "fold":
+        return [node]
+    term = fold.args[0].args[0] if fold.args[0].op == "cast" else fold.args[0]
+    parts = [part for part in ex.walk([term], lambda e: () if e.op == "load" else e.args) if part.loops]
+    reads = [part for part in parts if part.op in ("load", "index")]
+    if term in reads or len({read.args[1:] for read in reads}) != 1 or len(reads[0].args) != 3:
+        return [node]
+    axes = tuple(at.high + 1 for at in reads[0].args[1:])
+    image = Buffer(names.new(f"{node.name}_term"), term.dtype, axes, term.low, term.high)
+    taken = math.prod(at.high + 1 - at.low for at in (*_as_map(node)[0], *fold.args[1:]))
+    if image.nbytes > saved or taken < image.size or any(at.low for at in reads[0].args[1:]):
+        return [node]
+    own = ex.own_indices(axes)
+    formula = ex.replaced([term], {read: ex.load(read.buffer, own) for read in reads})
+    values = ex.replaced(node.values, {term: ex.load(image, reads[0].args[1:])})
+    return [Map(own, formula, (image,)), replace(node, values=values)]
 
 
 def reductions_together(graph: Graph) -> Graph:

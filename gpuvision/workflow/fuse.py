@@ -22,7 +22,7 @@ from gpuvision.lower import sizes
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
 from gpuvision.lower.strips import Strips, strips
-from gpuvision.passes.merging import reductions_together, without_last_copies
+from gpuvision.passes.merging import reductions_together, with_terms_stored, without_last_copies
 
 NEEDS = ()
 
@@ -30,7 +30,7 @@ LIGHT = 60  # operations an element; a heavier Map may have a GPU to itself whil
 
 
 def fuse(plan: Plan) -> Plan:
-    graph = plan.graph
+    graph = with_terms_stored(plan.graph) if plan.target == "cpu" else plan.graph
     while found := next((node for node in graph.frame_nodes if _is_worth_inlining(node, graph, plan)), None):
         graph = inline(graph, found)
     graph = _just_in_time(without_last_copies(reductions_together(graph)) if plan.target == "cpu" else graph)

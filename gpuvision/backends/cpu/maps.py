@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import product
 
 from gpuvision.backends.common.writer import index_names
+from gpuvision.backends.cpu.dialect import stored_type
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import Node, gathered, initial
 from gpuvision.lower.lanes import as_one_row
+from gpuvision.lower.launches import BandMap
+from gpuvision.lower.loops import BAND, in_bands
 from gpuvision.lower.widths import MOST_LANES
 from gpuvision.passes.bits import AT_ONCE, WORD, Packing
 
@@ -33,6 +37,23 @@ def write_map(writer: VectorWriter, node: Node, strip: Rows | None) -> None:
             x = _write_row_by_row(writer, node.outputs, row, x, values)
             values = ex.substitute(values, [x], [x])
         writer.row(node.outputs, row, x, values, index_names(node.indices)[-1])
+
+
+def write_bands(writer: VectorWriter, node: BandMap, strip: Rows | None) -> None:
+    """Whole bands of rows, and then those that are left over."""
+    (y, x), width = node.indices, node.outputs[0].shape[1]
+    (top, bottom), (first, values) = strip or y.args, in_bands(node)
+    outputs = list(node.outputs)
+    for row, output in product(range(1, BAND), node.outputs):
+        outputs.append(below := replace(output, name=writer.new_name(f"{output.name}_below")))
+        offset = row * width * output.dtype.itemsize
+        writer.line(f"{below.name} = view({writer.name(output)}, {offset}, {stored_type(output.dtype)})")
+    end = bottom - ex.apply("remainder", ex.apply("max", bottom - top, 0), BAND)
+    with writer.block(f"for y in range({', '.join(writer.write(top, end))}, {BAND}):", {y.loop: "y"}):
+        writer.rows_at_once = BAND
+        writer.row(outputs, first * width, x, values)
+    if end is not bottom:
+        write_map(writer, node, (end, bottom))
 
 
 def write_packing(writer: VectorWriter, node: Packing, strip: Rows | None) -> None:

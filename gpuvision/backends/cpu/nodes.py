@@ -2,12 +2,12 @@
 
 from gpuvision.backends.cpu import running
 from gpuvision.backends.cpu.lookups import write_with_lookups
-from gpuvision.backends.cpu.maps import Rows, over, write_map, write_packing
+from gpuvision.backends.cpu.maps import Rows, over, write_bands, write_map, write_packing
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
 from gpuvision.lower.lanes import as_one_row
-from gpuvision.lower.launches import LookupMap, Routine, SlidingMap
+from gpuvision.lower.launches import BandMap, LookupMap, Routine, SlidingMap
 from gpuvision.lower.widths import MOST_LANES
 from gpuvision.passes.bits import Packing
 
@@ -20,6 +20,8 @@ def write_node(writer: VectorWriter, node: Node, strip: Rows | None = None) -> N
             running.write_window(writer, node, node.slide, strip)
         case LookupMap():
             write_with_lookups(writer, node, strip)
+        case BandMap():
+            write_bands(writer, node, strip)
         case Packing():
             write_packing(writer, node, strip)
         case Map():

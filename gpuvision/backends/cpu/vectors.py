@@ -27,6 +27,7 @@ class VectorWriter(PythonWriter):
         super().__init__(taken)
         self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in prefetched}
         self._prefetched: Counter[str] = Counter()  # for this vector
+        self.rows_at_once = 1  # as many reads are prefetched, and one more, since a halving moves on two rows
 
     def lanes_for(self, x: Expr, values: Sequence[Expr]) -> int:
         return lanes_for(x, values) if self.uses_vectors else 0
@@ -108,7 +109,7 @@ class VectorWriter(PythonWriter):
         else:
             buffer, steps = expr.buffer, expr.steps
             self._prefetched[buffer.name] += 1
-            if buffer.name in self.far and self._prefetched[buffer.name] <= 2:  # a halving moves on two rows
+            if buffer.name in self.far and self._prefetched[buffer.name] <= 1 + self.rows_at_once:
                 ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
                 self.line(f"prefetch({self.name(buffer)}, {ahead}, {max(steps) + 1})")
             if isinstance(steps, range):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpuvision.errors import PipelineError
+from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import limits, narrowest
+from gpuvision.graph.expressions import Expr
 from gpuvision.language.axes import resized
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value
@@ -17,6 +19,7 @@ from gpuvision.language.values import Value, as_value
 MAX_SIZE = 255  # taps are written out one by one, so compile time grows with them
 LARGEST_GAUSSIAN = 2047  # past MAX_SIZE, its taps are a loop
 LARGEST_PLAIN_BOX = 13  # up to here, adding each pixel is quicker than a further pass
+EXACT_IN_FLOAT32 = 2**24  # whole numbers up to here
 FEW_EDGE_COLUMNS = 4  # they are worked out without SIMD, so a wider filter writes its border out first
 
 # OpenCV's weights where no sigma is given. They are exact in binary.
@@ -58,13 +61,27 @@ def box(image: Any, size: int = 3, *, border: Any = "mirror") -> Value:
     Example: `gv.box(frame, 3)`
     """
     image, size = _numbers(image, "box"), any_size(size)
+    dtype = type_with_border(image, border)
+    if isinstance(border, str) and (whole := _as_whole(image.expr, EXACT_IN_FLOAT32 // size**2)):
+        image = replace(image, expr=whole)  # floats would give the same sums, in wider lanes
     if size <= LARGEST_PLAIN_BOX:
-        return _separable(image, [1] * size, [1] * size, border, "box", divisor=size**2)
-    if (dtype := type_with_border(image, border)).kind != "f":
+        return _separable(image, [1] * size, [1] * size, border, "box", size**2, dtype)
+    if type_with_border(image, border).kind != "f":
         return _divided(in_square(basics.sum, image, size, border), size**2, dtype).stored("box")
     pixels = padded(image, [size // 2] * 2, [(size - 1) // 2] * 2, border)
     total = _window_sums(_window_sums(pixels, size, 0), size, 1)
     return replace(total / size**2, shape=image.shape).stored("box")
+
+
+def _as_whole(expr: Expr, limit: int, depth: int = 3) -> Expr | None:
+    """Floats that were made from whole numbers by sums and squares, as whole numbers no larger than this."""
+    found = None
+    if expr.op == "cast" and expr.args[0].is_integer and expr.is_float:
+        found = expr.args[0]
+    elif depth and (expr.op in ("add", "sub") or (expr.op == "mul" and expr.args[0] is expr.args[1])):
+        a, b = (_as_whole(arg, limit, depth - 1) for arg in expr.args)
+        found = a and b and ex.apply(expr.op, a, b)
+    return found if found and max(-found.low, found.high) <= limit else None
 
 
 def in_square(gather: Callable[..., Value], image: Value, size: int, border: Any) -> Value:
@@ -102,7 +119,9 @@ def _window_sums(image: Value, size: int, axis: int) -> Value:
 
 
 def _divided(total: Value, divisor: int, dtype: np.dtype) -> Value:
-    return total / divisor if total.expr.is_float else ((total + divisor // 2) // divisor).astype(dtype)
+    if dtype.kind == "f":
+        return (total if total.expr.is_float else total.astype(dtype)) / divisor
+    return ((total + divisor // 2) // divisor).astype(dtype)
 
 
 def sobel(image: Any, *, border: Any = "mirror") -> tuple[Value, Value]:
@@ -187,8 +206,9 @@ def _separable(
     border: Any,
     name: str,
     divisor: int | None = None,
+    dtype: np.dtype | None = None,
 ) -> Value:
-    reach, dtype = len(down) // 2, type_with_border(image, border)
+    reach, dtype = len(down) // 2, type_with_border(image, border) if dtype is None else dtype
     margin = reach if reach > FEW_EDGE_COLUMNS else 0
     row_border = border if isinstance(border, str) else border * sum(down)
 

@@ -1,0 +1,60 @@
+"""The CPU's quicker ways through filters give the answers of the plain ones, to the bit."""
+
+from functools import partial
+
+import cv2
+import numpy as np
+import pytest
+
+import gpuvision as gv
+from tests.support import assert_same, one, random_frames
+
+
+def on_the_cpu(function, frames, **options):
+    """Its source, once its results have matched the reference's."""
+    pipeline = gv.pipeline(function)
+    program = pipeline.compile(frames.shape[1:], frames.dtype, backend="cpu", **options)
+    assert_same(program.run(frames), pipeline.run(frames, backend="reference"))
+    return program.source
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((5, 40), "uint8"), ((8, 33), "uint16"), ((23, 70), "float32"), ((301, 290), "uint8")],
+)
+def test_bands_of_rows_and_the_rows_left_over(shape, dtype):
+    def filters(frame):
+        return {"it": gv.erode(gv.gaussian(frame, 7), gv.disk(2))}
+
+    assert "_below" in on_the_cpu(filters, random_frames(0, 2, shape, dtype), threads=2)
+
+
+def box_of(formula, size, frame):
+    return gv.box(formula(gv.float32(frame)), size)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("size", [3, 7, 16, 17])
+def test_a_box_of_whole_floats_is_the_box_of_those_floats(size, dtype):
+    frame = random_frames(size, 1, (30, 41), dtype)[0]
+    for formula in (lambda f: f, lambda f: f**2, lambda f: (f - f[::-1]) ** 2, lambda f: f[:, ::-1] - f):
+        whole = partial(box_of, formula, size)
+        found = one(whole, frame)
+        assert found.tobytes() == one(whole, np.float32(frame)).tobytes()
+        expected = cv2.blur(np.float64(formula(np.float32(frame))), (size, size))
+        np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
+
+
+def test_a_sum_of_filters_stores_only_its_term():
+    def sums(frame):
+        light, (dx, dy) = gv.float32(frame), gv.sobel(frame)
+        mean = gv.box(light, 7)
+        return {
+            "contrast": (gv.sqrt(gv.maximum(gv.box(light**2, 7) - mean**2, 0)) / (mean + 1)).mean(),
+            "edges": (abs(dx) + abs(dy) > 90).sum(),
+            "steepest": abs(gv.gaussian(light, 3) - light).argmax()[1],
+            "rows": (gv.box(frame, 3) > 100).sum(axis=1),
+            "part": (gv.gaussian(frame, 5)[3:-9, 7:] > 100).sum(),
+        }
+
+    assert "_term" in on_the_cpu(sums, random_frames(1, 2, (270, 280)))

@@ -14,6 +14,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuvision as gv
+from gpuvision.backends.cpu.runner import CpuRunner
 from gpuvision.io import Window, byte_file, formats, mapping, plain
 from gpuvision.io.plain import PlainRecording
 from tests.cameras import write_cine, write_mraw, write_seq
@@ -61,14 +62,14 @@ WRITERS = {
 def way(request, monkeypatch):
     """Whether the system's cache has huge pages is chance, so here it always or never seems to."""
     monkeypatch.setattr(plain, "LOOKED_AHEAD", 9)
+    monkeypatch.setattr(byte_file, "WINDOW_BYTES", 2**20)
     if request.param == "read":
+        monkeypatch.setattr(mapping, "_is_one_page", lambda pages: False)
         return request.param
     if sys.platform != "linux":
         pytest.skip("only Linux maps files")
-    window = mapping.window
-    monkeypatch.setattr(mapping, "window", lambda *place: (window(*place)[0], True))
-    monkeypatch.setattr(byte_file, "LONG_FILE", 1)
-    monkeypatch.setattr(byte_file, "MAPPED_FROM", 1)
+    monkeypatch.setattr(mapping, "_is_one_page", lambda pages: True)
+    monkeypatch.setattr(mapping, "HUGE_PAGE", 2**16)
     return request.param
 
 
@@ -76,16 +77,30 @@ def way(request, monkeypatch):
 def test_lent_frames_are_the_frames(tmp_path, way, name):
     WRITERS[name](tmp_path / name, FRAMES)
     recording = gv.open(tmp_path / name)
-    for start, stop in [(0, 24), (0, 4), (4, 8), (8, 13), (3, 4), (20, 99), (24, 24), (1, 6)]:
-        assert_array_equal(recording.lend(start, stop), FRAMES[start:stop], strict=True)
+    for start, stop in [(0, 24), (0, 4), (4, 8), (8, 13), (3, 4), (20, 24), (24, 24), (1, 6)]:
+        pieces = [piece.copy() for piece in recording.lend(start, stop, 3)]
+        assert_array_equal(np.concatenate([FRAMES[:0], *pieces]), FRAMES[start:stop], strict=True)
+        assert all(len(piece) <= 3 for piece in pieces)
     assert_array_equal(recording[[9, 7, 5, 5, 0, 23]], FRAMES[[9, 7, 5, 5, 0, 23]])
     found = run(Window(recording, 2, 23), threads=2)
     assert_array_equal(found["sum"], FRAMES[2:23].sum(axis=(1, 2)))
-    if name in ("a.npy", "a.tif", "a.h5"):
-        assert recording.lend(2, 9).flags.writeable == (way == "read")
+    if name in ("a.npy", "a.tif", "a.h5", "appended.tif", "a.seq", "chunks.h5"):
+        assert next(recording.lend(2, 5, 8)).flags.writeable == (way == "read")
     recording.close()
     with pytest.raises(ValueError, match="closed"):
-        recording.lend(1, 6)
+        next(recording.lend(1, 6, 8))
+
+
+def cut_in_half(path, is_mapped):
+    """Returns the thread that does it, once that has finished or has to wait."""
+    writer = threading.Thread(target=os.truncate, args=(path, path.stat().st_size // 2))
+    writer.start()
+    if not is_mapped:
+        writer.join()
+    with open(path, "rb") as file:
+        while is_mapped and list(mapping.rows(file.fileno(), 0, 2**16, 1, 2**16, 1)):
+            time.sleep(0.001)
+    return writer
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.tif", "deflate.tif", "a.cine", "a.mraw", "a.h5"])
@@ -94,10 +109,16 @@ def test_a_file_that_shrinks_in_mid_run_is_named(tmp_path, monkeypatch, way, nam
     recording = gv.open(path)
     lend = recording.lend
 
-    def shrink_and_lend(start, *rest):
-        if start == 8:
-            os.truncate(path, path.stat().st_size // 2)
-        return lend(start, *rest)
+    def shrink_and_lend(*arguments):
+        pieces = lend(*arguments)
+        yield next(pieces)
+        writer = cut_in_half(path, is_mapped=way == "mapped" and name != "deflate.tif")
+        try:
+            for piece in pieces:
+                writer.join()
+                yield piece
+        finally:
+            writer.join()
 
     monkeypatch.setattr(recording, "lend", shrink_and_lend)
     with pytest.raises(gv.RecordingError, match=f"{name} has been cut off since"):
@@ -108,18 +129,28 @@ def test_a_file_that_shrinks_in_mid_run_is_named(tmp_path, monkeypatch, way, nam
 def test_a_writer_waits_for_mapped_frames_and_no_longer(tmp_path, way):
     np.save(path := tmp_path / "a.npy", FRAMES)
     recording = gv.open(path)
-    frames = recording.lend(2, 20)
-    writer = threading.Thread(target=os.truncate, args=(path, 0))
-    writer.start()
-    while (
-        mapping.window(recording.file._file.fileno(), 0, 2**16)[0] is not None
-    ):  # until the writer has asked
-        time.sleep(0.001)
-    assert_array_equal(frames, FRAMES[2:20])
-    del frames
+    pieces = recording.lend(2, 20, 4)
+    kept = next(pieces)
+    writer = cut_in_half(path, is_mapped=True)
+    assert_array_equal(kept, FRAMES[2:6])
+    assert path.stat().st_size > FRAMES.nbytes
+    assert next(pieces).flags.writeable  # it has been read
     writer.join()
     with pytest.raises(gv.RecordingError, match="cut off since"):
-        recording.lend(2, 20)
+        list(pieces)
+
+
+@pytest.mark.parametrize("way", ["mapped"], indirect=True)
+def test_a_traceback_that_is_kept_does_not_hold_up_a_writer(tmp_path, monkeypatch, way):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    np.save(path := tmp_path / "a.npy", FRAMES)
+    monkeypatch.setattr(CpuRunner, "_call", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        run(gv.open(path), threads=1)
+    os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))  # it fails if there is a lease
+    assert kept.traceback
 
 
 def test_hdf5_is_left_to_h5py_where_the_bytes_are_not_the_frames(tmp_path):

@@ -35,7 +35,7 @@ PIPELINES = {
 
 @pytest.fixture(params=WRITERS)
 def recording(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(recycling, "empty", lambda shape, dtype: np.full(shape, 201, dtype))
+    monkeypatch.setattr(recycling, "empty", lambda shape, dtype: np.full(shape, -1).astype(dtype))
     return gv.open(WRITERS[request.param](tmp_path / "a"))
 
 
@@ -47,6 +47,6 @@ def test_the_answer_is_that_of_whole_frames(recording, name):
 
 
 def test_other_rows_are_left_alone(recording):
-    lent = recording.lend(1, 4, slice(70, 80))
+    lent = next(recording.lend(1, 4, 3, slice(70, 80)))
     np.testing.assert_array_equal(lent[:, 70:80], FRAMES[1:4, 70:80])
-    assert (lent[:, :70] == 201).all() and (lent[:, 80:] == 201).all()
+    assert (lent[:, :70] == 65535).all() and (lent[:, 80:] == 65535).all()

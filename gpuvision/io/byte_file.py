@@ -4,23 +4,48 @@ import os
 import struct
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuvision.io import mapping, recycling
 from gpuvision.io.errors import RecordingError
 
-BLOCK_BYTES = 2**21  # small enough to be still in the processor's cache when it is unpacked or flipped
+BLOCK_BYTES = 2**22  # small enough to be still in the processor's cache when it is used
+WINDOW_BYTES = 2**25  # that are mapped together
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
+# Reading a few bytes here and there leaves a file cached in small pages, and then every later read is slow.
+LONGEST_MAPPED_GAP = 2**20
+SHORTEST_RUN = 16  # values; for fewer, a call each is quicker
 CAN_READ_ANYWHERE = hasattr(os, "preadv")  # on Windows, the threads share one position in the file
-MAPPED_FROM = 2**20  # bytes; mapping fewer costs more than it saves
-LONG_FILE = 2**26  # bytes; in a shorter one, finding out whether to map costs too much
-LONGEST_WAIT = 64  # reads, before mapping is tried again
+EVERY_BYTE = slice(None)
+
+
+class Run(NamedTuple):
+    """Stretches of a file that are evenly spaced. With these, reading many takes little Python."""
+
+    first: int  # where the first starts
+    step: int
+    many: int
+    after: int = 0  # this many others
+
+    @property
+    def which(self) -> slice:
+        return slice(self.after, self.after + self.many)
+
+
+def runs_of(starts: np.ndarray, usual_step: int) -> list[Run]:
+    steps, runs, start = starts[1:] - starts[:-1], [], 0
+    for last in [*((steps[1:] != steps[:-1]).nonzero()[0] + 1).tolist(), len(starts) - 1]:
+        if last > start or start == len(starts) - 1:  # any two are evenly spaced
+            step = steps.item(start) if last > start else usual_step
+            runs.append(Run(starts.item(start), step, last + 1 - start, start))
+            start = last + 1
+    return runs
 
 
 class ByteFile:
@@ -31,18 +56,6 @@ class ByteFile:
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self.closing.close)
         self.size = os.fstat(self._file.fileno()).st_size
-        self._failures = 0  # of mapping, in a row, with the reads that did not try
-
-    def mapped(self, start: int, length: int) -> np.ndarray | None:
-        """The bytes themselves, for a moment's use, if that is better than reading them."""
-        if length < MAPPED_FROM or self.size < LONG_FILE:
-            return None
-        failures = self._failures
-        is_due = failures.bit_count() <= 1 or failures % LONGEST_WAIT == 0  # after 0, 1, 2, 4, 8 and so on
-        window, is_huge = mapping.window(self._file.fileno(), start, length) if is_due else (None, False)
-        # One in small pages is used all the same: a read would bring what follows it in small pages too.
-        self._failures = 0 if is_huge else failures + 1
-        return window
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         """Fill a flat array of bytes."""
@@ -81,43 +94,52 @@ class ByteFile:
         """As `struct.unpack`."""
         return struct.unpack(layout, self.read(start, struct.calcsize(layout), is_promised=True))
 
-    def blocks(self, first: int, step: int, count: int, length: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Read `count` stretches of `length` bytes, `step` apart, a few at a time.
+    def read_rows(self, out: np.ndarray, first: int, step: int, wanted: slice = EVERY_BYTE) -> None:
+        """Fill rows of bytes from places that are `step` apart. Those not `wanted` may be left."""
+        count, length = out.shape
+        start, stop, _ = wanted.indices(length)
+        if step == out.strides[0] and step - (stop - start) <= LONGEST_GAP:
+            return self.read_into(as_strided(out, ((count - 1) * step + length,), (1,)), first)
+        for place, row in enumerate(out[:, wanted]):
+            self.read_into(row, first + start + place * step)
 
-        It yields which of them, and a row for each that begins with its bytes. The rows do not last.
+    def stretches(
+        self, run: Run, length: int, most: int, wanted: slice = EVERY_BYTE, mapped_gap: int = LONGEST_GAP
+    ) -> Generator[np.ndarray, None, None]:
+        """A row of `length` bytes for each, up to `most` at a time. An array lasts only until the next.
+
+        It may be the file itself, so close this rather than leave it unfinished.
         """
-        is_dense = 0 <= step - length <= LONGEST_GAP
-        at_once, width = (min(max(BLOCK_BYTES // step, 1), count), step) if is_dense else (1, length)
-        flat = recycling.empty((at_once * width,), np.uint8)
-        rows = flat.reshape(at_once, width)
-        for done in range(0, count, at_once):
-            taken = min(at_once, count - done)
-            self.read_into(flat[: (taken - 1) * width + length], first + done * step)
-            yield slice(done, done + taken), rows[:taken]
+        first, step, count, _ = run
+        width = step if 0 <= step - length <= LONGEST_GAP else length
+        at_once = min(max(BLOCK_BYTES // width, 1), most, count)
+        together, room = max(WINDOW_BYTES // max(step, length), 1), None
+        together -= together % at_once if together > at_once else 0
+        for done in range(0, count, together):
+            stop = min(done + together, count)
+            if 0 <= step - length <= mapped_gap:
+                place = first + done * step
+                for rows in mapping.rows(self._file.fileno(), place, step, stop - done, length, at_once):
+                    yield rows
+                    done += len(rows)
+            for start in range(done, stop, at_once):
+                room = recycling.empty((at_once, width), np.uint8) if room is None else room
+                self.read_rows(rows := room[: stop - start, :length], first + start * step, step, wanted)
+                yield rows
 
     def gather(self, starts: np.ndarray, length: int) -> np.ndarray:
         """A row of a few bytes from each start. What lies past the end that the file had is zero."""
-
-        def padded(start: int, length: int) -> bytes:
-            return self.read(start, min(length, max(self.size - start, 0)), is_promised=True).ljust(
-                length, b"\0"
-            )
-
-        steps = starts[1:] - starts[:-1]
-        is_cut = (steps < 0) | (steps > LONGEST_GAP // 4)
-        is_cut[1023::1024] = True  # so that no one read is long
-        cuts = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(starts)]
-        if 8 * len(cuts) > len(starts):
+        runs, end = runs_of(starts, length), self.size - length
+        if not runs or len(runs) * SHORTEST_RUN > len(starts) or not 0 <= starts.min() <= starts.max() <= end:
             stored = b"".join([self._read_at(length, start) for start in starts.clip(max=self.size).tolist()])
             if len(stored) < len(starts) * length:
-                stored = b"".join([padded(start, length) for start in starts.tolist()])
+                stored = b"".join([self._padded(start, length) for start in starts.tolist()])
             return np.frombuffer(stored, np.uint8).reshape(-1, length)
-        rows = np.empty((len(starts), length), np.uint8)
-        for first, stop in pairwise(cuts):
-            within = starts[first:stop] - starts[first]
-            span = padded(int(starts[first]), int(within[-1]) + length)
-            rows[first:stop] = np.ndarray((within[-1] + 1, length), np.uint8, span, strides=(1, 1))[within]
-        return rows
+        each = (self.stretches(run, length, run.many, mapped_gap=LONGEST_MAPPED_GAP) for run in runs)
+        return np.concatenate([rows.copy() for stretches in each for rows in stretches])
+
+    def _padded(self, start: int, length: int) -> bytes:
+        return self.read(start, min(length, max(self.size - start, 0)), is_promised=True).ljust(length, b"\0")
 
     def values(self, starts: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
         """One small value from each start."""

@@ -2,12 +2,14 @@
 
 import struct
 from bisect import bisect_left
+from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io.byte_file import ByteFile
+from gpuvision.io import packed
+from gpuvision.io.byte_file import ByteFile, Run
 from gpuvision.io.cine_header import PACKED_BITS, CineHeader, damaged
 from gpuvision.io.clock import Timing
 from gpuvision.io.grey import only_grey
@@ -67,36 +69,28 @@ class CineRecording(PlainRecording):
         if count:
             self._read(np.arange(1))  # refuses colour or a wrong frame size now, and not in mid-run
 
-    def _read_evenly(self, out: np.ndarray, first: int, step: int, wanted: slice = EVERY_ROW) -> None:
-        # Notes are nearly always of one length, and then many frames are read in one call.
-        if self._read_with_equal_notes(out, first, step, wanted):
-            return
-        for place in range(len(out)):
-            note = first + place * step
-            if not self._read_with_equal_notes(out[place : place + 1], note, step, wanted):
+    def _stored_frames(self, run: Run, most: int, wanted: slice) -> Generator[np.ndarray, None, None]:
+        """Notes are nearly always of one length, so frames are read as if they were, until one is not."""
+        frame_bytes, note, left = self._header.frame_bytes, run.first, run.many
+        while left:
+            skip, before = self.file.unpack("<I", note)[0] if 0 < note <= self.file.size - 4 else 0, left
+            length, last = skip + frame_bytes, note + (left - 1) * run.step
+            if SHORTEST_NOTE <= skip <= LONGEST_NOTE and note + length <= self.file.size:
+                count = left if 0 < last <= self.file.size - length else 1
+                for rows in self.file.stretches(Run(note, run.step, count), length, most):
+                    if alike := _count_alike(rows, skip, frame_bytes):
+                        yield rows[:alike, skip:]
+                    note, left = note + alike * run.step, left - alike
+                    if alike < len(rows):
+                        break
+            if left == before:
                 raise damaged(self.file, f"its table leads to byte {note}, and no frame of its size is there")
 
-    def _read_with_equal_notes(self, out: np.ndarray, first: int, step: int, wanted: slice) -> bool:
-        """Read frames as if every note were as long as the first, and say whether that was right."""
-        frame_bytes, ends = self._header.frame_bytes, (first, first + (len(out) - 1) * step)
-        room = self.file.size - frame_bytes - max(ends)
-        if min(ends) <= 0 or room < SHORTEST_NOTE:
-            return False
-        (skip,) = self.file.unpack("<I", first)
-        if not SHORTEST_NOTE <= skip <= min(room, LONGEST_NOTE):
-            return False
-        opening, closing = struct.pack("<I", skip), struct.pack("<I", frame_bytes)
-        for which, rows in self.file.blocks(first, step, len(out), skip + frame_bytes):
-            found = rows[:, :4].tobytes() + rows[:, skip - 4 : skip].tobytes()
-            if found != opening * len(rows) + closing * len(rows):
-                return False
-            self._decode(out[which], rows[:, skip : skip + frame_bytes], wanted)
-        return True
-
-    def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice = EVERY_ROW) -> None:
+    def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice) -> None:
         header = self._header
         if self._is_packed:
-            self._unpack(out, rows)
+            wanted = wanted if self._row_step == 1 else EVERY_ROW
+            packed.unpack(rows, header.stored_bits, self._is_linear, out, wanted)
             if self._row_step == -1 or self._column_step == -1:
                 out[:] = out[:, :: self._row_step, :: self._column_step]
             return
@@ -108,16 +102,16 @@ class CineRecording(PlainRecording):
         if header.stored_bits > 16 or self._column_step == -1:
             out[:] = pixels[:, :, :: self._column_step]
         else:
-            whole_line = f"V{header.width * out.itemsize}"  # NumPy copies short lines faster as single items
-            out.view(whole_line)[:] = pixels.view(whole_line)
+            packed.copy_lines(pixels, out)
 
-    def _unpack(self, out: np.ndarray, rows: np.ndarray) -> None:
-        from gpuvision.io import packed
 
-        if self._header.stored_bits == 12:
-            packed.unpack_12(rows, out)
-        else:
-            packed.unpack_10(rows, self._is_linear, out)
+def _count_alike(rows: np.ndarray, skip: int, frame_bytes: int) -> int:
+    """How many of the rows, from the first on, start with a note of this length."""
+    opening, closing = rows[:, :4], rows[:, skip - 4 : skip]
+    expected = struct.pack("<I", skip) * len(rows) + struct.pack("<I", frame_bytes) * len(rows)
+    if opening.tobytes() + closing.tobytes() == expected:
+        return len(rows)
+    return int(((opening.view("<u4") != skip) | (closing.view("<u4") != frame_bytes)).argmax())
 
 
 def _count_whole_frames(file: ByteFile, header: CineHeader) -> int:

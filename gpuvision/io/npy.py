@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from gpuvision.io.byte_file import ByteFile
+from gpuvision.io.byte_file import ByteFile, Run
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.grey import has_channels
 from gpuvision.io.plain import PlainRecording
@@ -53,5 +53,25 @@ def read_array(file: ByteFile, start: int, channel: Channel, stacks: int = 1) ->
         )
     if len(shape) not in (2, 3) or has_channels(shape):
         raise RecordingError(f"{path} has shape {shape}, and frames are (n, h, w) or (h, w). {ONE_CHANNEL}")
-    count = shape[0] if len(shape) == 3 else 1
-    return PlainRecording(file, (count, shape[-2], shape[-1]), stored, offset, fortran_order=fortran_order)
+    kind = FortranRecording if fortran_order else PlainRecording
+    return kind(file, (shape[0] if len(shape) == 3 else 1, shape[-2], shape[-1]), stored, offset)
+
+
+class FortranRecording(Recording):
+    """Each pixel's values lie together, so every frame is spread over the whole file."""
+
+    def __init__(self, file: ByteFile, shape: tuple[int, int, int], stored: np.dtype, offset: int) -> None:
+        complete = offset + math.prod(shape) * stored.itemsize <= file.size
+        super().__init__(file.path, (shape[0] * complete, *shape[1:]), stored, complete=complete)
+        self._file, self._stored, self._offset, self._step = file, stored, offset, shape[0] * stored.itemsize
+        self.release = file.close
+
+    def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        (_, height, width), size = self.shape, self._stored.itemsize
+        low, high = int(numbers.min()), int(numbers.max())
+        first, length = self._offset + low * size, (high + 1 - low) * size
+        pixels, done = np.empty((width * height, len(numbers)), self.dtype), 0
+        for rows in self._file.stretches(Run(first, self._step, len(pixels)), length, len(pixels)):
+            pixels[done : done + len(rows)] = rows.view(self._stored)[:, numbers - low]
+            done += len(rows)
+        out[:] = pixels.reshape(width, height, -1).T

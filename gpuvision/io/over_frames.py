@@ -31,11 +31,11 @@ class Source(NamedTuple):
 def compute(statistic: Callable[..., np.ndarray], frames: Any, pieces: Any, **options: Any) -> np.ndarray:
     """One of the functions below, for frames that `pieces` makes a pass over."""
     count, height, width = frames.shape
-    spare = -height * width % loops.LANES
+    spare, dtype = -height * width % loops.LANES, frames.dtype.newbyteorder("=")
 
     def rows() -> Iterator[np.ndarray]:
         for piece in pieces():
-            flat = piece.reshape(len(piece), -1)
+            flat = np.require(piece, dtype, ["C", "A"]).reshape(len(piece), -1)
             yield np.concatenate([flat, np.zeros((len(flat), spare), flat.dtype)], axis=1) if spare else flat
 
     found = statistic(Source(rows, count, height * width + spare, frames.dtype), **options)

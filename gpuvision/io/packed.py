@@ -1,73 +1,121 @@
-"""Pixels of 10 or 12 bits, packed end to end with the highest bit first, as Phantom and Photron cameras do.
+"""Cameras' frames that cannot be used where they lie: upside down, or with pixels packed end to end.
 
     12 bits   AAAAAAAA AAAABBBB BBBBBBBB
     10 bits   AAAAAAAA AABBBBBB BBBBCCCC CCCCCCDD DDDDDDDD
 
-The functions are compiled by `backends/cpu/`, which checks no bounds: each row must hold a packed frame.
+The loops are compiled by `backends/cpu/`, which checks no bounds: each row must hold a whole frame.
 """
 
 import sys
 from functools import cache
-from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from gpuvision.backends.cpu.compiler import BYTES, compile_module
 from gpuvision.io.cine_levels import LINEAR_LEVELS
+from gpuvision.io.statistics import EVERY_ROW
 from gpuvision.translator.instructions import NUMBER, pointer_to
-from gpuvision.translator.intrinsics import Pointer, bitcast
-from gpuvision.translator.vectors import pick, vector
+from gpuvision.translator.intrinsics import Pointer, bitcast, on_stack, prefetch, view, where
+from gpuvision.translator.vectors import lane_numbers, pick, vector
 
 # Each of 16 pixels gets a word of the two bytes that it lies in: AAAAAAAA AAAABBBB, and AAAABBBB BBBBBBBB.
 TWO_BYTES_EACH = [3 * pair + byte for pair in range(8) for byte in (1, 0, 2, 1)]
-BACKWARDS = [3, 2, 1, 0]
+# Each of 8 pairs of 10-bit pixels gets a word of four bytes, which by turns start and end with it.
+FOUR_BYTES_EACH = [5 * four + pair + byte for four in range(4) for pair in (0, 1) for byte in (3, 2, 1, 0)]
+GROUPS_AT_ONCE = 32  # of 16 pixels
+SPARE = (
+    16  # after each row of the table of pairs. Rows 4,096 bytes apart would share their place in the cache
+)
+AT_ONCE, AHEAD = 64, 4096  # bytes that are copied together, and that are asked for before they are needed
+FEW_BYTES = 2**20  # are copied sooner than compiled code is loaded
 
 
-def unpack_12(rows: np.ndarray, out: np.ndarray) -> None:
-    """Fill each frame of `out` from a row of bytes. Bytes AB CD EF give 0xABC and 0xDEF."""
-    _compiled()._unpack_12(rows, len(rows), rows.strides[0], out, out[0].size)
+def unpack(rows: np.ndarray, bits: int, is_linear: bool, out: np.ndarray, wanted: slice) -> None:
+    """Fill the wanted rows of each frame. 10-bit codes stay as they are, or become their linear levels."""
+    line, spare = divmod(out.shape[2] * bits, 8)
+    wanted = EVERY_ROW if spare else wanted
+    rows, out = rows[:, (wanted.start or 0) * line :], out[:, wanted]
+    given = rows, rows.strides[0], out, out.strides[0], len(out), out[0].size
+    if bits == 12:
+        _compiled("_unpack_12")(*given)
+    else:
+        _compiled("_unpack_10", pointer_to("uint32"))(*given, _pairs(is_linear))
 
 
-def unpack_10(rows: np.ndarray, is_linear: bool, out: np.ndarray) -> None:
-    """Fill each frame of `out` from a row of bytes, with the codes themselves or their linear levels."""
-    _compiled()._unpack_10(rows, len(rows), rows.strides[0], out, out[0].size, _pairs(is_linear))
+def copy_lines(pixels: np.ndarray, out: np.ndarray) -> None:
+    """As `out[:] = pixels`, where each line is in one piece. NumPy takes twice as long over a flip."""
+    if out.nbytes < FEW_BYTES or out.strides[1] < AT_ONCE:
+        return np.copyto(out, pixels)
+    steps = out.shape[1], pixels.strides[1], out.strides[1]
+    _compiled("_copy_lines", NUMBER, NUMBER)(pixels, pixels.strides[0], out, out.strides[0], len(out), *steps)
 
 
 @cache
 def _pairs(is_linear: bool) -> np.ndarray:
     """Two pixels for every two codes. Neighbours are alike, so the part in use stays in the cache."""
     levels = (LINEAR_LEVELS if is_linear else np.arange(1024)).astype(np.uint32)
-    return levels[:, np.newaxis] | levels << 16
+    return np.pad(levels[:, np.newaxis] | levels << 16, ((0, 0), (0, SPARE)))
 
 
-def _unpack_12(packed: Pointer, frames: int, stride: int, pixels: Pointer, size: int) -> None:
+def _copy_lines(
+    stored: Pointer,
+    stride: int,
+    out: Pointer,
+    out_stride: int,
+    frames: int,
+    lines: int,
+    step: int,
+    width: int,
+) -> None:
+    for frame in range(frames):
+        for count in range(lines):
+            line = count if step > 0 else lines - 1 - count  # in the order of storing
+            source, target = frame * stride + line * step, frame * out_stride + line * width
+            for start in range(0, width, AT_ONCE):
+                at = min(start, width - AT_ONCE)
+                prefetch(stored, source + at + AHEAD, AT_ONCE)
+                out[target + at] = vector(stored, source + at, AT_ONCE)
+
+
+def _unpack_12(stored: Pointer, stride: int, out: Pointer, out_stride: int, frames: int, size: int) -> None:
     groups = max(size // 16 - 1, 0)  # not the last, whose 32 bytes would reach past the frame
     for frame in range(frames):
-        source, target = frame * stride, frame * size
+        packed, pixels = view(stored, frame * stride, np.uint8), view(out, frame * out_stride, np.uint16)
         for group in range(groups):  # left to itself, LLVM finds a way that is several times slower
-            pairs = bitcast(pick(vector(packed, source + 24 * group, 32), TWO_BYTES_EACH), np.uint32)
-            pixels[target + 16 * group] = bitcast(pairs >> 4 & 0xFFF | pairs & 0xFFF0000, np.uint16)
+            prefetch(packed, 24 * group + AHEAD, 1)
+            pairs = bitcast(pick(vector(packed, 24 * group, 32), TWO_BYTES_EACH), np.uint32)
+            pixels[16 * group] = bitcast(pairs >> 4 & 0xFFF | pairs & 0xFFF0000, np.uint16)
         for pair in range(8 * groups, size // 2):
-            at = source + 3 * pair
-            pixels[target + 2 * pair] = packed[at] << 4 | packed[at + 1] >> 4
-            pixels[target + 2 * pair + 1] = (packed[at + 1] & 15) << 8 | packed[at + 2]
+            pixels[2 * pair] = packed[3 * pair] << 4 | packed[3 * pair + 1] >> 4
+            pixels[2 * pair + 1] = (packed[3 * pair + 1] & 15) << 8 | packed[3 * pair + 2]
 
 
-def _unpack_10(packed: Pointer, frames: int, stride: int, pixels: Pointer, size: int, table: Pointer) -> None:
+def _unpack_10(
+    stored: Pointer, stride: int, out: Pointer, out_stride: int, frames: int, size: int, table: Pointer
+) -> None:
+    groups, places = max(size // 16 - 1, 0), on_stack(8 * GROUPS_AT_ONCE, np.uint32)
     for frame in range(frames):
-        source, target = frame * stride, frame * size // 2
-        for group in range(size // 4):
-            first = bitcast(pick(vector(packed, source + 5 * group, 4), BACKWARDS), np.uint32)
-            second = bitcast(pick(vector(packed, source + 5 * group + 1, 4), BACKWARDS), np.uint32)
-            pixels[target + 2 * group] = table[first >> 12]
-            pixels[target + 2 * group + 1] = table[second & 0xFFFFF]
+        packed, pairs = view(stored, frame * stride, np.uint8), view(out, frame * out_stride, np.uint32)
+        for first in range(0, groups, GROUPS_AT_ONCE):
+            stop = min(first + GROUPS_AT_ONCE, groups)
+            for group in range(first, stop):  # each pair's place in the table, and then what is there
+                prefetch(packed, 20 * group + AHEAD, 1)
+                words = bitcast(pick(vector(packed, 20 * group, 32), FOUR_BYTES_EACH), np.uint32)
+                codes = where(lane_numbers(8) & 1 != 0, words & 0xFFFFF, words >> 12)
+                places[8 * (group - first)] = codes + (codes >> 10) * SPARE
+            for group in range(first, stop):
+                for pair in (0, 2, 4, 6):
+                    two = bitcast(vector(places, 8 * (group - first) + pair, 2), np.int64)
+                    pairs[8 * group + pair] = table[two & 0xFFFFFFFF]
+                    pairs[8 * group + pair + 1] = table[two >> 32]
+        for pair in range(8 * groups, size // 2):
+            at = 5 * pair // 2
+            both = (packed[at] << 16 | packed[at + 1] << 8 | packed[at + 2]) >> (4 - pair % 2 * 4) & 0xFFFFF
+            pairs[pair] = table[both + (both >> 10) * SPARE]
 
 
 @cache
-def _compiled() -> SimpleNamespace:
-    rows, pairs = (BYTES, NUMBER, NUMBER), pointer_to("uint32")
-    return compile_module(
-        sys.modules[__name__],
-        _unpack_12=(*rows, pointer_to("uint16"), NUMBER),
-        _unpack_10=(*rows, pairs, NUMBER, pairs),
-    )
+def _compiled(name: str, *more: Any) -> Any:
+    signature = BYTES, NUMBER, BYTES, NUMBER, NUMBER, NUMBER, *more
+    return getattr(compile_module(sys.modules[__name__], **{name: signature}), name)

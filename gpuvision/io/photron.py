@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuvision.io import packed
 from gpuvision.io.byte_file import ByteFile
 from gpuvision.io.clock import Timing
 from gpuvision.io.errors import RecordingError
@@ -21,12 +22,10 @@ MOST_DIGITS = 9  # that PFV adds to the header's name, to number a series of ima
 class PackedRecording(PlainRecording):
     """Two 12-bit pixels in every three bytes."""
 
-    needs_decoding = True
+    needs_decoding, packed_bits = True, 12
 
-    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
-        from gpuvision.io import packed
-
-        packed.unpack_12(rows, out)
+    def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice) -> None:
+        packed.unpack(rows, self.packed_bits, False, out, wanted)
 
 
 def read(path: Path, options: Options) -> Recording:
@@ -49,7 +48,6 @@ def read(path: Path, options: Options) -> Recording:
         (header.count, header.height, header.width),
         np.dtype("u1" if header.stored_bits == 8 else "<u2"),
         offset=0,
-        stride=stride,
         bit_depth=header.bit_depth,
     )
     if (held := recording.file.size // stride) > header.count:

@@ -1,35 +1,28 @@
 """Frames that lie uncompressed in a file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuvision.io import recycling
-from gpuvision.io.byte_file import BLOCK_BYTES, CAN_READ_ANYWHERE, LONGEST_GAP, ByteFile
+from gpuvision.io.byte_file import (
+    BLOCK_BYTES,
+    CAN_READ_ANYWHERE,
+    EVERY_BYTE,
+    LONGEST_GAP,
+    ByteFile,
+    Run,
+    runs_of,
+)
 from gpuvision.io.clock import PerFrame
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import THREAD_BYTES, Channel, Recording, TwinReader, check_shape
-from gpuvision.io.statistics import EVERY_ROW
+from gpuvision.io.statistics import EVERY_ROW, Pieces
 
-LOOKED_AHEAD = 1024  # frames
-
-
-class Run(NamedTuple):
-    """Frames that are evenly spaced in the file. With these, reading a piece takes little Python."""
-
-    frames: range
-    first: int  # where the first starts; negative if they are not stored plainly
-    step: int
-
-    @classmethod
-    def at_front(cls, starts: np.ndarray, index: int, usual_step: int) -> "Run":
-        steps = starts[1:] - starts[:-1]
-        count = 1 + int(np.argmax(np.append(steps != steps[:1], True)))
-        step = int(steps[0]) if count > 1 else usual_step
-        return cls(range(index, index + count), int(starts[0]) if starts[count - 1] >= 0 else -1, step)
+LOOKED_AHEAD = 2**13  # frames whose places are found together
+SHORTEST_RUN = 2**18  # bytes; runs that are usually shorter are put together, since each takes a call
 
 
 class PlainRecording(Recording):
@@ -40,7 +33,9 @@ class PlainRecording(Recording):
     Of several `channels`, `channel` is read.
     """
 
+    can_lend = True
     needs_decoding = False
+    packed_bits = 0  # of a pixel, if it takes no whole bytes
 
     def __init__(
         self,
@@ -53,64 +48,65 @@ class PlainRecording(Recording):
         channels: int = 1,
         channel: Channel = None,
         is_bgr: bool = False,
-        fortran_order: bool = False,
         bit_depth: int | None = None,
         complete: bool = True,
     ) -> None:
         check_shape(file.path, shape)
         promised, height, width = shape
         self.file = file
-        self._source = file.path.absolute()
         self._stored = stored
         self._channel, self._channel_step = channel, -1 if is_bgr else 1
         self._offset = offset
-        self._frame_bytes = height * width * channels * stored.itemsize
+        self._frame_bytes = height * width * channels * (self.packed_bits or 8 * stored.itemsize) // 8
         self._stride = stride or self._frame_bytes
-        self._fortran_order = fortran_order
-        self._run = Run(range(0), -1, 0)  # the last that was found
-        self._is_as_stored = stored.isnative and channels == 1 and not (fortran_order or self.needs_decoding)
+        self._is_as_stored = stored.isnative and channels == 1 and not self.needs_decoding
         count = promised if callable(offset) else min(promised, max(0, file.size - offset) // self._stride)
-        if fortran_order and count < promised:
-            count = 0  # in Fortran order, every frame has pixels at the very end of the file
         complete = complete and count == promised
         super().__init__(file.path, (count, height, width), stored, bit_depth=bit_depth, complete=complete)
         self.release = self.file.close
         if channels > 1:
             _ = self[:1]  # refuses colour now, and not in mid-run
 
-    def keep_only(self, stored: np.ndarray) -> None:
-        super().keep_only(stored)
-        self._run = Run(range(0), -1, 0)
-
     def _starts(self, numbers: np.ndarray) -> np.ndarray:
         return self._offset(numbers) if callable(self._offset) else self._offset + numbers * self._stride
 
-    def _find(self, start: int, stop: int) -> tuple[int, int]:
-        """Where frame `start` is, and the step to each next one up to `stop`. Negative, if there is none."""
-        run = self._run
-        if self._closed or not run.frames.start <= start < stop <= run.frames.stop:
-            ahead = np.arange(start, min(max(stop, start + LOOKED_AHEAD), len(self)))
-            run = self._run = Run.at_front(self._starts(self._stored_as(ahead)), start, self._stride)
-        if run.first < 0 or stop > run.frames.stop or self._fortran_order:
-            return -1, 0
-        return run.first + (start - run.frames.start) * run.step, run.step
+    def lend(self, start: int, stop: int, most: int, wanted: slice = EVERY_ROW) -> Pieces:
+        together = max(LOOKED_AHEAD // most, 1) * most
+        for first in range(start, stop, together):
+            starts = self._starts(self._stored_as(np.arange(first, min(first + together, stop))))
+            runs = runs_of(starts, self._stride)
+            if starts.min() < 0 or (len(runs) - 1) * SHORTEST_RUN > len(starts) * self._frame_bytes:
+                yield from super().lend(first, first + len(starts), most)
+                continue
+            for run in runs:
+                yield from self._lend_run(run, most, wanted)
 
-    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
-        stop = min(stop, len(self))
-        first, step = self._find(start, stop) if start < stop else (-1, 0)
-        if first < 0:
-            return self[start:stop]
-        shape = (stop - start, *self.shape[1:])
-        is_in_line = self._is_as_stored and step == self._frame_bytes and first % self.dtype.itemsize == 0
-        if is_in_line and (mapped := self.file.mapped(first, shape[0] * step)) is not None:
-            return np.ndarray(shape, self.dtype, mapped)
-        out = recycling.empty(shape, self.dtype)
-        self._read_evenly(out, first, step, wanted)
-        return out
+    def _lend_run(self, run: Run, most: int, wanted: slice) -> Iterator[np.ndarray]:
+        room = None
+        for rows in self._stored_frames(run, most, wanted):
+            if (frames := self._in_place(rows)) is None:
+                if room is None or len(room) < len(rows):
+                    room = recycling.empty((len(rows), *self.shape[1:]), self.dtype)
+                self._decode(frames := room[: len(rows)], rows, wanted)
+            yield frames
+
+    def _stored_frames(self, run: Run, most: int, wanted: slice) -> Generator[np.ndarray, None, None]:
+        """A row of bytes for each frame, which has at least its wanted rows of pixels."""
+        return self.file.stretches(run, self._frame_bytes, most, self._bytes_of(wanted))
+
+    def _bytes_of(self, wanted: slice) -> slice:
+        line, spare = divmod(self._frame_bytes, self.shape[1])
+        top, bottom, _ = wanted.indices(self.shape[1])
+        return EVERY_BYTE if spare else slice(top * line, bottom * line)
+
+    def _in_place(self, rows: np.ndarray) -> np.ndarray | None:
+        """The frames in these bytes, if they can be used where they lie."""
+        frames = rows.view(self.dtype).reshape(-1, *self.shape[1:]) if self._is_as_stored else None
+        return frames if frames is not None and frames.flags.aligned else None
 
     def twin_reader(self, notes: Iterable[slice] = ()) -> TwinReader | None:
         """A twin has the same bytes around its pixels, but for any `notes`, such as the time of day."""
-        (start, _), size = self._find(0, 1), self.file.size
+        start, size = self._starts(self._stored_as(np.arange(1))).item(), self.file.size
         is_plain = start >= 0 and self._is_as_stored and size - self._frame_bytes <= BLOCK_BYTES
         if not (is_plain and CAN_READ_ANYWHERE):
             return None
@@ -138,29 +134,21 @@ class PlainRecording(Recording):
         self._read_at(out, numbers, self._starts(numbers))
 
     def _read_at(self, out: np.ndarray, numbers: np.ndarray, starts: np.ndarray) -> None:
-        if self._fortran_order:
-            return self._read_columns(out, numbers)
-        run = Run.at_front(starts, 0, self._stride)
-        self._read_evenly(out[: len(run.frames)], int(starts[0]), run.step)
-        for place in range(len(run.frames), len(out)):
-            self._read_evenly(out[place : place + 1], int(starts[place]), self._stride)
-
-    def _read_evenly(self, out: np.ndarray, first: int, step: int, wanted: slice = EVERY_ROW) -> None:
-        size, part = self._frame_bytes, out[0, wanted].nbytes
-        if self._is_as_stored and step == size and size - part <= LONGEST_GAP:
-            self.file.read_into(out.reshape(-1).view(np.uint8), first)
-        elif self._is_as_stored and (size > LONGEST_GAP or len(out) == 1):  # quicker than a second copy
-            first += (wanted.start or 0) * out[0, 0].nbytes
-            for place, frame in enumerate(out[:, wanted]):
-                self.file.read_into(frame.reshape(-1).view(np.uint8), first + place * step)
-        else:
-            for which, rows in self.file.blocks(first, step, len(out), self._stride):
-                self._decode(out[which], rows)
+        size = self._frame_bytes
+        for run in runs_of(starts, self._stride):
+            frames = out[run.which]
+            if self._is_as_stored and (run.step == size or size > LONGEST_GAP or len(frames) <= 2):
+                self.file.read_rows(frames.reshape(len(frames), -1).view(np.uint8), run.first, run.step)
+                continue
+            for rows in self._stored_frames(run, len(frames), EVERY_ROW):
+                self._decode(frames[: len(rows)], rows, EVERY_ROW)
+                frames = frames[len(rows) :]
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """Where the bytes need no decoding, threads can share even one large frame."""
-        start, step = self._find(first, first + len(out))
-        if start < 0 or not self._is_as_stored or step != self._frame_bytes:
+        starts = self._starts(self._stored_as(np.arange(first, first + len(out))))
+        start = starts.item(0)
+        if start < 0 or not self._is_as_stored or (np.diff(starts) != self._frame_bytes).any():
             return super().read_into(out, first, threads)
         flat = out.reshape(-1).view(np.uint8)
 
@@ -169,17 +157,7 @@ class PlainRecording(Recording):
 
         list(threads.map(read, range(0, flat.size, THREAD_BYTES)))
 
-    def _decode(self, out: np.ndarray, rows: np.ndarray) -> None:
-        """Fill each frame from the row that begins with its bytes."""
-        pixels = rows[:, : self._frame_bytes].view(self._stored).reshape(*out.shape, -1)
-        out[:] = only_grey(pixels[..., :: self._channel_step], str(self.path), self._channel)
-
-    def _read_columns(self, out: np.ndarray, numbers: np.ndarray) -> None:
-        """A frame is spread over the whole file. Mapping it anew for each column keeps memory use low."""
-        offset = int(self._starts(numbers[:1] * 0)[0])
-        for column in range(self.shape[2]):
-            try:
-                frames = np.memmap(self._source, self._stored, "r", offset, self.shape, order="F")
-            except ValueError:
-                raise self.file.shrunk() from None
-            out[:, :, column] = frames[numbers, :, column]
+    def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice) -> None:
+        """Fill at least the wanted rows of each frame, from its row of bytes."""
+        pixels = rows.view(self._stored).reshape(*out.shape, -1)[:, wanted]
+        out[:, wanted] = only_grey(pixels[..., :: self._channel_step], str(self.path), self._channel)

@@ -3,7 +3,8 @@
 import inspect
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ OVER_FRAMES |= {np.min: "least", np.amin: "least", np.max: "greatest", np.amax: 
 OVER_FRAMES |= {np.median: "median", np.percentile: "percentile", np.quantile: "quantile"}
 
 EVERY_ROW = slice(None)
+Pieces = Generator[np.ndarray, None, None]
 
 
 class Statistics:
@@ -30,14 +32,17 @@ class Statistics:
     shape: tuple[int, ...]
     dtype: np.dtype
     ndim = 3
+    can_lend = False
     start = 0  # the first frame's index in the whole recording
 
-    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
-        """As `self[start:stop]`, to be used at once and not changed, since it may be the file itself.
+    def lend(self, start: int, stop: int, most: int, wanted: slice = EVERY_ROW) -> Pieces:
+        """`self[start:stop]`, up to `most` frames at a time. Close it rather than leave it unfinished.
 
-        Each frame's rows outside `wanted` may hold anything.
+        Where `can_lend`, a piece may be the file itself, and lasts only until the next. Its frames may then
+        have gaps between them, and their rows outside `wanted` may hold anything.
         """
-        return self[start:stop]  # type: ignore[index]
+        for first in range(start, stop, most):
+            yield self[first : min(first + most, stop)]  # type: ignore[index]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -97,18 +102,16 @@ class Statistics:
         """All the frames in order, a few at a time."""
         count, height, width = self.shape
         length, began = max(PIECE_BYTES // (height * width * self.dtype.itemsize), 1), time.monotonic()
-        starts = iter(range(0, count, length))
-
-        def piece(start: int) -> np.ndarray:
-            return np.require(self.lend(start, start + length), self.dtype.newbyteorder("="), ["C", "A"])
-
-        for start in starts:
-            yield piece(start)
-            if time.monotonic() - began > QUIET_S:
-                yield from map(piece, _with_progress(starts, start // length + 1, -(-count // length)))
+        pieces, done = self.lend(0, count, length), 0
+        with closing(pieces):
+            for piece in pieces:
+                yield piece
+                done += len(piece)
+                if time.monotonic() - began > QUIET_S:
+                    yield from _with_progress(pieces, done, count)
 
 
-def _with_progress(starts: Iterator[int], done: int, total: int) -> Iterator[int]:
+def _with_progress(pieces: Iterator[np.ndarray], done: int, total: int) -> Iterator[np.ndarray]:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -117,6 +120,6 @@ def _with_progress(starts: Iterator[int], done: int, total: int) -> Iterator[int
         console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
     ) as bar:
         task = bar.add_task("Reading the frames", total=total, completed=done)
-        for start in starts:
-            yield start
-            bar.advance(task)
+        for piece in pieces:
+            yield piece
+            bar.advance(task, len(piece))

@@ -8,6 +8,7 @@ from tifffile import TiffFormat, TiffPage
 from gpuvision.io.byte_file import ByteFile
 
 USUAL_HEADER = 512  # bytes, which hold 42 entries
+EVEN_STEPS = 12  # after so many, the notes in a stack's headers are taken to be of one length
 
 
 def find_headers(file: ByteFile, first: TiffPage, promised: int) -> tuple[np.ndarray, int]:
@@ -18,10 +19,12 @@ def find_headers(file: ByteFile, first: TiffPage, promised: int) -> tuple[np.nda
     headers: dict[int, None] = {}  # an ordered set, since a damaged chain may loop
     header, form = first.offset, first.parent.tiff
     while header and header not in headers and (following := _link(file, form, header)) is not None:
-        # In an uncompressed stack that states its length, the headers after the first are evenly spaced.
-        if len(headers) == 1 and first.is_final and following > header and promised > 2:
-            rest = range(header, file.size, following - header)[: promised - 1]
-            if len(rest) == promised - 1 and [_link(file, form, at) for at in rest[-2:]] == [rest[-1], 0]:
+        # An uncompressed stack's headers are evenly spaced after the first. `Pages` checks each in its turn.
+        if len(headers) == (1 if promised > 2 else EVEN_STEPS + 1) and first.is_final and following > header:
+            steps = np.diff([*headers, header, following])[1:]
+            rest = range(header, file.size, following - header)[: promised - 1 if promised > 2 else None]
+            is_likely = len(rest) == promised - 1 or (promised <= 2 and (steps == rest.step).all())
+            if is_likely and [_link(file, form, at) for at in rest[-2:]] == [rest[-1], 0]:
                 return np.append(list(headers), np.arange(rest.start, rest.stop, rest.step)), 0
         headers[header] = None
         header = following

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvision.io.statistics import EVERY_ROW, Statistics
+from gpuvision.io.statistics import EVERY_ROW, Pieces, Statistics
 
 
 class Window(Statistics):
@@ -29,6 +29,7 @@ class Window(Statistics):
         self.is_read_in_order = getattr(frames, "is_read_in_order", False)
         self.is_read_once = getattr(frames, "is_read_once", False)
         self.is_thread_safe = reader is None and getattr(frames, "is_thread_safe", False)
+        self.can_lend = reader is None and getattr(frames, "can_lend", False)
         self.can_read_into = getattr(frames, "can_read_into", False)
 
     def __len__(self) -> int:
@@ -69,11 +70,11 @@ class Window(Statistics):
             return self.whole.times(wanted.start, wanted.stop)
         return self.frame_numbers(start, stop) / (self.fps or np.nan)
 
-    def lend(self, start: int, stop: int, wanted: slice = EVERY_ROW) -> np.ndarray:
+    def lend(self, start: int, stop: int, most: int, wanted: slice = EVERY_ROW) -> Pieces:
         numbers = self.indices[start:stop]
-        if self._reader is None and isinstance(self.whole, Statistics):
-            return self.whole.lend(numbers.start, numbers.stop, wanted)
-        return self[start:stop]
+        if self.can_lend:
+            return self.whole.lend(numbers.start, numbers.stop, most, wanted)
+        return super().lend(start, stop, most)
 
     def read_into(self, out: np.ndarray, first: int, threads: Executor) -> None:
         """As `Recording.read_into`."""

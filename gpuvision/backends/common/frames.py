@@ -1,7 +1,7 @@
 """What a user passes as frames, checked once and then read a batch at a time."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -25,7 +25,7 @@ class Frames:
     """An (n, h, w) array, a lazy recording, a list of images, or an array on a GPU."""
 
     def __init__(self, given: Any, is_on_gpu: bool = False, is_checked: bool = False) -> None:
-        self.is_on_gpu, self._can_lend = is_on_gpu, False
+        self.is_on_gpu = is_on_gpu
         self._taken_from: tuple[Frames, np.ndarray, int] | None = None  # a clip's source, indices and step
         if type(given) is np.ndarray:  # the usual case, and this runs on every call
             shape, dtype = given.shape, given.dtype
@@ -35,7 +35,6 @@ class Frames:
                 given = given if is_on_gpu else _sliceable(given)
                 # Other people's readers are seldom safe to share between threads.
                 self._lock = nullcontext() if getattr(given, "is_thread_safe", False) else threading.Lock()
-                self._can_lend = getattr(given, "is_thread_safe", False) and hasattr(given, "lend")
             shape, dtype = (given.shape, given.dtype) if hasattr(given, "shape") else _describe(given)
         if len(shape) != 3 or not shape[1] or not shape[2]:
             advice = {
@@ -99,16 +98,6 @@ class Frames:
         # Pillow's true is the byte 255, and C++ takes it for granted that true is 1.
         return batch.view(np.uint8, np.ndarray) != 0 if batch.dtype.kind == "b" else batch
 
-    def borrow(self, start: int, stop: int, rows: slice) -> np.ndarray:
-        """As `read`, for code that reads only these rows. It may be the file, and true any byte but 0."""
-        if self._can_lend:
-            with events.during("wait", events.READING):
-                lent = self.data.lend(start, stop, rows)
-            is_array = type(lent) is np.ndarray and lent.flags.c_contiguous and lent.flags.aligned
-            if is_array and lent.shape == (stop - start, *self.shape) and lent.dtype == self.dtype:
-                return lent  # a window on someone else's reader may give anything
-        return self._read(start, stop)
-
     def _read(self, start: int, stop: int) -> np.ndarray:
         if not isinstance(self.data, np.ndarray):
             with events.during("wait", events.READING):
@@ -136,6 +125,44 @@ class Frames:
         if batch.size != (stop - start) * self.shape[0] * self.shape[1]:
             raise ValueError(f"The recording gave shape {batch.shape} for frames {start} to {stop - 1}.")
         return np.require(batch.reshape(stop - start, *self.shape), self.dtype, ["C", "A"])
+
+
+class Loan:
+    """A range of frames for compiled code, which reads only these `rows`. Close it after use.
+
+    They may be the file itself, they may have gaps between them, and true may be any byte but 0.
+    Without `rows`, they are for a user's function, and so are as `Frames.read` gives them.
+    """
+
+    _pieces: Generator[np.ndarray, None, None] | None = None
+
+    def __init__(self, frames: Frames, wanted: range, batch: int, rows: slice | None) -> None:
+        data, start, stop = frames.data, wanted.start, wanted.stop
+        self._first, self._is_lent = start, rows and getattr(data, "can_lend", False)
+        self._held: Any = ()
+        if rows and isinstance(data, np.ndarray) and _has_whole_frames(data):
+            self._held = data[start:stop]
+        elif self._is_lent:
+            self._pieces = data.lend(start, stop, batch, rows)
+        else:
+            self._pieces = (frames.read(first, min(first + batch, stop)) for first in wanted[::batch])
+
+    def starting_at(self, start: int) -> np.ndarray:
+        """One or more frames, which last until later ones are asked for."""
+        if self._pieces and start == self._first + len(self._held):
+            self._first, self._held = start, ()  # so that their memory can be used again
+            is_noted = events.log and self._is_lent
+            self._held = (events.noting("wait", events.READING, next) if is_noted else next)(self._pieces)
+        return self._held if start == self._first else self._held[start - self._first :]
+
+    def close(self) -> None:
+        if self._pieces:
+            self._pieces.close()
+
+
+def _has_whole_frames(array: np.ndarray) -> bool:
+    flags = array.flags
+    return (flags.c_contiguous or array[0].flags.c_contiguous) and flags.aligned and array.dtype.isnative
 
 
 def in_clips(inputs: Sequence[Frames], start: int = 0) -> Iterator[list[Frames]]:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from gpuvision.backends.common import events
-from gpuvision.backends.common.frames import Frames
+from gpuvision.backends.common.frames import Frames, Loan
 from gpuvision.backends.common.results import Collector, Past
 from gpuvision.backends.cpu import calls as user_calls
 from gpuvision.backends.cpu.compiler import BYTES, WORDS, compile_source
-from gpuvision.backends.cpu.source import HEADER, numbers_of, python_source
+from gpuvision.backends.cpu.source import HEADER, numbers_of, python_source, step_of
 from gpuvision.backends.cpu.threads import Threads
 from gpuvision.backends.cpu.workspace import Workspace
 from gpuvision.errors import CallError
@@ -50,8 +50,10 @@ class CpuRunner:
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels([each.needs for each in launches])]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.has_history, self.has_header = self.lowered.has("history"), self.lowered.has("header")
-        self.has_calls = bool(plan.graph.calls)
-        self.rows_read = [(frame, part_read(plan.graph, frame).rows) for frame in plan.graph.frames]
+        self.inputs = [
+            (frame, step_of(frame), None if plan.graph.calls else part_read(plan.graph, frame).rows)
+            for frame in plan.graph.frames
+        ]
         self.idle: list[Workspace] = []
         self.threads = Threads(plan.lanes)
 
@@ -97,34 +99,46 @@ class CpuRunner:
         called: dict[Any, int] = {}
         if past.memory is None and self.has_history:
             past.memory = self.new_history()
-        while start < frames.stop:
-            wanted = min(self.plan.batch, frames.stop - start)
-            given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
-            given["parameters"], given["history"], given["first_result"] = parameters.packed, past.memory, row
-            for number, (buffer, rows) in enumerate(self.rows_read):
-                own, stop = recordings[number], start + wanted
-                given[buffer] = own.read(start, stop) if self.has_calls else own.borrow(start, stop, rows)
-            if self.has_header:
-                workspace.rows.begin(past.clock)
-            try:
-                done = (
-                    self._run_shared(given, wanted)
-                    if shares_frames
-                    else self._call(self.in_order, given, wanted)
+        loans = [
+            (frame, step, Loan(own, frames, self.plan.batch, rows))
+            for (frame, step, rows), own in zip(self.inputs, recordings, strict=False)
+        ]
+        try:
+            while start < frames.stop:
+                wanted = min(self.plan.batch, frames.stop - start)
+                given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
+                given["parameters"], given["history"], given["first_result"] = (
+                    parameters.packed,
+                    past.memory,
+                    row,
                 )
-            except CallError as error:
-                error.frame += start
-                raise
-            if done < wanted and not self.plan.graph.can_run_again:
-                done = 0  # the same batch comes again, and what its calls gave is still in place
-            else:
-                called.clear()
-            for table in self.lowered.tables:
-                workspace.rows.take(results, slice(row, row + done), table, None)
-            if done < wanted:
-                workspace.rows.grow(workspace.rows.claimed())
-            start, row = start + done, row + done
-            past.clock += done
+                for frame, step, loan in loans:
+                    given[frame] = lent = loan.starting_at(start)
+                    given[step], wanted = lent.strides[0], min(wanted, len(lent))
+                if self.has_header:
+                    workspace.rows.begin(past.clock)
+                try:
+                    done = (
+                        self._run_shared(given, wanted)
+                        if shares_frames
+                        else self._call(self.in_order, given, wanted)
+                    )
+                except CallError as error:
+                    error.frame += start
+                    raise
+                if done < wanted and not self.plan.graph.can_run_again:
+                    done = 0  # the same batch comes again, and what its calls gave is still in place
+                else:
+                    called.clear()
+                for table in self.lowered.tables:
+                    workspace.rows.take(results, slice(row, row + done), table, None)
+                if done < wanted:
+                    workspace.rows.grow(workspace.rows.claimed())
+                start, row = start + done, row + done
+                past.clock += done
+        finally:
+            for _, _, loan in loans:
+                loan.close()
         self.idle.append(workspace)
 
     def _borrow(self) -> Workspace:

@@ -53,7 +53,15 @@ def numbers_of(lowered: Lowered, launch: Launch) -> list[str]:
         return ["ring"]
     has_results = any(arena.index and arena.index.op == "add" for arena in launch.arguments)
     numbers = ["frame_count", "first_result"] if has_results else ["frame_count"]
+    numbers += [
+        step_of(frame) for frame in lowered.plan.graph.frames if lowered.arenas[frame] in launch.arguments
+    ]
     return [*numbers, "part", "parts"] if launch.blocks > 1 else numbers
+
+
+def step_of(frame: Buffer) -> str:
+    """The bytes from one frame to the next, as a file may have them. No other name has two underscores."""
+    return f"{frame.name}__step"
 
 
 class _Launch:
@@ -110,7 +118,10 @@ class _Launch:
         (code,) = self.writer.write(offset)
         if arena.index is not None:
             index = self.writer.codes(arena.index)[0].within(0)
-            code = f"{index} * {arena.stride}" + (f" + {code}" if code != "0" else "")
+            is_given = view.whole in self.lowered.plan.graph.frames and not self.lowered.is_resident
+            code = f"{index} * {step_of(view.whole) if is_given else arena.stride}" + (
+                f" + {code}" if code != "0" else ""
+            )
         elif arena.name == "parameters" and self.lowered.is_resident:
             code = f"version * {arena.stride} + {code}"
         self.writer.line(

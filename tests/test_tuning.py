@@ -178,7 +178,7 @@ class TestTuningWhileWorking:
 @pytest.mark.parametrize("block", [64, 512])
 def test_the_block_changes_the_kernel_and_not_the_answer(emulator, block):
     program = sparks.compile((12, 20), "uint8", backend=emulator, block=block)
-    assert f"__launch_bounds__({block}," in program.source
+    assert f"__launch_bounds__({block})" in program.source
     assert_same(program.run(FRAMES), sparks.run(FRAMES, backend="reference"))
 
 

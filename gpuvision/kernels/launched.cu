@@ -1,4 +1,4 @@
-extern "C" __global__ void __launch_bounds__($block, 1) $name(
+extern "C" __global__ void __launch_bounds__($block) $name(
 $arguments int frame_count) {
 $shared  for (i64 slot = blockIdx.x; slot < frame_count; slot += gridDim.x) {
 $steps

@@ -14,6 +14,7 @@ from gpuvision.lower.launches import Launch, LaunchWork, Lowered, Routine, StopI
 from gpuvision.lower.loops import prefetched
 from gpuvision.lower.memory import with_memory
 from gpuvision.lower.turns import with_turns
+from gpuvision.lower.wide import WideMap, widened
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
 VERBS |= {"PackBits": "pack", "Procedure": "find"}
@@ -62,8 +63,14 @@ def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, No
         return [LaunchWork([*calls.steps(builder, nodes[0])], 1)]
     parts = [*cuda.launches(builder, nodes, lowered)]
     if builder.plan.launch == "persistent":
-        return [part._replace(steps=[*with_turns(builder, part.steps)]) for part in parts]
-    return parts
+        parts = [part._replace(steps=[*with_turns(builder, part.steps)]) for part in parts]
+    return [_in_groups(part) if builder.plan.vectorized and not part.tile else part for part in parts]
+
+
+def _in_groups(work: LaunchWork) -> LaunchWork:
+    steps = [widened(step, work.blocks > 1) if isinstance(step, Node) else step for step in work.steps]
+    lanes = min((step.groups.lanes for step in steps if isinstance(step, WideMap)), default=1)
+    return LaunchWork(steps, -(-work.blocks // lanes))
 
 
 def action(node: Node) -> str:

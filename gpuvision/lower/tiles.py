@@ -4,19 +4,27 @@ A chain of Maps passes its patch along on chip, and may end in a node that reduc
 also works out a halo: the pixels round the patch that later steps read.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
-from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.buffers import Buffer, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Graph, Map, Node, Reduce, ReduceBy, Regions, Select
 from gpuvision.lower import sizes
+from gpuvision.lower.correlation import as_correlation
 from gpuvision.lower.reach import Reach, reach, spanning
+from gpuvision.lower.wide import WIDEST, operations
 
 SHARED_BYTES = 46 * 1024  # every GPU gives a block 48 KiB, and the reductions need a little of it
-SHAPES = ((32, 256), (32, 128), (16, 128), (8, 128))
-ENOUGH_TILES = 512  # a few for each multiprocessor of a large GPU
+MULTIPROCESSOR_BYTES, FULL_HOUSE = 64 * 1024, 4  # a T4's shared memory, and the most blocks that share it
+HEIGHTS, WIDTHS = (8, 16, 24, 32, 48, 64, 128), (32, 64, 128, 256)
+START_UP, LAUNCH = 8192, 2**18  # the cost of a block and of a launch, as `Tiles.cost` counts it
+LIGHT_STEP = 16  # operations that cost as much as a byte
+GROUP = 4  # the fewest elements that a thread should take together
+ENOUGH_TILES = 256  # two for each multiprocessor of a large GPU
 MOST_TILES = 65_535
 LARGEST_HALO = 128  # pixels; reads that are further apart than this go to global memory
 COUNTERS_ON_CHIP = 8192  # a histogram of 256 bins gets a copy for each lane of a warp
@@ -43,7 +51,9 @@ class Tiles:
         passed_on = {output for node in chain for output in node.outputs if tiles.loads_of(output)}
         is_chain = all(not passed_on.isdisjoint(node.outputs) for node in chain)
         is_local = is_chain and all(tiles.halo_of(buffer) for buffer in passed_on)
-        return tiles if is_local and tiles.on_chip and tiles.shape else None
+        if not is_local or (type(last) is Map and not chain and not tiles.windowed):
+            return None
+        return tiles if tiles.on_chip and tiles.shapes else None
 
     def loads_of(self, buffer: Buffer) -> list[tuple[Node, Expr]]:
         return [(node, load) for node in self.nodes for load in node.loads if load.buffer is buffer]
@@ -58,7 +68,8 @@ class Tiles:
             if item not in self._halos:
                 halos = [self.halo_of(output) for output in item.outputs if self.loads_of(output)]
                 is_kept = item is self.nodes[-1] or not self.private.issuperset(item.outputs)
-                self._halos[item] = _spanning([*halos, (Reach(), Reach())] if is_kept else halos)
+                halo = _spanning([*halos, (Reach(), Reach())] if is_kept else halos)
+                self._halos[item] = halo and _rounded(halo, self.group)
             return self._halos[item]
         is_history = any(isinstance(node, Delay) and item in node.outputs for node in self.graph.nodes)
         if len(item.axes) != 2 or item.rows or is_history:
@@ -72,22 +83,49 @@ class Tiles:
         return tuple(a.then(b) for a, b in zip(own, reaches, strict=True) if b)
 
     @cached_property
+    def group(self) -> int:
+        """The most elements that a thread takes together. Halos are whole groups wide."""
+        images = (b for node in self.nodes for b in node.inputs + node.outputs if len(b.axes) > 1)
+        return 2 * GROUP if all(image.dtype.itemsize <= 2 for image in images) else GROUP
+
+    @cached_property
     def private(self) -> set[Buffer]:
         return set(self.graph.private_to(self.nodes))
 
     @cached_property
+    def windowed(self) -> set[Buffer]:
+        """Those whose elements are read more than once."""
+        halos = {buffer: self.halo_of(buffer) for node in self.nodes for buffer in node.inputs}
+        return {buffer for buffer, halo in halos.items() if halo and any(each.span for each in halo)}
+
+    @cached_property
     def on_chip(self) -> dict[Buffer, Halo]:
-        """What is passed on or read more than once, and small pixels, which only wide copies move fast."""
+        """What is passed on or read more than once, and what threads could not take in groups otherwise."""
         found: dict[Buffer, Halo] = {}
         for node in self.nodes:
+            is_map = isinstance(node, Map)
             for buffer in node.inputs:
                 halo = None if buffer in found else self.halo_of(buffer)
-                if halo and (buffer.dtype.itemsize < 4 or any(each.span for each in halo)):
+                is_scattered = buffer.shape[-1] % GROUP if halo and is_map else buffer.dtype.itemsize < 4
+                if halo and (buffer in self.windowed or is_scattered):
                     found[buffer] = halo
-            for output in node.outputs if isinstance(node, Map) else ():
-                if (halo := self.halo_of(node)) and (output.dtype.itemsize < 4 or node is not self.nodes[-1]):
+            for output in node.outputs if is_map else ():
+                if (halo := self.halo_of(node)) and (output.shape[1] % GROUP or node is not self.nodes[-1]):
                     found[output] = halo
-        return found
+        copied = {buffer: WIDEST // buffer.dtype.itemsize for buffer in found if buffer not in self.private}
+        return {b: _rounded(halo, max(self.group, copied.get(b, 0))) for b, halo in found.items()}
+
+    @cached_property
+    def homes(self) -> dict[Buffer, Buffer]:
+        """For each tile, the first to use its memory. Another takes that over once nothing more reads it."""
+        homes, free = dict[Buffer, Buffer](), list[Buffer]()
+        for place, node in enumerate(self.nodes):
+            for buffer in (b for b in node.inputs + node.outputs if b in self.on_chip and b not in homes):
+                homes[buffer] = next((home for home in free if home.dtype == buffer.dtype), buffer)
+                free = [home for home in free if home is not homes[buffer]]
+            later = {buffer for each in self.nodes[place + 1 :] for buffer in each.inputs}
+            free += [homes[b] for b in node.inputs + node.outputs if b in homes and b not in later]
+        return homes
 
     @cached_property
     def copies_of_bins(self) -> int:
@@ -107,31 +145,66 @@ class Tiles:
     def grid(self, shape: Shape) -> Shape:
         return -(-self.extent[0] // shape[0]), -(-self.extent[1] // shape[1])
 
-    def storage(self, buffer: Buffer, shape: Shape) -> tuple[int, int]:
-        """A tile's pitch and its elements in all, with room for wide copies to overshoot each row."""
-        (rows, columns), wide = self.on_chip[buffer], 16 // buffer.dtype.itemsize
-        pitch = shape[1] + columns.span
-        if buffer not in self.private:
-            pitch += 2 * wide - 2
-            pitch += (buffer.shape[1] - pitch) % wide
-        return pitch, (shape[0] + rows.span) * pitch + wide
+    def sides(self, buffer: Buffer, shape: Shape) -> Shape:
+        rows, columns = self.on_chip[buffer]
+        return shape[0] + rows.span, shape[1] + columns.span
+
+    def storage(self, shape: Shape) -> dict[Buffer, int]:
+        """The elements of each home, with a little more for `correlate` to overshoot."""
+        found = dict.fromkeys(self.homes.values(), 0)
+        for buffer, home in self.homes.items():
+            found[home] = max(found[home], math.prod(self.sides(buffer, shape)) + WIDEST)
+        return found
 
     @cached_property
-    def shape(self) -> Shape | None:
-        """The largest that fits and still fills the GPU. Clearing bins is dear, so they take the largest."""
-        room = SHARED_BYTES - (4 * COUNTERS_ON_CHIP if self.copies_of_bins else 0)
-        room -= sum(LARGEST_TEMPLATE for node in self.nodes if node.values[0].op == "fold")
+    def shapes(self) -> dict[Shape, int]:
+        """Those that fit, each with its bytes of shared memory."""
+        others = self.copies_of_bins * sum(output.nbytes for output in self.nodes[-1].outputs)
+        others += sum(LARGEST_TEMPLATE for node in self.nodes if as_correlation(node))
+        heights = [min(height, self.extent[0]) for height in HEIGHTS]
+        widths = [min(width, round_up(self.extent[1], 32)) for width in WIDTHS]
+        nbytes = {
+            shape: others + sum(size * home.dtype.itemsize for home, size in self.storage(shape).items())
+            for shape in product(heights, widths)
+            if math.prod(self.grid(shape)) <= MOST_TILES
+        }
+        return {shape: size for shape, size in nbytes.items() if size <= SHARED_BYTES}
 
-        def tiles(shape: Shape) -> int:
-            return self.grid(shape)[0] * self.grid(shape)[1]
+    @cached_property
+    def _work(self) -> list[tuple[Halo, float]]:
+        """What each step and each image in global memory covers, and its cost an element."""
+        own, written = (Reach(), Reach()), {output for node in self.nodes for output in node.outputs}
+        images = {
+            b for node in self.nodes for b in node.inputs + node.outputs if len(b.axes) > 1
+        } - self.private
+        steps = [(self.halo_of(node) or own, 1 + operations(node.values) / LIGHT_STEP) for node in self.nodes]
+        return steps + [(own if b in written else self.on_chip.get(b, own), b.dtype.itemsize) for b in images]
 
-        def fits(shape: Shape) -> bool:
-            nbytes = [self.storage(buffer, shape)[1] * buffer.dtype.itemsize + 16 for buffer in self.on_chip]
-            return sum(nbytes) <= room and tiles(shape) <= MOST_TILES
+    def cost(self, shape: Shape, fewest: float = 0) -> float:
+        """Roughly, in bytes of global memory that take as long.
 
-        fitting = list(filter(fits, SHAPES))
-        enough = [shape for shape in fitting if tiles(shape) >= ENOUGH_TILES or self.copies_of_bins]
-        return enough[0] if enough else fitting[-1] if fitting else None
+        Small tiles repeat more of their halos. Large ones leave too few blocks to hide each other's waits.
+        """
+        work = sum(
+            (shape[0] + rows.span) * (shape[1] + cols.span) * each for (rows, cols), each in self._work
+        )
+        work += START_UP + 2 * self.copies_of_bins * self.nodes[-1].outputs[0].size
+        side_by_side = min(MULTIPROCESSOR_BYTES // max(self.shapes[shape], 1), FULL_HOUSE)
+        return max(math.prod(self.grid(shape)), fewest) * work * (1 + 1 / side_by_side)
+
+    def best_shape(self, frames: int) -> Shape:
+        return min(self.shapes, key=lambda shape: self.cost(shape, ENOUGH_TILES / frames))
+
+
+def cost_of(nodes: Sequence[Node], graph: Graph) -> float:
+    """Of a launch of these nodes: one alone, or a chain that can share tiles."""
+    tiles = Tiles(tuple(nodes), graph)
+    return LAUNCH + (min(map(tiles.cost, tiles.shapes), default=0) if _covers_an_image(nodes[-1]) else 0)
+
+
+def _rounded(halo: Halo, multiple: int) -> Halo:
+    rows, (least, most) = halo
+    return rows, Reach(-round_up(-least, multiple), round_up(most, multiple))
 
 
 def _covers_an_image(node: Node) -> bool:

@@ -11,7 +11,8 @@ CPU: one call from Python. On large images, one for each group of Maps, which wo
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
+from operator import itemgetter
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
@@ -22,6 +23,8 @@ from gpuvision.lower import sizes
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
 from gpuvision.lower.strips import Strips, strips
+from gpuvision.lower.tiles import cost_of
+from gpuvision.lower.wide import operations
 from gpuvision.passes.merging import reductions_together, with_terms_stored, without_last_copies
 
 NEEDS = ()
@@ -73,12 +76,19 @@ def with_shared_memory(plan: Plan, kernels: Sequence[tuple[Node, ...]]) -> Plan:
 
 
 def _sharing_tiles(plan: Plan) -> list[tuple[Node, ...]]:
-    """Cut the nodes into groups that can share tiles. Many groups are one node."""
-    groups: list[tuple[Node, ...]] = []
-    for node in reversed(plan.graph.frame_nodes):
-        joins = groups and tiles_of((node, *groups[0]), plan)
-        groups.insert(0, (node, *groups.pop(0)) if joins else (node,))
-    return groups
+    """The cheapest cut of the nodes into groups that share tiles. A long chain would be mostly halo."""
+    nodes = plan.graph.frame_nodes
+    best: list[tuple[float, list[tuple[Node, ...]]]] = [(0, [])]  # for the first so many nodes
+    for stop in range(1, len(nodes) + 1):
+        longer = takewhile(
+            lambda group: tiles_of(group, plan), (nodes[k:stop] for k in range(stop - 2, -1, -1))
+        )
+        cuts = []
+        for group in (nodes[stop - 1 : stop], *longer):
+            cost, groups = best[stop - len(group)]
+            cuts.append((cost + cost_of(group, plan.graph), [*groups, group]))
+        best.append(min(cuts, key=itemgetter(0)))
+    return best[-1][1]
 
 
 def _just_in_time(graph: Graph) -> Graph:
@@ -146,4 +156,4 @@ def _has_inner_loop(node: Node) -> bool:
 
 
 def _is_heavy(node: Node) -> bool:
-    return _has_inner_loop(node) or sum(bool(expr.loops) for expr in ex.walk(node.values)) > LIGHT
+    return _has_inner_loop(node) or operations(node.values) > LIGHT

@@ -8,6 +8,7 @@ from gpuvision import kernels
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
 from gpuvision.lower.launches import PackBits, ReducePerBlock, Routine
+from gpuvision.lower.wide import WideMap
 
 FILES = {path.stem: path.read_text("utf-8") for path in Path(kernels.__file__).parent.glob("*.cu*")}
 # Each routine's parameters, and its summary, which is the line of comment just above it.
@@ -15,6 +16,7 @@ DEFINITION = re.compile(r"^// (.*)\n(?:template.*\n)?__device__[^(]* (\w+)\(([^)
 ROUTINES = {name: (summary, given) for summary, name, given in DEFINITION.findall("\n".join(FILES.values()))}
 STEPS = {
     Map: "Works out {}, one element a thread.",
+    WideMap: "Works out {}.",
     Reduce: "Each thread reduces its share, and the block combines those into {}.",
     ReducePerBlock: "Each block reduces its share to its own element of {}.",
     ReduceBy: "Takes each element to its bin of {}, by atomics.",

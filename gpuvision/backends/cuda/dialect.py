@@ -54,7 +54,10 @@ class CudaWriter(Writer):
     warp_loops: Sequence[Expr] = ()  # the inner loops that a warp's threads share
 
     def declaration(self, name: str, like: Expr, value: str) -> str:
-        return f"{working_type(like)} {name} = {value};"
+        return f"{'auto' if like.op == 'vector' else working_type(like)} {name} = {value};"
+
+    def wrapped(self, start: str, items: Sequence[str], end: str) -> None:
+        self.lines.extend(wrapped(start, items, end))
 
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value};"
@@ -66,8 +69,7 @@ class CudaWriter(Writer):
         return f"if ({condition}) {{"
 
     def element(self, buffer: Buffer, offset: Code) -> Code:
-        stored = Code(f"{self.name(buffer)}[{offset}]")
-        return call("int", stored) if buffer.dtype == INT64 and working_type(buffer) == "int" else stored
+        return _in_working_type(buffer, Code(f"{self.name(buffer)}[{offset}]"))
 
     @contextmanager
     def elements(self, indices: Sequence[Expr], header: str | None = None) -> Iterator[None]:
@@ -79,10 +81,22 @@ class CudaWriter(Writer):
             with self.block(rows, {indices[0].loop: "y"}), self.block(columns, {indices[1].loop: "x"}):
                 yield
             return
-        first = "first_element()" if all(map(ex.is_fixed, indices)) else "first_row()"
-        first, stride = ("threadIdx.x", "blockDim.x") if self.is_in_tile else (first, "element_stride()")
-        header = header or f"for (int n = {first}; n < {self.size(indices)}; n += {stride}) {{"
-        names, sizes = index_names(indices), self.codes(*map(_length, indices))
+        with self.in_one_loop(indices, index_names(indices), header):
+            yield
+
+    def share(self, is_table: bool = False) -> tuple[str, str]:
+        """A thread's first element, and the step to its next."""
+        if self.is_in_tile:
+            return "threadIdx.x", "blockDim.x"
+        return "first_row()" if is_table else "first_element()", "element_stride()"
+
+    @contextmanager
+    def in_one_loop(
+        self, indices: Sequence[Expr], names: Sequence[str], header: str | None = None
+    ) -> Iterator[None]:
+        first, stride = self.share(is_table=not all(map(ex.is_fixed, indices)))
+        header = header or f"for (unsigned n = {first}; n < {self.size(indices)}; n += {stride}) {{"
+        sizes = self.codes(*map(_length, indices))
         starts = self.codes(*(at.args[0] for at in indices))
         with self.block(header, {at.loop: name for at, name in zip(indices, names, strict=True)}):
             rest, declarations = Code("n"), []
@@ -130,6 +144,10 @@ class CudaWriter(Writer):
             case "load":
                 element = self.element(expr.buffer, operands[1])
                 return element if expr.args[0] is ex.TRUE else _choice(operands[0], element, Code("0"))
+            case "vector":
+                return Code(f"load_group<{len(expr.steps)}>(&{self.name(expr.buffer)}[{operands[0]}])")
+            case "lane":
+                return _in_working_type(expr.args[0].buffer, Code(f"{operands[0]}[{expr.attribute}]"))
             case "bitcast":
                 return call(BITCASTS[expr.dtype.name], *operands)
             case "cast":
@@ -156,6 +174,20 @@ class CudaWriter(Writer):
             expr, [call("i64", code) if working_type(arg) == "int" else code for arg, code in pairs]
         )
         return call("int", wide) if working_type(expr) == "int" else wide
+
+
+def wrapped(start: str, items: Sequence[str], end: str, width: int = 104) -> list[str]:
+    lines = [start]
+    for number, item in enumerate(items, 1):
+        item += ", " if number < len(items) else end
+        if len(lines[-1] + item) > width:
+            lines[-1:] = [lines[-1].rstrip(), "    "]
+        lines[-1] += item
+    return lines
+
+
+def _in_working_type(buffer: Buffer, stored: Code) -> Code:
+    return call("int", stored) if buffer.dtype == INT64 and working_type(buffer) == "int" else stored
 
 
 def _length(index: Expr) -> Expr:

@@ -2,14 +2,18 @@
 
 from gpuvision.backends.cuda.dialect import CudaWriter, stored_type, working_type
 from gpuvision.backends.cuda.procedures import write_procedure
+from gpuvision.backends.cuda.wide import write_wide_map
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
 from gpuvision.lower.launches import PackBits, ReducePerBlock
 from gpuvision.lower.sizes import loops_for_warps
+from gpuvision.lower.wide import WideMap
 
 
 def write_node(writer: CudaWriter, node: Node) -> None:
     match node:
+        case WideMap():
+            write_wide_map(writer, node)
         case Map():
             _write_map(writer, node)
         case Reduce():

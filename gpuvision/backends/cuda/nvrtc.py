@@ -57,7 +57,15 @@ def compile_cubin(source: str, architecture: int) -> Compiled:
     """Compile for a compute capability, such as 75 for a T4, or fetch the result from the cache."""
     folder = _folder(source, [f"-arch=sm_{architecture}", *OPTIONS])
     ptx, log = (_text((folder / FILES[output]).read_bytes()) for output in ("PTX", "ProgramLog"))
-    return Compiled(folder / FILES["CUBIN"], ptx, _resources(log))
+    resources, eased = _resources(log), source
+    # The compiler saves registers so that more blocks fit. Where that spills, tell it that one block will do.
+    for name in (name for name, used in resources.items() if used.spill_bytes):
+        eased = re.sub(rf"(__launch_bounds__\(\d+)(\) {name}\()", r"\1, 1\2", eased)
+    return (
+        Compiled(folder / FILES["CUBIN"], ptx, resources)
+        if eased == source
+        else compile_cubin(eased, architecture)
+    )
 
 
 def is_jetson() -> bool:

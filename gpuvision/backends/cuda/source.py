@@ -5,13 +5,12 @@ changes only the list.
 """
 
 import textwrap
-from collections.abc import Sequence
 from string import Template
 
 from gpuvision.backends.common.writer import PRODUCT
 from gpuvision.backends.cuda import comments
 from gpuvision.backends.cuda.comments import FILES
-from gpuvision.backends.cuda.dialect import CudaWriter, stored_type, working_type
+from gpuvision.backends.cuda.dialect import CudaWriter, stored_type, working_type, wrapped
 from gpuvision.backends.cuda.nodes import write_node
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
@@ -23,7 +22,7 @@ from gpuvision.lower.launches import Arena, Launch, Lowered, PackBits, Routine, 
 from gpuvision.lower.lowering import action
 from gpuvision.lower.memory import elements_on_chip
 
-LIBRARY = "\n".join(FILES[name] for name in ("basics", "rows", "reduce", "runs", "label"))
+LIBRARY = "\n".join(FILES[name] for name in ("basics", "groups", "rows", "reduce", "runs", "label"))
 GRID_LIBRARY = "\n".join(FILES[name] for name in ("tiles", "correlation", "select", "grid_regions"))
 RING_WORDS = ("LINE", "LEAVE", "LEFT", "PER_SLOT", "DESCRIPTOR", "DONE", "PARAMETER_COPIES")
 RING_LIBRARY = "".join(f"constexpr int {name} = {getattr(ring, name)};\n" for name in RING_WORDS)
@@ -60,7 +59,7 @@ class _Kernel:
         blanks = {
             "name": launch.name,
             "block": lowered.plan.block,
-            "arguments": "\n".join(_wrapped("    ", arguments, ",")),
+            "arguments": "\n".join(wrapped("    ", arguments, ",")),
             "shared": "".join(map(self._declaration, launch.shared)),
             "steps": "\n".join(f"    {line}".rstrip() for line in writer.lines),
             "parameter_bytes": lowered.stride("parameters"),
@@ -103,7 +102,7 @@ class _Kernel:
             return
         writer.lines.extend([""] if isinstance(node, StopIf) else ["", f"// {comments.step(node)}"])
         for output in (output for output in node.outputs if output in self.lowered.views):
-            self._point_to_view(output, *self.lowered.views[output])
+            self._point_to_view(output, *self.lowered.views[output][:2])
         if isinstance(node, StopIf):
             leave = "return ring.leave()" if self.lowered.is_resident else "continue"
             writer.line(
@@ -112,23 +111,19 @@ class _Kernel:
             return
         if isinstance(node, Routine):
             arguments = comments.with_names(node, writer.arguments(node.arguments))
-            writer.lines.extend(_wrapped(f"{node.function}(", arguments, ");"))
+            writer.wrapped(f"{node.function}(", arguments, ");")
         else:
             name = function_names.new(action(node))
-            writer.lines.extend(_wrapped(f"{name}(", self._define(name, node), ");"))
+            writer.wrapped(f"{name}(", self._define(name, node), ");")
         uses_shared_memory = self.launch.tile or not isinstance(node, Map | Scan | ReduceBy | PackBits)
         if self.launch.blocks == 1 or uses_shared_memory:
             writer.line(f"__syncthreads();  // wait {comments.barrier(node, node is self.launch.nodes[-1])}")
 
-    def _point_to_view(self, buffer: Buffer, whole: Buffer, start: Expr, image: Buffer | None) -> None:
+    def _point_to_view(self, buffer: Buffer, whole: Buffer, start: Expr) -> None:
         writer = self.writer
         (offset,) = writer.codes(start)
         if whole not in self.launch.shared:
             writer.line(f"auto {buffer.name} = {self._address(whole)} + {offset.within(PRODUCT)};")
-        elif image:
-            writer.line(
-                f"const auto {buffer.name} = tile_like({writer.name(image)}, {whole.name}, {offset});"
-            )
         else:
             writer.line(f"const {self._type(buffer)} {buffer.name}{{{whole.name}, {offset}}};")
 
@@ -141,7 +136,7 @@ class _Kernel:
         if self.launch.tile:
             writer.is_in_tile, types["lane"] = True, "int"
         write_node(writer, node)
-        header = _wrapped(
+        header = wrapped(
             f"__device__ __forceinline__ void {name}(", [f"{t} {n}" for n, t in types.items()], ") {"
         )
         header[:0] = textwrap.wrap(
@@ -152,7 +147,7 @@ class _Kernel:
 
     def _declaration(self, buffer: Buffer) -> str:
         name = f"{buffer.name}_ON_CHIP" if self._spills(buffer) else self.writer.name(buffer)
-        aligned = "__align__(16) " if len(buffer.axes) > 1 or self.launch.tile else ""  # for wide loads
+        aligned = "__align__(16) " if buffer.axes and not buffer.rows else ""  # for wide loads
         return f"  __shared__ {aligned}{stored_type(buffer.dtype)} {name}[{elements_on_chip(buffer)}];\n"
 
     def _spills(self, buffer: Buffer) -> bool:
@@ -177,13 +172,3 @@ def _argument(arena: Arena) -> str:
     if arena.holds:
         return f"{stored_type(arena.holds.dtype)}* {arena.name}"
     return f"u8* {arena.name}" if arena.index is None else f"u8* all_{arena.name}"
-
-
-def _wrapped(start: str, items: Sequence[str], end: str, width: int = 104) -> list[str]:
-    lines = [start]
-    for number, item in enumerate(items, 1):
-        item += ", " if number < len(items) else end
-        if len(lines[-1] + item) > width:
-            lines[-1:] = [lines[-1].rstrip(), "    "]
-        lines[-1] += item
-    return lines

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype 
 
 MAX_ELEMENTS = 2**31 - 2**26  # offsets inside a buffer are 32-bit, with room for a loop's last stride
 CACHE_LINE = 64
+HUGE_PAGE = 2**21
+ALWAYS_NEW = 2**25  # bytes, from which the C library asks the system for new pages every time
 
 
 def limits(dtype: np.dtype) -> tuple[int, int]:
@@ -128,15 +131,17 @@ class Layout:
 
 
 def aligned_bytes(count: int, allocate: Any = np.empty) -> np.ndarray:
-    """They start on a cache line, so that no vector lies across two."""
+    """They start on a cache line, so that no vector lies across two. New pages are quickest huge."""
+    alignment = HUGE_PAGE if count >= ALWAYS_NEW else CACHE_LINE
     try:
-        memory = allocate(count + CACHE_LINE, np.uint8)
+        memory = allocate(round_up(count, alignment) + alignment, UINT8)
     except MemoryError:
         raise MemoryError(
             f"This pipeline's values need {count / 1e9:.1f} GB at once, more than this machine has free. "
             "Shorten its histories, crop the frames, or run fewer at a time."
         ) from None
-    return memory[-memory.ctypes.data % CACHE_LINE :][:count]
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment  # `.ctypes` is slower
+    return memory[start : start + count]
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -1,17 +1,20 @@
 """Delay nodes as ordinary Maps, and the columns that a Procedure carries from frame to frame.
 
 Each history is a ring of slots in memory that outlives the frame. Frame t is written to slot t % slots, so
-nothing is ever moved, and running a frame twice does no harm.
+nothing is ever moved, and running a frame twice does no harm. A CPU reads earlier frames of the same batch
+where they lie, so of the frames themselves it keeps only a batch's last few.
 """
 
 from dataclasses import replace
+from functools import cache
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Delay, Map, Node, Procedure
+from gpuvision.graph.nodes import Delay, Map, Node, Procedure, reads_whole
+from gpuvision.graph.plan import Plan
 from gpuvision.lower.builder import Builder
-from gpuvision.lower.launches import FRAME_NUMBER
+from gpuvision.lower.launches import FRAME_NUMBER, KeptForNextBatch, View
 from gpuvision.lower.turns import MOST_AHEAD
 
 
@@ -25,9 +28,24 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     rings = {output: replace(output, axes=(output.shape[0] + spare, *output.shape[1:])) for output in delays}
     builder.rings += rings.values()
 
+    in_place = {delay for delay in delays.values() if _can_be_read_in_place(delay, plan)}
+
+    @cache
+    def earlier_frame(history: Buffer, age: Expr) -> Buffer:
+        ring, (frame,) = rings[history], delays[history].inputs
+        if not age.number:
+            return frame
+        earlier = replace(frame, name=builder.names.new(f"earlier_{frame.name}"))
+        age = ex.apply("min", age, FRAME_NUMBER)
+        builder.views[earlier] = View(ring, _slot_at(ring, age) * frame.size, frame, age)
+        return earlier
+
     def read_ring(expr: Expr) -> Expr:
-        is_history = expr.op == "load" and expr.buffer in rings
-        return _read(rings[expr.buffer], delays[expr.buffer], *expr.args[1:]) if is_history else expr
+        if expr.op != "load" or expr.buffer not in rings:
+            return expr
+        if delays[expr.buffer] in in_place:
+            return ex.load(earlier_frame(expr.buffer, expr.args[1]), expr.args[2:])
+        return _read(rings[expr.buffer], delays[expr.buffer], *expr.args[1:])
 
     def slot(ring: Buffer, name: str, frame: Expr = FRAME_NUMBER) -> Buffer:
         start = ex.apply("remainder", frame, ring.shape[0]) * ring.row_size
@@ -45,19 +63,31 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     def lowered(node: Node) -> Node:
         node = node if rings.keys().isdisjoint(node.inputs) else node.transformed(read_ring)
         if isinstance(node, Delay):
-            return Map(
-                node.indices, node.values, tuple(slot(rings[b], f"{b.name}_now") for b in node.outputs)
-            )
+            copy = node.indices, node.values, tuple(slot(rings[b], f"{b.name}_now") for b in node.outputs)
+            return KeptForNextBatch(*copy, node.depth) if node in in_place else Map(*copy)
         return carrying(node) if isinstance(node, Procedure) else node
 
     return {node: lowered(node) for node in plan.graph.frame_nodes}
 
 
+def _can_be_read_in_place(delay: Delay, plan: Plan) -> bool:
+    """Whether it is of a frame, and is read at fixed ages. A table that overflows would cut a batch short."""
+    graph, (value, *others) = plan.graph, delay.values
+    if plan.target != "cpu" or plan.launch == "persistent" or graph.returned_columns or delay.starts_empty:
+        return False
+    ages = [load.args[1] for node in graph.nodes for load in node.loads if load.buffer in delay.outputs]
+    is_frame = not others and reads_whole(value, delay.indices) and value.buffer in graph.frames
+    return is_frame and all(age.op == "const" for age in ages)
+
+
+def _slot_at(ring: Buffer, age: Expr) -> Expr:
+    slot = ex.apply("remainder", FRAME_NUMBER, ring.shape[0]) - age
+    return ex.apply("where", ex.apply("lt", slot, 0), slot + ring.shape[0], slot)
+
+
 def _read(ring: Buffer, delay: Delay, age: Expr, *indices: Expr) -> Expr:
-    slots, oldest = ring.shape[0], ex.apply("min", FRAME_NUMBER, delay.depth)
-    slot = ex.apply("remainder", FRAME_NUMBER, slots) - ex.apply("min", age, oldest)
-    slot = ex.apply("where", ex.apply("lt", slot, 0), slot + slots, slot)
-    found = ex.load(ring, [slot, *indices])
+    oldest = ex.apply("min", FRAME_NUMBER, delay.depth)
+    found = ex.load(ring, [_slot_at(ring, ex.apply("min", age, oldest)), *indices])
     if not delay.starts_empty:
         return found
     return ex.apply("where", ex.apply("le", age, oldest), found, ex.const(0, found.dtype))

@@ -90,6 +90,13 @@ class BandMap(Map):
     """On the CPU, one that works out a few rows at once, since they read mostly the same pixels."""
 
 
+@dataclass(frozen=True, eq=False)
+class KeptForNextBatch(Map):
+    """On the CPU, a copy of the frame into its history. Only the last few `frames` of a batch need one."""
+
+    frames: int
+
+
 class ScanBothWays(Scan):
     """On the CPU, the running sum along each row is taken first, in the same pass."""
 
@@ -154,7 +161,8 @@ class View(NamedTuple):
 
     whole: Buffer
     start: Expr
-    aligned_with: Buffer | None = None  # of a tile, the image that it is copied from or to
+    aligned_with: Buffer | None = None  # the image that it is copied from or to, as a tile is
+    age: Expr | None = None  # if it is a copy of an earlier frame, which the batch itself may still hold
 
 
 @dataclass(frozen=True, eq=False)

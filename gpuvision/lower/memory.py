@@ -126,7 +126,7 @@ def _given_by_host(builder: Builder) -> list[Arena]:
 
 def _touched(step: Step, builder: Builder) -> tuple[Buffer, ...]:
     buffers = [buffer for node in nodes_of(step) for buffer in node.inputs + node.outputs]
-    for whole, start, image in [builder.views[buffer] for buffer in buffers if buffer in builder.views]:
+    for whole, start, image, _ in [builder.views[buffer] for buffer in buffers if buffer in builder.views]:
         buffers += [whole, *([image] if image else []), *(load.buffer for load in ex.loads([start]))]
     if builder.plan.launch != "persistent" and not set(builder.rings).isdisjoint(buffers):
         buffers.append(builder.first_frame)

@@ -73,7 +73,7 @@ def _bytes_between_kernels(plan: Plan) -> int:
     )
 
 
-def worthwhile_frames(plan: Plan) -> int:
+def worthwhile_frames(plan: Plan, nbytes: int | None = None) -> int:
     graph = plan.graph
     moved = sum(buffer.nbytes for buffer in (*graph.frames, *graph.results.values()) if not buffer.rows)
     operations = sum(map(_operations, graph.frame_nodes))
@@ -81,7 +81,7 @@ def worthwhile_frames(plan: Plan) -> int:
         not (c.function.cuda if plan.target == "cuda" else c.is_compiled_into("cpu")) for c in graph.calls
     )
     most = MOST_FRAMES_IN_PYTHON if has_python else MOST_FRAMES
-    return min(BYTES[plan.target] // moved, OPERATIONS[plan.target] // operations, most)
+    return min((nbytes or BYTES[plan.target]) // moved, OPERATIONS[plan.target] // operations, most)
 
 
 def _operations(node: Node) -> int:

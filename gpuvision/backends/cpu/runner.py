@@ -23,11 +23,13 @@ from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.graph.plan import BLOCK_ELEMENTS, Plan
 from gpuvision.lower import schedule
 from gpuvision.lower.crops import part_read
-from gpuvision.lower.launches import Launch
+from gpuvision.lower.launches import Launch, Lowered
 from gpuvision.lower.lowering import lower
 from gpuvision.translator.instructions import NUMBER, Type
+from gpuvision.workflow.batch import worthwhile_frames
 
 FOR_CALLS = ("frame_count", "called")
+IN_MEMORY_BYTES = 2**28  # of frames and results, in one call
 
 
 class CpuRunner:
@@ -54,6 +56,7 @@ class CpuRunner:
             (frame, step_of(frame), None if plan.graph.calls else part_read(plan.graph, frame).rows)
             for frame in plan.graph.frames
         ]
+        self.longest_call = _longest_call(self.lowered)
         self.idle: list[Workspace] = []
         self.threads = Threads(plan.lanes)
 
@@ -103,15 +106,11 @@ class CpuRunner:
             (frame, step, Loan(own, frames, self.plan.batch, rows))
             for (frame, step, rows), own in zip(self.inputs, recordings, strict=False)
         ]
+        given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
+        given["parameters"], given["history"] = parameters.packed, past.memory
         try:
             while start < frames.stop:
-                wanted = min(self.plan.batch, frames.stop - start)
-                given: dict[Any, Any] = {**results.arrays, **workspace.arenas, "called": called}
-                given["parameters"], given["history"], given["first_result"] = (
-                    parameters.packed,
-                    past.memory,
-                    row,
-                )
+                wanted, given["first_result"] = min(self.longest_call, frames.stop - start), row
                 for frame, step, loan in loans:
                     given[frame] = lent = loan.starting_at(start)
                     given[step], wanted = lent.strides[0], min(wanted, len(lent))
@@ -134,6 +133,7 @@ class CpuRunner:
                     workspace.rows.take(results, slice(row, row + done), table, None)
                 if done < wanted:
                     workspace.rows.grow(workspace.rows.claimed())
+                    given |= workspace.arenas
                 start, row = start + done, row + done
                 past.clock += done
         finally:
@@ -172,3 +172,15 @@ class CpuRunner:
             given["frame_count"], given["part"], given["parts"] = count, part, parts
             count = kernel(*map(given.get, self.arguments[number]))
         return count
+
+
+def _longest_call(lowered: Lowered) -> int:
+    """A batch is kept short so that frames come from a file into the cache, and from a camera in time.
+
+    Frames in memory need neither, and Python is slow once they have pushed it out of the cache. So a call
+    takes many full batches, unless their size was asked for or each needs memory of its own.
+    """
+    plan = lowered.plan
+    is_alone = len(lowered.launches) == 1 and not plan.graph.calls and not lowered.tables
+    is_full = not plan.wanted.batch and plan.batch >= worthwhile_frames(plan)
+    return max(worthwhile_frames(plan, IN_MEMORY_BYTES) if is_alone and is_full else 0, plan.batch)

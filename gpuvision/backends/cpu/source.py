@@ -14,9 +14,20 @@ from gpuvision.backends.cpu.nodes import write_node
 from gpuvision.backends.cpu.reductions import ReducingWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Node
-from gpuvision.lower.launches import CompiledCall, Launch, Lowered, Routine, StopIf, StripLoop, View
+from gpuvision.lower.launches import (
+    SLOT,
+    CompiledCall,
+    KeptForNextBatch,
+    Launch,
+    Lowered,
+    Routine,
+    StopIf,
+    StripLoop,
+    View,
+)
 from gpuvision.lower.lowering import action
 
 HEADER = """\
@@ -78,6 +89,9 @@ class _Launch:
                 self._point(buffer, View(buffer, ex.const(0)))
             if self.lowered.first_frame in launch.buffers:
                 writer.line(f"frame_number = {self.lowered.first_frame.name}[0] + slot")
+            for buffer in launch.buffers:
+                if (view := self.lowered.views.get(buffer)) and view.aligned_with and view.age:
+                    self._point_to_earlier_frame(buffer, view, view.aligned_with, view.age)
             for step in launch.steps:
                 if isinstance(step, StripLoop):
                     with self._each_strip(step):
@@ -111,22 +125,27 @@ class _Launch:
         with self.writer.block(f"for top in range({first}, {end}, {loop.step}):"):
             yield
 
-    def _point(self, buffer: Buffer, view: View) -> None:
+    def _point(self, buffer: Buffer, view: View, slot: Expr | None = None) -> None:
         arena = self.lowered.places[view.whole]
         offset = view.start * buffer.dtype.itemsize
         offset = offset + arena.layout.offsets[view.whole]
         (code,) = self.writer.write(offset)
         if arena.index is not None:
-            index = self.writer.codes(arena.index)[0].within(0)
+            index = self.writer.codes(slot or arena.index)[0].within(0)
             is_given = view.whole in self.lowered.plan.graph.frames and not self.lowered.is_resident
-            code = f"{index} * {step_of(view.whole) if is_given else arena.stride}" + (
-                f" + {code}" if code != "0" else ""
-            )
+            stride = step_of(view.whole) if is_given else arena.stride
+            code = f"{index} * {stride}" + (f" + {code}" if code != "0" else "")
         elif arena.name == "parameters" and self.lowered.is_resident:
             code = f"version * {arena.stride} + {code}"
         self.writer.line(
             f"{self.writer.name(buffer)} = view({arena.name}, {code}, {stored_type(buffer.dtype)})"
         )
+
+    def _point_to_earlier_frame(self, buffer: Buffer, copy: View, frame: Buffer, age: Expr) -> None:
+        with self.writer.step():
+            self._point(buffer, copy)
+            with self.writer.block(self.writer.if_header(*self.writer.write(ex.apply("le", age, SLOT)))):
+                self._point(buffer, View(frame, ex.const(0)), SLOT - age)
 
     def _write(self, node: Node, rows: Rows | None = None) -> None:
         writer = self.writer
@@ -139,6 +158,9 @@ class _Launch:
                 self._point(output, self.lowered.views[output])
             if isinstance(node, CompiledCall):
                 write_node(writer, node)
+            elif isinstance(node, KeptForNextBatch):
+                with writer.block(f"if slot >= frame_count - {node.frames}:"):
+                    self._call_step(node, rows)
             else:
                 self._call_step(node, rows)
 

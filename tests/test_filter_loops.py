@@ -58,3 +58,20 @@ def test_a_sum_of_filters_stores_only_its_term():
         }
 
     assert "_term" in on_the_cpu(sums, random_frames(1, 2, (270, 280)))
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(1, "uint8"), (3, "uint16"), (21, "float32"), (48, "bool"), (270, "uint8")]
+)
+def test_a_warp_of_any_width(width, dtype):
+    def warps(frame):
+        turn = [[0.9, -0.3, 2.5], [0.3, 0.9, -4]]
+        return {
+            "linear": gv.warp(frame, turn, (9, width)),
+            "nearest": gv.warp(frame, turn, (9, width), "nearest", border="mirror"),
+            "doubles": gv.warp(gv.float64(frame), turn, (9, width), border=7),
+            "signed": gv.warp(frame - 100 * frame[::-1], turn, (9, width)),
+        }
+
+    frames = random_frames(width, 2, (30, 300), "uint8" if dtype == "bool" else dtype)
+    assert ("look_up(" in on_the_cpu(warps, frames > 80 if dtype == "bool" else frames)) == (width > 1)

@@ -25,7 +25,12 @@ def with_its_loops(node: Node, plan: Plan) -> Node:
     x, output = node.indices[-1], node.outputs[0]
     if (slide := slide_of(node)) and output.shape[-1] * output.dtype.itemsize <= LONGEST_ON_STACK:
         return SlidingMap(node.indices, node.values, node.outputs, slide)
-    if is_fixed(x) and (lookups := _lookups(node.values, x)) and not lanes_for(x, node.values):
+    if (
+        is_fixed(x)
+        and x.high > x.low
+        and (lookups := _lookups(node.values, x))
+        and not lanes_for(x, node.values)
+    ):
         return LookupMap(node.indices, node.values, node.outputs, (*lookups,))
     return BandMap(node.indices, node.values, node.outputs) if _gains_by_bands(node) else node
 

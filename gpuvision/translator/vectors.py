@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import binding
 
 from gpuvision.translator.instructions import UINT64, Instructions, Operand, Type
-from gpuvision.translator.intrinsics import intrinsic
+from gpuvision.translator.intrinsics import bitcast, intrinsic
 
 # Without AVX-512 it is AVX2's. ARM has twice as many of half the size, which comes to the same.
 REGISTERS, REGISTER_BYTES = (32, 64) if binding.get_host_cpu_features().get("avx512bw") else (16, 32)
@@ -41,6 +41,20 @@ def gather(code: Instructions, array: Operand, first: Any, steps: Operand) -> Op
 
 
 @intrinsic
+def look_up(code: Instructions, array: Operand, places: Operand, first: Any, lanes: int, *moves: Any) -> Any:
+    """For each move (step, count), a vector of `count` elements from that far past each place in turn."""
+    kinds = [Type(np.dtype(f"u{count * array.type.dtype.itemsize}")) for _, count in moves]
+    found, kind = [Operand(Type(each.dtype, lanes), "poison") for each in kinds], Type(places.type.dtype)
+    for lane in range(lanes):  # volatile, or LLVM loads the places as a vector, and is slow to take it apart
+        address = code.address(places, code.binary("Add", first, lane))
+        place = code.emit(kind, f"load volatile {kind}, {address}")
+        for k, (step, _) in enumerate(moves):
+            element = code.load(kinds[k], code.address(array, code.binary("Add", place, step)))
+            found[k] = code.emit(found[k].type, f"insertelement {found[k]}, {element}, i32 {lane}")
+    return tuple(bitcast.write(code, each, array.type.dtype) for each in found)
+
+
+@intrinsic
 def repeated(code: Instructions, number: Operand, lanes: int) -> Operand:
     return code.convert(number, Type(number.type.dtype, lanes))
 
@@ -58,6 +72,13 @@ def lane_of(code: Instructions, lanes: Operand, place: Any) -> Operand:
 @intrinsic
 def pick(code: Instructions, lanes: Operand, order: Sequence[int]) -> Operand:
     """A vector of these lanes of another."""
+    dtype, count = lanes.type.dtype, lanes.type.lanes
+    if dtype.kind in "iu" and dtype.itemsize <= 2 and order in (range(0, count, 2), range(1, count, 2)):
+        # Halves of lanes twice as wide, which is mostly what they are widened to next.
+        pairs = bitcast.write(code, lanes, np.dtype(f"u{2 * dtype.itemsize}"))
+        return code.convert(
+            code.binary("RShift", pairs, 8 * dtype.itemsize * order[0]), Type(dtype, count // 2)
+        )
     return code.shuffle(lanes, lanes, list(order))
 
 

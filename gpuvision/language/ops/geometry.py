@@ -29,30 +29,30 @@ def resize(image: Any, shape: Any, method: str = "linear") -> Value:
     image, shape = _plain(image), _as_shape(shape, image.shape)
     _check_method(method, "nearest", "linear", "area")
     down, along = (_taps(old, new, method) for old, new in zip(image.shape, shape, strict=True))
+    tops, lefts, real = as_value(down[0]), as_value(along[0]), _float_type(image)
     if method == "nearest":
-        rows, columns = as_value(down[0]), as_value(along[0])
-        return basics.map(lambda y, x: image[rows[0, y], columns[0, x]], shape, name="resized")
-    real = _float_type(image)
+        return basics.map(lambda y, x: image[tops[0, y], lefts[0, x]], shape, name="resized")
+
+    def mean_of_four(y: Value, x: Value) -> Value:
+        a, b, c, d = (image[tops[j, y], lefts[i, x]] for j in (0, 1) for i in (0, 1))
+        total = a + b + c + d
+        return ((total + 1 + (total >> 2 & 1)) >> 2).astype(image.dtype)
+
     # Where every weight is a half, floats would be exact too, and whole numbers fill vectors better.
-    halves = (
-        image.expr.is_integer
-        and image.dtype.itemsize <= 2
-        and all((each[1] == 0.5).all() for each in (down, along))
-    )
+    is_narrow = image.expr.is_integer and image.dtype.itemsize <= 2
+    if is_narrow and all((weights == 0.5).all() for _, weights in (down, along)):
+        return basics.map(mean_of_four, shape, name="resized")
 
     def mixed(taps: tuple[np.ndarray, np.ndarray], at: Value, pixel: Any) -> Value:
         places, weights = as_value(taps[0]), as_value(taps[1].astype(real))
-        return basics.sum(lambda k: pixel(places[k, at]) * (1 if halves else weights[k, at]), len(places))
-
-    def rounded(total: Value) -> Value:
-        if halves:
-            return ((total + 1 + (total >> 2 & 1)) >> 2).astype(image.dtype)
-        return _rounded_to(image.dtype, total)
+        return basics.sum(lambda k: pixel(places[k, at]) * weights[k, at], len(places))
 
     rows = basics.map(
         lambda y, x: mixed(down, y, lambda j: image[j, x]), (shape[0], image.shape[1]), name="resized_rows"
     )
-    return basics.map(lambda y, x: rounded(mixed(along, x, lambda i: rows[y, i])), shape, name="resized")
+    return basics.map(
+        lambda y, x: _rounded_to(image.dtype, mixed(along, x, lambda i: rows[y, i])), shape, name="resized"
+    )
 
 
 def remap(image: Any, x: Any, y: Any, method: str = "linear", *, border: Any = 0) -> Value:
@@ -146,7 +146,7 @@ def _pair(at: Value, length: int) -> tuple[Value, Value, Value]:
     first = _index(at, 0, max(length - 2, 0))
     step = at - first
     near = 1 - abs(step)
-    far = where(step > 1, 2 - step, step)
+    far = where(2 - step < step, 2 - step, step)
     return first, where(near > 0, near, 0), where((far > 0) & (length > 1), far, 0)
 
 

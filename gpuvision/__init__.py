@@ -37,6 +37,7 @@ from gpuvision.language.ops.basics import (
     uint16,
 )
 from gpuvision.language.ops.calls import call
+from gpuvision.language.ops.edges import canny
 from gpuvision.language.ops.elementary import atan2, cos, exp, log, sin
 from gpuvision.language.ops.filters import box, convolve, gaussian, sobel
 from gpuvision.language.ops.geometry import remap, resize, warp

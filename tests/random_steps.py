@@ -540,6 +540,16 @@ def morphology_of_masks(b):
 
 
 @gives("mask")
+def canny(b):
+    low, high = b.pick((30, 90), (200, 60.5))
+    return b.check(
+        lambda a: gv.canny(a, low, high),
+        lambda a: cv2.Canny(np.uint8(a), low, high) > 0,
+        gv.uint8(b.finite()),
+    )
+
+
+@gives("mask")
 def holes_and_borders(b):
     connectivity = b.pick(4, 8)
     return b.check(

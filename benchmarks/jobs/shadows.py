@@ -41,7 +41,7 @@ def their_droplets(frames):
 
 @gv.pipeline
 def bubbles(frame):
-    edges = gv.call(cv2.Canny, gv.gaussian(frame, 5), 30, 90) > 0
+    edges = gv.canny(gv.gaussian(frame, 5), 30, 90)
     found = gv.regions(gv.fill_holes(gv.closing(edges, 5)))
     found = found[found.contour_area > 20]
     return {"area": found.contour_area, "perimeter": found.perimeter}

@@ -55,6 +55,14 @@ def filters(dtype, side):
         return out
 
     yield Row("sobel", "", gv.sobel, sobel)
+    yield Row(
+        "canny",
+        "",
+        partial(gv.canny, low=50, high=150),
+        lambda f, out: cv2.Canny(f, 50, 150, out),
+        types=("uint8",),
+        check=lambda ours, theirs, _: np.testing.assert_array_equal(ours[0], theirs > 0),
+    )
     for size in (3, 15):
         kernel = np.random.default_rng(size).uniform(-1, 1, (size, size)).astype("float32")
         flipped = kernel[::-1, ::-1].copy()

@@ -16,7 +16,8 @@ CACHED = 2**19  # bytes of an image that stay in the cache from one step to the 
 OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
 MOST_LOOKUPS = 16
 BAND = 4  # rows
-MOST_IN_BANDS = 250  # operations. A formula is written five times over, and more would compile slowly
+MOST_READS = 64  # of a formula in bands, which is written five times over and so compiles more slowly
+OPERATIONS_A_READ = 4  # with more, it does not wait on its reads
 
 
 def with_its_loops(node: Node, plan: Plan) -> Node:
@@ -43,19 +44,24 @@ def in_bands(node: Node) -> tuple[Expr, list[Expr]]:
 
 
 def _gains_by_bands(node: Node) -> bool:
-    y, x, work = node.indices[0], node.indices[-1], list(ex.walk(node.values))
-    if not is_picture(node) or y.high - y.low < BAND or len(work) > MOST_IN_BANDS:
+    y, x = node.indices[0], node.indices[-1]
+
+    def reads(values: Sequence[Expr]) -> int:
+        return sum(x.loop in load.loops for load in ex.loads(values))
+
+    work, alone = (
+        [e for e in ex.walk(node.values) if x.loop in e.loops and e.reads_memory],
+        reads(node.values),
+    )
+    # A few reads of wide pixels wait on memory, which is quickest a row at a time.
+    fewest = 3 + max((image.dtype.itemsize for image in node.inputs), default=0)
+    is_mostly_reads = fewest <= alone <= MOST_READS and len(work) <= OPERATIONS_A_READ * alone
+    if not (is_picture(node) and y.high - y.low >= BAND and is_mostly_reads) or any(
+        e.op == "fold" for e in work
+    ):
         return False
     banded = in_bands(node)[1]
-    alone, together = (sum(x.loop in load.loops for load in ex.loads(each)) for each in (node.values, banded))
-    # A few reads of wide pixels wait on memory, which is quickest a row at a time.
-    is_busy = alone >= 3 + max((image.dtype.itemsize for image in node.inputs), default=0)
-    return (
-        is_busy
-        and together <= BAND * alone * 2 / 3
-        and all(expr.op != "fold" for expr in work)
-        and lanes_for(x, banded) > 0
-    )
+    return reads(banded) <= BAND * alone * 2 / 3 and lanes_for(x, banded) > 0
 
 
 def _lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:

@@ -14,10 +14,12 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuvision as gv
+from gpuvision.backends.common.frames import Frames
 from gpuvision.backends.cpu.runner import CpuRunner
-from gpuvision.io import Window, byte_file, formats, mapping, plain
+from gpuvision.io import Window, byte_file, formats, mapping, plain, tiff_chain
 from gpuvision.io.plain import PlainRecording
 from tests.cameras import write_cine, write_mraw, write_seq
+from tests.support import assert_same
 from tests.test_open import appended
 
 FRAMES = np.random.default_rng(0).integers(0, 4096, (24, 256, 256), dtype=np.uint16)
@@ -69,6 +71,7 @@ def way(request, monkeypatch):
     if sys.platform != "linux":
         pytest.skip("only Linux maps files")
     monkeypatch.setattr(mapping, "_is_one_page", lambda pages: True)
+    monkeypatch.setattr(mapping, "FEWEST_PAGES", 1)
     monkeypatch.setattr(mapping, "HUGE_PAGE", 2**16)
     return request.param
 
@@ -107,20 +110,17 @@ def cut_in_half(path, is_mapped):
 def test_a_file_that_shrinks_in_mid_run_is_named(tmp_path, monkeypatch, way, name):
     WRITERS[name](path := tmp_path / name, FRAMES)
     recording = gv.open(path)
-    lend = recording.lend
+    call, writers = CpuRunner._call, []
 
-    def shrink_and_lend(*arguments):
-        pieces = lend(*arguments)
-        yield next(pieces)
-        writer = cut_in_half(path, is_mapped=way == "mapped" and name != "deflate.tif")
-        try:
-            for piece in pieces:
-                writer.join()
-                yield piece
-        finally:
-            writer.join()
+    def shrink_and_call(*arguments):
+        """The writer comes while the first batch is in hand, and is done before the second."""
+        if writers:
+            writers[0].join()
+        else:
+            writers.append(cut_in_half(path, is_mapped=way == "mapped" and name != "deflate.tif"))
+        return call(*arguments)
 
-    monkeypatch.setattr(recording, "lend", shrink_and_lend)
+    monkeypatch.setattr(CpuRunner, "_call", shrink_and_call)
     with pytest.raises(gv.RecordingError, match=f"{name} has been cut off since"):
         run(recording, threads=1)
 
@@ -224,3 +224,35 @@ def test_a_recording_that_cannot_jump_is_read_in_order_by_one_thread():
     assert reads == [(threading.get_ident(), number) for number in range(100)]
     assert_array_equal(found["sum"], frames.sum(axis=(1, 2)))
     assert_array_equal(found["before"][1:], frames[:-1, 3, 5])
+
+
+@pytest.mark.parametrize("every", [slice(None, None, 2), slice(None, None, -1)])
+def test_frames_with_gaps_between_them_are_not_copied(monkeypatch, every):
+    monkeypatch.delattr(Frames, "read")
+    found = run(FRAMES[every], threads=2)
+    assert_array_equal(found["sum"], FRAMES[every].sum(axis=(1, 2)))
+    assert_array_equal(found["before"][1:], FRAMES[every][:-1, 3, 5])
+
+
+def test_inputs_that_come_in_unlike_pieces_stay_in_step(tmp_path, monkeypatch, way):
+    @gv.pipeline
+    def both(a, b):
+        return {"x": gv.regions(a - gv.delay(b) > 4000).x}
+
+    monkeypatch.setattr(plain, "SHORTEST_RUN", 1)
+    write_cine(tmp_path / "a.cine", FRAMES, notes=(8, 8, 8, 12, 8))
+    appended(tmp_path / "b.tif", FRAMES[::-1])
+    found = both.run(gv.open(tmp_path / "a.cine"), gv.open(tmp_path / "b.tif"), backend="cpu")
+    assert_same(found, both.run(FRAMES, FRAMES[::-1].copy(), backend="cpu"))
+
+
+@pytest.mark.parametrize("longer_from", [5, 30, 200])
+def test_a_chain_of_even_pages_is_not_walked_and_another_is(tmp_path, monkeypatch, longer_from):
+    frames = FRAMES.reshape(-1, 16, 16)[:200]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for number, frame in enumerate(frames):
+            file.write(frame, metadata=None, description="note" * (9 if number >= longer_from else 3))
+    links, link = [], tiff_chain._link
+    monkeypatch.setattr(tiff_chain, "_link", lambda *where: links.append(where) or link(*where))
+    assert_array_equal(gv.open(tmp_path / "a.tif")[:], frames)
+    assert (len(links) < 20) == (longer_from == 200)

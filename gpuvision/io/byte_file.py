@@ -16,7 +16,7 @@ from gpuvision.io import mapping, recycling
 from gpuvision.io.errors import RecordingError
 
 BLOCK_BYTES = 2**22  # small enough to be still in the processor's cache when it is used
-WINDOW_BYTES = 2**25  # that are mapped together
+WINDOW_BYTES = 2**26  # that are mapped together
 LONGEST_GAP = 2**14  # reading past this many unwanted bytes is quicker than another call
 # Reading a few bytes here and there leaves a file cached in small pages, and then every later read is slow.
 LONGEST_MAPPED_GAP = 2**20

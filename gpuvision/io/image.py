@@ -1,18 +1,17 @@
 """Single PNG, JPEG and BMP images. They are small, so they are decoded on opening."""
 
+import struct
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
 
+from gpuvision.io import png
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import Channel, Options, Recording, TwinReader
 
-PNG_SIGNATURE = b"\x89PNG"
-PNG_DEPTH_AND_COLOUR = slice(24, 26)
-PNG_GREY = 0
 JPEG_END = b"\xff\xd9"
 BMP_PALETTE_AT, GREY_PALETTE = 54, bytes(byte for level in range(256) for byte in (level, level, level, 0))
 
@@ -52,18 +51,15 @@ def _read_grey(path: str, out: np.ndarray) -> bool:
 def _grey(encoded: bytes) -> np.ndarray | None:
     """A whole image of plain grey, as cameras save them, straight from its codec. None for any other."""
     try:
-        if encoded.startswith(PNG_SIGNATURE):
-            depth, colour = encoded[PNG_DEPTH_AND_COLOUR]
-            is_still = b"acTL" not in encoded[: encoded.index(b"IDAT")]
-            is_plain = depth >= 8 and colour == PNG_GREY and is_still and b"IEND" in encoded[-12:]
-            pixels = imagecodecs.png_decode(encoded) if is_plain else None
+        if encoded.startswith(png.SIGNATURE):
+            pixels = png.decode(encoded)
         elif encoded.startswith(b"BM"):
             pixels = (
                 imagecodecs.bmp_decode(encoded) if encoded.startswith(GREY_PALETTE, BMP_PALETTE_AT) else None
             )
         else:
             pixels = imagecodecs.jpeg8_decode(encoded) if encoded.endswith(JPEG_END) else None
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError, struct.error):
         return None
     return pixels if pixels is not None and pixels.ndim == 2 else None
 
@@ -79,18 +75,18 @@ def _any_kind(path: Path, encoded: bytes, channel: Channel) -> np.ndarray:
             is_animated = file.properties().is_batch
     except Exception as error:  # each decoder has its own kinds of error
         raise CutOff(f"{path} is cut off or damaged. Copy or export it again.") from error
-    if encoded.startswith(PNG_SIGNATURE):
-        _refuse_rescaled_png(path, *encoded[PNG_DEPTH_AND_COLOUR])
+    if encoded.startswith(png.SIGNATURE):
+        _refuse_rescaled_png(path, *png.HEADER.unpack_from(encoded)[2:4])
     frames = pixels if is_animated else pixels[np.newaxis]
     return only_grey(frames, str(path), channel) if frames.ndim == 4 else frames
 
 
 def _refuse_rescaled_png(path: Path, depth: int, colour: int) -> None:
     """Pillow keeps only the high byte of 16-bit colour, and stretches 2- and 4-bit grey to 8 bits."""
-    if depth == 16 and colour != PNG_GREY:
+    if depth == 16 and colour != png.GREY:
         raise RecordingError(
             f"{path} has several 16-bit channels, which imageio would cut to 8 bits. Export it as grey "
             "or as TIFF, or take one channel: cv2.imread(path, cv2.IMREAD_UNCHANGED)[None, :, :, 1]."
         )
-    if depth in (2, 4) and colour == PNG_GREY:
+    if depth in (2, 4) and colour == png.GREY:
         raise RecordingError(f"{path} has {depth}-bit pixels, which imageio would rescale. Export 8 bits.")

@@ -20,6 +20,7 @@ from typing import IO
 import numpy as np
 
 HUGE_PAGE = 2**21
+FEWEST_PAGES = 3  # mapping fewer costs more than it saves
 MADV_POPULATE_READ = 22
 
 
@@ -28,7 +29,7 @@ def rows(
 ) -> Generator[np.ndarray, None, None]:
     """As `ByteFile.stretches`, but it may stop at any point, and the rest has to be read."""
     span = (count - 1) * step + length
-    if sys.platform != "linux" or span < HUGE_PAGE:
+    if sys.platform != "linux" or span < FEWEST_PAGES * HUGE_PAGE:
         return
     import fcntl
 

@@ -92,7 +92,7 @@ class PagedRecording(PlainRecording):
             bit_depth=first.bitspersample,
             complete=complete,
         )
-        self._pages = pages
+        self._pages, self.can_lend = pages, first.is_final and is_plain_grey(first)
         if len(self) and not (is_plain_grey(first) and (first.is_final or tiff_decoding.can_decode(first))):
             _ = self[0]  # refuses colour or an unknown codec now, and not in mid-run
 

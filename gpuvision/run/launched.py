@@ -20,6 +20,8 @@ from gpuvision.graph.parameter_block import ParameterBlock
 from gpuvision.run.engine import Engine
 
 PART_PER_LOOKBACK = 16  # so that the frames that are run twice are a small share
+MOST_AT_ONCE = 16  # batches in a part. A user's function may be slow, so with one, parts stay short
+FEWEST_MAPPED = 3  # batches in a part of a file; for fewer, mapping it does not pay
 HELD_BYTES = 2**25  # for each thread, of a recording that has to be read in order
 
 
@@ -62,17 +64,30 @@ class Launched(Engine):
     def _run_in_parts(self, frames: Sequence[Frames], results: Collector, length: int, row: int) -> None:
         """The first part follows on from the feed before, and the next feed from the last part."""
         graph, before, count = results.graph, self.past, frames[0].count
-        overlap = int(graph.lookback)
+        plan, overlap = self.executable.plan, int(graph.lookback)
+        longest = max(length, 1 if graph.calls else MOST_AT_ONCE * plan.batch)
+        if any(getattr(each.data, "can_lend", False) for each in frames):
+            length = max(length, min(FEWEST_MAPPED * plan.batch, -(-count // plan.lanes), longest))
 
-        def run_part(start: int) -> None:
-            past, stop = Past() if start else before, min(start + length, count)
+        def run_part(part: range) -> None:
+            start, stop = part.start, part.stop
+            past = Past() if start else before
             if start and overlap:
                 dropped = Collector(graph, overlap)
                 self.runner.run_range(
                     frames, self.parameters, dropped, past, range(start - overlap, start), 0
                 )
-            self.runner.run_range(frames, self.parameters, results, past, range(start, stop), row + start)
+            self.runner.run_range(frames, self.parameters, results, past, part, row + start)
             if stop == count:
                 self.past = past
 
-        self.runner.threads.share_out(run_part, range(0, count, length))
+        self.runner.threads.share_out(run_part, _parts(count, length, longest, plan.lanes))
+
+
+def _parts(count: int, shortest: int, longest: int, threads: int) -> list[range]:
+    """Long at first, since each maps its own part of a file. Short at the end, so that no thread waits."""
+    parts, start = [], 0
+    while start < count:
+        length = min(max((count - start) // (threads + 1), shortest), longest)
+        parts.append(range(start, start := min(start + length, count)))
+    return parts

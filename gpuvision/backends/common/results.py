@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -120,10 +120,11 @@ class Result(Mapping[str, Any]):
         index = pd.RangeIndex(self.start, self.start + self.frames, name="frame")
         if rows_of is None:
             of_frames = {} if "time_s" in self else of_frames
-            return pd.DataFrame(of_frames | {name: _cells(field) for name, field in self.items()}, index)
+            return _data_frame(of_frames | {name: _cells(field) for name, field in self.items()}, index)
         counts, columns = self._rows_of(rows_of)
         of_frames = {"frame": index.to_numpy()} | of_frames
-        return pd.DataFrame({name: each.repeat(counts) for name, each in of_frames.items()} | columns)
+        columns = {name: each.repeat(counts) for name, each in of_frames.items()} | columns
+        return _data_frame(columns, pd.RangeIndex(len(columns["frame"])))
 
     def _rows_of(self, name: str) -> tuple[Any, dict[str, np.ndarray]]:
         """How many rows each frame has, and their columns."""
@@ -178,6 +179,26 @@ def _cells(field: Any) -> np.ndarray:
     if isinstance(field, np.ndarray) and field.ndim == 1:
         return field
     return np.fromiter(field, object, len(field))
+
+
+def _data_frame(columns: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
+    """As `pd.DataFrame(columns, index)`, whose checks of each column take longer than a short run does."""
+    import pandas as pd
+
+    if not (build := getattr(getattr(pd.api, "internals", None), "create_dataframe_from_blocks", None)):
+        return pd.DataFrame(columns, index)  # before pandas 3
+    arrays, places = list(columns.values()), dict[np.dtype, list[int]]()
+    for place, array in enumerate(arrays):
+        places.setdefault(array.dtype, []).append(place)
+    blocks = [(np.array([arrays[place] for place in some]), np.array(some)) for some in places.values()]
+    return build(blocks, index, _labels(*columns).view())
+
+
+@lru_cache(64)
+def _labels(*names: str) -> pd.Index:
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 class Past:

@@ -34,7 +34,12 @@ class Threads:
 
         if (pool := self._pools.get(os.getpid())) is None:
             pool = self._pools[os.getpid()] = ThreadPoolExecutor(max(self.count - 1, 1), "gpuvision")
-        helpers = [pool.submit(work) for _ in range(min(self.count, len(tasks)) - 1)]
+        try:
+            helpers = [pool.submit(work) for _ in range(min(self.count, len(tasks)) - 1)]
+        except KeyboardInterrupt as error:  # a thread that was just starting would never be told to stop
+            errors[-1] = error
+            self._pools.pop(os.getpid(), pool).shutdown(wait=False)
+            raise
         work()
         for helper in (helper for helper in helpers if not helper.cancel()):
             (events.noting("wait", "for other threads", helper.result) if events.log else helper.result)()

@@ -3,11 +3,10 @@
 import numpy as np
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, UINT8, limits
+from gpuvision.graph.buffers import BOOL, FLOAT32, UINT8, limits
 from gpuvision.graph.expressions import Expr, apply, cast, const
 
 EXACT_IN_FLOAT32 = 2**24
-LAST_FLOAT_IN_INT64 = 2**63 - 1024
 
 
 def as_number(value: Expr) -> Expr:
@@ -32,13 +31,13 @@ def convert(value: Expr, dtype: np.dtype) -> Expr:
     low, high = limits(dtype)
     if value.is_integer:
         return cast(apply("min", apply("max", value, low), high), dtype)
-    if high > EXACT_IN_FLOAT32:
-        value = cast(value, FLOAT64)
-    lowest, highest, zero = (const(bound, value.dtype) for bound in (low, min(high, LAST_FLOAT_IN_INT64), 0))
+    lost_bits = max(high.bit_length() - np.finfo(value.dtype).nmant - 1, 0)
+    last = high >> lost_bits << lost_bits  # the greatest float that fits
+    lowest, highest, zero = (const(bound, value.dtype) for bound in (low, last, 0))
     below = lowest if low == 0 else apply("where", apply("le", value, lowest), lowest, zero)
     value = apply("where", apply("gt", value, lowest), value, below)
     whole = cast(apply("where", apply("lt", value, highest), value, highest), dtype)
-    return apply("where", apply("gt", value, highest), high, whole) if high > LAST_FLOAT_IN_INT64 else whole
+    return apply("where", apply("gt", value, highest), high, whole) if lost_bits else whole
 
 
 def floor_divide(a: Expr, b: Expr) -> Expr:

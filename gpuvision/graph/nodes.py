@@ -186,6 +186,20 @@ class Procedure(Node):
         return replace(super().transformed(rule), columns=ex.transform(self.columns, rule))
 
 
+class Sweep(Procedure):
+    """Its first two values are where a stretch of rows starts and stops, and any cut gives the same answer.
+
+    So a CPU takes all the rows in one go, and a GPU gives each to a thread.
+    """
+
+
+class Sort(Procedure):
+    """Its first output lists the rows of its one column in rising order, with equal ones as they came.
+
+    The second is a spare column like it. A GPU sorts by many threads, and does not run the text.
+    """
+
+
 @dataclass(frozen=True, eq=False)
 class Call(Node):
     """outputs = function(*arguments), by the user's own code. No stage may replace one of its arguments.

@@ -1,4 +1,4 @@
-// Regions across the grid. Tiles have packed the mask into bits, and each function here is one launch.
+// Regions across the grid. The mask is in bits (runs.cuh), and each function here is one launch.
 //
 //   count_runs, list_runs         the runs, numbered in raster order as in select.cuh
 //   join_all_runs                 union-find over the whole frame, one thread a run (label.cuh)
@@ -8,45 +8,23 @@
 // Joining runs and not pixels follows Hennequin and Lacassagne's HA4. Since runs are numbered before they are
 // joined, a tile's edge is nothing special, and a snake through every tile takes no further pass.
 
-struct BitRows {
-  const unsigned* bits;
-  int across;  // words in a row
-  __device__ BitRows(const unsigned* bits, int width) : bits(bits), across((width + 31) / 32) {}
-
-  // The pixels of word w that begin a run, and those that end one.
-  __device__ unsigned firsts(int w) const {
-    const unsigned word = bits[w];
-    return word & ~(word << 1 | (word & 1 && w % across > 0 ? bits[w - 1] >> 31 : 0));
-  }
-  __device__ unsigned lasts(int w) const {
-    const unsigned word = bits[w];
-    return word & ~(word >> 1 | (word >> 31 && w % across < across - 1 ? bits[w + 1] << 31 : 0));
-  }
-};
-
 // Counts the runs that start in each block's share of the mask.
-__device__ void count_runs(const unsigned* bits, int height, int width, int* totals) {
-  const BitRows mask(bits, width);
-  count_rows(height * mask.across, [&](int w) { return __popc(mask.firsts(w)); }, totals);
+__device__ void count_runs(const unsigned* bits, int height, int width, int pitch, int* totals) {
+  const BitMask mask{bits, height, width, pitch};
+  count_rows(mask.words(), [&](int w) { return __popc(mask.firsts(w)); }, totals);
 }
 
 // `runs_before` gets, for each word that has a pixel, how many runs begin in earlier words.
 // Lists where each run starts and stops.
-__device__ void list_runs(const unsigned* bits, int height, int width, const int* totals, int room,
+__device__ void list_runs(const unsigned* bits, int height, int width, int pitch, const int* totals, int room,
                           int* run_count, int* start, int* stop, int* parent, int* runs_before) {
-  const BitRows mask(bits, width);
+  const BitMask mask{bits, height, width, pitch};
   auto rows_of = [&](int w) { return __popc(mask.firsts(w)); };
-  number_rows(height * mask.across, rows_of, totals, room, run_count, [&](int w, int run) {
-    if (!bits[w]) return;
+  number_rows(mask.words(), rows_of, totals, room, run_count, [&](int w, int run) {
+    if (!bits[w]) return run;
     runs_before[w] = run;
-    const unsigned firsts = mask.firsts(w);
-    const int position = w / mask.across * (width + 1) + w % mask.across * 32;
-    int ending = run - (bits[w] & ~firsts & 1);  // a run may reach in from the word before
-    for (unsigned set = mask.lasts(w); set; set &= set - 1) stop[ending++] = position + __ffs(set);
-    for (unsigned set = firsts; set; set &= set - 1, run++) {
-      start[run] = position + __ffs(set) - 1;
-      parent[run] = run;
-    }
+    for (const int end = mask.list(w, run, start, stop); run < end; run++) parent[run] = run;
+    return run;
   });
 }
 
@@ -67,7 +45,8 @@ __device__ void number_roots(const int* parent, int runs, const int* totals, int
                              int* region) {
   auto is_root = [&](int run) { return parent[run] == run; };
   number_rows(runs, is_root, totals, room, count, [&](int run, int number) {
-    if (is_root(run)) region[run] = number;
+    if (is_root(run)) region[run] = number++;
+    return number;
   });
 }
 
@@ -79,13 +58,22 @@ __device__ void name_runs(int* parent, int runs, int* region) {
   }
 }
 
-// Writes each pixel's region, or -1, a pixel a thread.
-__device__ void paint_pixels(const unsigned* bits, int height, int width, const int* runs_before,
+// Each lane looks at a word, and then the warp paints those words in turn, so that its stores lie together.
+// Writes each pixel's region, or -1.
+__device__ void paint_pixels(const unsigned* bits, int height, int width, int pitch, const int* runs_before,
                              const int* region, int* labels) {
-  const BitRows mask(bits, width);
-  for (int pixel = first_element(); pixel < height * width; pixel += element_stride()) {
-    const int w = pixel / width * mask.across + pixel % width / 32, bit = pixel % width % 32;
-    const bool is_set = bits[w] >> bit & 1;
-    labels[pixel] = is_set ? region[runs_before[w] + __popc(mask.firsts(w) << (31 - bit)) - 1] : -1;
+  const BitMask mask{bits, height, width, pitch};
+  const int lane = threadIdx.x % 32;
+  for (int first = first_element() - lane; first < mask.words(); first += element_stride()) {
+    const int w = first + lane;
+    const unsigned word = w < mask.words() ? bits[w] : 0, begun = word ? mask.firsts(w) : 0;
+    const int last_before = word ? runs_before[w] - 1 : 0;
+#pragma unroll 8
+    for (int k = 0; k < 32; k++) {
+      const bool is_set = __shfl_sync(WHOLE_WARP, word, k) >> lane & 1;
+      const int run = __shfl_sync(WHOLE_WARP, last_before, k) + __popc(__shfl_sync(WHOLE_WARP, begun, k) << (31 - lane));
+      const unsigned bit = 32 * (first + k) + lane, y = bit / pitch, x = bit % pitch;
+      if (y < height && x < width) labels[y * width + x] = is_set ? region[run] : -1;
+    }
   }
 }

@@ -1,4 +1,4 @@
-// Combining one value from each thread of a block: totals, the best of them, and running sums.
+// Combining one value from each thread of a block: totals, and the best of them.
 //
 // Each works in two steps. A warp combines its 32 values in registers, by shuffles. Then the warps' results
 // meet in shared memory. Every thread must call, and there must be a barrier before the next call.
@@ -83,44 +83,20 @@ __device__ void best_of_blocks(const T* values, const int* positions, int blocks
   if (threadIdx.x == 0) *found = mine.at;
 }
 
-// The sum of `mine` over the threads before this one. `total` gets the sum over all of them.
-__device__ int block_scan(int mine, int& total) {
-  int* of_warp = (int*)meeting_place();
-  const int lane = threadIdx.x % 32;
-  int sum = mine;
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const int earlier = __shfl_up_sync(WHOLE_WARP, sum, distance);
-    if (lane >= distance) sum += earlier;
+// Shares images out among all threads, 16 bytes of each at a time, and calls visit(n, each image's pixel n).
+// A thread meets its pixels in order. Frames of an odd size are not all aligned, and those go one by one.
+template <class Visit, class... T>
+__device__ __forceinline__ void each_pixel(int count, Visit visit, const T*... images) {
+  constexpr int PER_LOAD = 16 / (sizeof(T) | ...);  // they are all as wide
+  const int groups = ((u64)images | ...) % 16 == 0 ? count / PER_LOAD : 0;
+  for (int group = first_element(); group < groups; group += element_stride()) {
+    auto visit_all = [&](auto... loaded) {
+#pragma unroll
+      for (int k = 0; k < PER_LOAD; k++) visit(group * PER_LOAD + k, loaded[k]...);
+    };
+    visit_all(load_group<PER_LOAD>(images + group * PER_LOAD)...);
   }
-  if (lane == 31) of_warp[threadIdx.x / 32] = sum;
-  __syncthreads();  // wait for every warp's sum
-  const int of_one_warp = lane < blockDim.x / 32 ? of_warp[lane] : 0;
-  total = warp_reduce(of_one_warp, Sum());
-  sum += warp_reduce(lane < threadIdx.x / 32 ? of_one_warp : 0, Sum());
-  return sum - mine;
-}
-
-// A thread's share of [0, count), in one piece. Shares are in thread order, so a scan keeps raster order.
-struct Share {
-  int first, end;
-  __device__ explicit Share(int count) {
-    const int each = (count + blockDim.x - 1) / blockDim.x;
-    first = min(each * (int)threadIdx.x, count);
-    end = min(first + each, count);
-  }
-};
-
-// Select: lists the i in [0, count) for which is_true(i), in order.
-template <class IsTrue, class Positions>
-__device__ void select_true(int count, IsTrue is_true, int* selected, Positions positions) {
-  const Share share(count);
-  int mine = 0;
-  for (int i = share.first; i < share.end; i++) mine += is_true(i);
-  int total;
-  int row = block_scan(mine, total);
-  for (int i = share.first; i < share.end; i++)
-    if (is_true(i)) positions[row++] = i;
-  if (threadIdx.x == 0) *selected = total;
+  for (int n = groups * PER_LOAD + first_element(); n < count; n += element_stride()) visit(n, images[n]...);
 }
 
 // For ReduceBy, where all threads whose elements fall in one bin compete.
@@ -130,19 +106,3 @@ template <class T>
 __device__ __forceinline__ void atomic_min(T* least, T term) { atomicMin(least, term); }
 template <class T>
 __device__ __forceinline__ void atomic_max(T* greatest, T term) { atomicMax(greatest, term); }
-
-// Scan, by one warp, whose threads read neighbouring elements: store(i, term(0) + ... + term(i)).
-template <class Total, class Term, class Store>
-__device__ void warp_scan(int length, Term term, Store store) {
-  const int lane = threadIdx.x % 32;
-  Total before = 0;
-  for (int first = 0; first < length; first += 32) {
-    Total sum = first + lane < length ? term(first + lane) : 0;
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const Total earlier = __shfl_up_sync(WHOLE_WARP, sum, distance);
-      if (lane >= distance) sum += earlier;
-    }
-    if (first + lane < length) store(first + lane, before + sum);
-    before += __shfl_sync(WHOLE_WARP, sum, 31);
-  }
-}

@@ -1,23 +1,23 @@
-// Select across the grid: from a mask to its true positions, in raster order, in three launches.
+// Select: from a mask to its true positions, in raster order.
 //
-//   pack      one bit a pixel      1 0 1 1 | 0 0 0 0 | 0 1 1 0      each row starts a new word
-//   count     a total a block         3         0         2
-//   list      from its first row      0         3         3         the totals of the blocks before it
+//   pack      one bit a pixel      1 0 1 1 | 0 0 0 0 | 0 1 1 0
+//   count     a total a share         3         0         2
+//   list      from its first row      0         3         3         the totals of the shares before it
 //
-// Blocks cannot wait for each other, so the end of a launch is what makes every total ready.
+// One block does all three. Across the grid each is a launch, since blocks cannot wait for each other.
 
-// A warp votes 32 pixels into a word. `is_true` takes a pixel's number.
+// A warp votes 32 elements into a word.
 template <class IsTrue>
-__device__ void pack_rows(IsTrue is_true, int rows, int width, unsigned* bits) {
-  const int across = (width + 31) / 32;
-  for (int w = first_element() / 32; w < rows * across; w += element_stride() / 32) {
-    const int x = w % across * 32 + threadIdx.x % 32;
-    const unsigned word = __ballot_sync(WHOLE_WARP, x < width && is_true(w / across * width + x));
-    if (threadIdx.x % 32 == 0) bits[w] = word;
+__device__ void pack_elements(IsTrue is_true, int count, unsigned* bits) {
+  for (int first = first_element() / 32 * 32; first < count; first += element_stride()) {
+    const int n = first + threadIdx.x % 32;
+    const unsigned word = __ballot_sync(WHOLE_WARP, n < count && is_true(n));
+    if (n == first) bits[first / 32] = word;
   }
 }
 
-// The same for a tile up to 1024 pixels wide. Lane k keeps a row's word k, so that one store writes them all.
+// Tiles must not share a word, so each row of their mask starts a new one.
+// A tile is up to 1024 pixels wide. Lane k keeps a row's word k, so that one store writes them all.
 template <class IsTrue>
 __device__ void pack_tile(IsTrue is_true, int width, int top, int bottom, int left, int right, unsigned* bits) {
   const int lane = threadIdx.x % 32;
@@ -31,64 +31,52 @@ __device__ void pack_tile(IsTrue is_true, int width, int top, int bottom, int le
   }
 }
 
-// A block's share of some items, in one piece. Shares are in block order, which keeps raster order.
-struct BlockShare {
-  int first, end;
-  __device__ explicit BlockShare(int items) {
-    const int each = ((items + gridDim.y - 1) / gridDim.y + 31) / 32 * 32;
-    first = min(each * (int)blockIdx.y, items);
-    end = min(first + each, items);
-  }
-};
-
-// Item i stands for rows_of(i) rows of a table. This writes how many each block's share has.
+// Item i stands for rows_of(i) rows of a table. This writes how many each block's shares have.
 template <class RowsOf>
 __device__ void count_rows(int items, RowsOf rows_of, int* totals) {
-  const BlockShare share(items);
-  int mine = 0;
-  for (int i = share.first + threadIdx.x; i < share.end; i += blockDim.x) mine += rows_of(i);
-  mine = block_reduce(mine, Sum());
-  if (threadIdx.x == 0) totals[blockIdx.y] = mine;
+  const int rows = block_reduce(Share(items).sum<int>(rows_of), Sum());
+  if (threadIdx.x == 0) totals[blockIdx.y] = rows;
 }
 
-// Calls visit(i, its first row) for each item, unless the table has more rows than there is room for.
+// scan_shares across the grid, unless the table has more rows than there is room for.
 // Then later launches skip the frame, and the host learns from `count` how much room to make.
 template <class RowsOf, class Visit>
 __device__ void number_rows(int items, RowsOf rows_of, const int* totals, int room, int* count, Visit visit) {
   int earlier = 0, all = 0;
-  for (int block = threadIdx.x; block < gridDim.y; block += blockDim.x) {
+  for (int block = threadIdx.x % 32; block < gridDim.y; block += 32) {  // each warp for itself, with no barrier
     const int rows = totals[block];
     earlier += block < blockIdx.y ? rows : 0;
     all += rows;
   }
-  int row, total;
-  block_scan(earlier, row);
-  __syncthreads();  // wait until the scan's shared memory is free
-  block_scan(all, total);
-  if (blockIdx.y == 0 && threadIdx.x == 0) *count = total;
-  if (total > room) return;
+  all = warp_reduce(all, Sum());
+  if (first_element() == 0) *count = all;
+  if (all <= room) scan_shares(items, warp_reduce(earlier, Sum()), rows_of, visit);
+}
 
-  const BlockShare share(items);
-  for (int first = share.first; first < share.end; first += blockDim.x, row += total) {
-    __syncthreads();  // wait until the scan's shared memory is free
-    const int i = first + threadIdx.x;
-    const int before = block_scan(i < share.end ? rows_of(i) : 0, total);
-    if (i < share.end) visit(i, row + before);
-  }
+// Lists the set bits of word `w`, and returns the next free row. `pitch` is the bits in a row of the mask.
+template <class Positions>
+__device__ __forceinline__ int list_word(const unsigned* bits, int w, int width, int pitch, int row, Positions positions) {
+  const int first = 32 * w - 32 * w / pitch * (pitch - width);
+  for (unsigned set = bits[w]; set; set &= set - 1) positions[row++] = first + __ffs(set) - 1;
+  return row;
+}
+
+// Counts and lists the true elements, in order, in one block.
+template <class Positions>
+__device__ void select_true(const unsigned* bits, int words, int* count, Positions positions) {
+  auto list = [&](int w, int row) { return list_word(bits, w, 32, 32, row, positions); };
+  const int total = scan_shares(words, 0, [&](int w) { return __popc(bits[w]); }, list);
+  if (threadIdx.x == 0) *count = total;
 }
 
 // Counts the true elements in each block's share of the mask.
-__device__ void count_true(const unsigned* bits, int rows, int width, int* totals) {
-  count_rows(rows * ((width + 31) / 32), [&](int w) { return __popc(bits[w]); }, totals);
+__device__ void count_true(const unsigned* bits, int words, int* totals) {
+  count_rows(words, [&](int w) { return __popc(bits[w]); }, totals);
 }
 
 // Lists the positions of the true elements, in order.
-__device__ void list_true(const unsigned* bits, int rows, int width, const int* totals, int room, int* count,
-                          int* positions) {
-  const int across = (width + 31) / 32;
-  auto rows_of = [&](int w) { return __popc(bits[w]); };
-  number_rows(rows * across, rows_of, totals, room, count, [&](int w, int row) {
-    for (unsigned set = bits[w]; set; set &= set - 1)
-      positions[row++] = w / across * width + w % across * 32 + __ffs(set) - 1;
-  });
+__device__ void list_true(const unsigned* bits, int words, int width, int pitch, const int* totals, int room,
+                          int* count, int* positions) {
+  auto list = [&](int w, int row) { return list_word(bits, w, width, pitch, row, positions); };
+  number_rows(words, [&](int w) { return __popc(bits[w]); }, totals, room, count, list);
 }

@@ -36,6 +36,7 @@ def procedure(
     rows: Rows | None,
     writes: Sequence[Buffer],
     carried: Sequence[Buffer] = (),
+    kind: type[Procedure] = Procedure,
     /,
     **reads: Value,
 ) -> dict[str, Value]:
@@ -57,7 +58,7 @@ def procedure(
     outputs, pairs = (*writes, *old, *new), tuple(zip(old, new, strict=True))
     names = (*row, *numbers, *columns, *(buffer.name for buffer in outputs))
     text = _text(function)
-    record(Procedure(indices, (*numbers.values(),), outputs, (*columns.values(),), names, text, pairs))
+    record(kind(indices, (*numbers.values(),), outputs, (*columns.values(),), names, text, pairs))
     return {buffer.name: Value.of(buffer) for buffer in writes}
 
 

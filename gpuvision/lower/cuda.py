@@ -1,14 +1,26 @@
 """A kernel's launches on a GPU: one block a frame while frames are small, and otherwise the whole grid."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, Buffer
-from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Scan, Select
+from gpuvision.graph.nodes import (
+    Map,
+    Node,
+    Procedure,
+    Reduce,
+    ReduceBy,
+    Regions,
+    Scan,
+    Select,
+    Sort,
+    Sweep,
+    as_threshold,
+)
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import grid, sizes
 from gpuvision.lower.builder import WORDS, Builder
-from gpuvision.lower.launches import LaunchWork, Routine, Step
+from gpuvision.lower.launches import LaunchWork, Routine, ScanInPieces, Step
 from gpuvision.lower.tiled import TiledSteps
 from gpuvision.lower.tiles import Tiles
 
@@ -17,6 +29,7 @@ MOST_BLOCKS = 65_535  # CUDA's limit for one frame; past it each thread takes se
 
 def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> Iterator[LaunchWork]:
     plan, tiles = builder.plan, tiles_of(nodes, builder.plan)
+    lowered = {node: _row_by_row(lowered[node]) for node in nodes}
     if tiles or (len(nodes) == 1 and builder.is_large and sizes.needs_the_grid(nodes[0])):
         yield from _across_the_grid(builder, lowered[nodes[-1]], tiles, lowered)
         return
@@ -25,25 +38,53 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
         for frame in plan.graph.frames:
             arrived = builder.ring_frames[frame] = builder.like(f"{frame.name}_in_ring", frame, frame.size)
             steps.append(Routine.of("block_copy", frame, arrived, frame.nbytes, writes=(frame,)))
-    bits = builder.scratch("bits", WORDS, mask_words(nodes))  # its Regions take turns with it
-    for node in map(lowered.__getitem__, nodes):
-        if isinstance(node, Regions):
-            steps += _regions(builder, node, bits)
-        else:
-            steps += (
-                [_cleared(node), node] if isinstance(node, ReduceBy) else builder.with_room_for_rows(node)
-            )
-    is_alone = len(steps) == 1 and not isinstance(nodes[0], Reduce | Select)
-    yield LaunchWork(steps, _blocks_for(nodes[0], plan) if is_alone else 1)
+    bits = builder.scratch("bits", WORDS, mask_words(nodes))  # its masks take turns with it
+    steps += (step for node in nodes for step in _in_one_block(builder, lowered[node], bits))
+    needs_barrier = isinstance(nodes[0], Reduce) or (
+        isinstance(nodes[0], Scan) and len(nodes[0].indices) == 1
+    )
+    yield LaunchWork(
+        steps, _blocks_for(lowered[nodes[0]], plan) if len(steps) == 1 and not needs_barrier else 1
+    )
+
+
+def _row_by_row(node: Node) -> Node:
+    if not isinstance(node, Sweep):
+        return node
+    row = ex.index(node.values[0], node.values[1])
+    return Procedure((row,), (row + 1, *node.values[2:]), node.outputs, node.columns, node.names, node.text)
+
+
+def _in_one_block(builder: Builder, node: Node, bits: Buffer) -> Iterable[Node]:
+    match node:
+        case Regions():
+            return grid.pack(builder, node, bits), *_regions(builder, node, bits)
+        case Select():
+            listing = Routine.of("select_true", bits, grid.words_of(node), *node.outputs, writes=node.outputs)
+            return grid.pack(builder, node, bits), listing
+        case ReduceBy():
+            return _cleared(node), node
+        case Sort():
+            return grid.merge_passes(node)
+    return builder.with_room_for_rows(node)
 
 
 def tiles_of(nodes: Sequence[Node], plan: Plan) -> Tiles | None:
     """Beside large images, one kernel's nodes may share tiles. Otherwise only a lone Map takes them."""
     if not plan.vectorized or plan.launch == "persistent":
         return None
+    if len(nodes) == 1 and _needs_no_tile(nodes[0]):
+        return None
     is_lone_map = len(nodes) == 1 and isinstance(nodes[0], Map)
     is_spread = sizes.is_large(plan.graph) and sizes.needs_the_grid(nodes[-1])
     return Tiles.of(nodes, plan.graph) if is_lone_map or is_spread else None
+
+
+def _needs_no_tile(node: Node) -> bool:
+    """Whether wide loads can take its pixels straight to registers."""
+    if isinstance(node, Regions | Select):
+        return bool(as_threshold(node.values[0], node.indices))
+    return isinstance(node, Reduce) and bool(sizes.images_read_in_order(node))
 
 
 def _across_the_grid(
@@ -53,16 +94,18 @@ def _across_the_grid(
     phases: list[tuple[Node, int | None]]
     match node:
         case Reduce():
-            phases = [*grid.reduce(builder, node, tiled.blocks if tiled else grid.blocks_for(node.size))]
+            phases = [*grid.reduce(builder, node, tiled.blocks if tiled else grid.blocks_to_read(node))]
         case Select():
             phases = [*grid.select(builder, node, is_tiled=bool(tiled))]
         case Regions():
-            phases = [*grid.regions(builder, node)]
+            phases = [*grid.regions(builder, node, is_tiled=bool(tiled))]
         case Scan():
             phases = [*grid.scan(builder, node)]
+        case Sort():
+            phases = [(merge, grid.blocks_for(node.outputs[0].size)) for merge in grid.merge_passes(node)]
         case ReduceBy():
             yield LaunchWork([clear := _cleared(node)], _blocks_for(clear, builder.plan))
-            phases = [(node, None)]
+            phases = [(node, grid.blocks_to_read(node))]
         case _:
             *claims, node = builder.with_room_for_rows(node)
             if claims:
@@ -79,7 +122,8 @@ def _across_the_grid(
 
 def _blocks_for(node: Node, plan: Plan) -> int:
     threads = sizes.threads_wanted(node)
-    return min(-(-threads // plan.block), MOST_BLOCKS) if node.has_fixed_size else grid.blocks_for(threads)
+    is_fixed = ex.is_fixed(node.indices[0]) if isinstance(node, ScanInPieces) else node.has_fixed_size
+    return min(-(-threads // plan.block), MOST_BLOCKS) if is_fixed else grid.blocks_for(threads)
 
 
 def _cleared(node: ReduceBy) -> Map:
@@ -87,14 +131,12 @@ def _cleared(node: ReduceBy) -> Map:
 
 
 def mask_words(nodes: Sequence[Node]) -> int:
-    return max(((node.size + 31) // 32 for node in nodes if isinstance(node, Regions)), default=0)
+    return max(((node.size + 31) // 32 for node in nodes if isinstance(node, Regions | Select)), default=0)
 
 
 def _regions(builder: Builder, node: Regions, bits: Buffer) -> Iterator[Routine]:
     run_count, start, stop, region, count, *labels = node.outputs
     plan, runs, shape = builder.plan, (start, stop, ex.load(run_count)), (node.height, node.width)
-    pack = "pack_by_wide_loads" if plan.vectorized else "pack_by_vote"
-    yield Routine.of(pack, *node.threshold, node.size, bits, writes=(bits,))
     yield Routine.of("find_runs", bits, *shape, run_count, start, stop, writes=(run_count, start, stop))
     touching = node.width, int(node.connectivity == 8), node.layer_rows
     skips = ex.const(plan.skips_empty, BOOL)

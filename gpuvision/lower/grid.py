@@ -5,23 +5,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, INT32, Buffer
-from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Map, Node, Reduce, Regions, Scan, Select
-from gpuvision.lower.builder import WORDS, Builder
-from gpuvision.lower.launches import PackBits, ReducePerBlock, Routine
+from gpuvision.graph.buffers import BOOL, INT32, Buffer, round_up
+from gpuvision.graph.nodes import Map, Node, Reduce, Regions, Scan, Select, Sort, as_threshold
+from gpuvision.graph.plan import USUAL_BLOCK
+from gpuvision.lower import sizes
+from gpuvision.lower.builder import MOST_GROWTH, WORDS, Builder
+from gpuvision.lower.launches import PackBits, ReducePerBlock, Routine, ScanInPieces
 
+FEWEST_BLOCKS = 16
 MOST_BLOCKS = 256  # two for each multiprocessor of a large GPU; more would only make more totals to add up
-ELEMENTS_A_BLOCK = 4096
 ROWS_A_PIECE, ELEMENTS_A_PIECE = 32, 1024  # of a scan that a thread does, and one that a warp does
 ENOUGH_LINES = 512  # for a scan by warps
+WAYS = 16  # lists that one pass of a sort merges. More would save passes, and give each row more to search
 
 Phases = Iterator[tuple[Node, int | None]]  # each with its blocks; None is one thread an element
 
 
-def blocks_for(elements: int) -> int:
-    """For a table this is its worst case, which is seldom near, and an idle block still takes a moment."""
-    return min(math.ceil(elements / ELEMENTS_A_BLOCK), MOST_BLOCKS)
+def blocks_for(elements: int, each: int = MOST_GROWTH) -> int:
+    """With about so many elements for each thread, since starting a block costs as much as a little work.
+
+    By default they are a table's worst case, and there is a thread for each row of its least room.
+    """
+    return min(max(math.ceil(elements / each / USUAL_BLOCK), FEWEST_BLOCKS), MOST_BLOCKS)
+
+
+def blocks_to_read(node: Node) -> int:
+    """For a pass in which a thread does little with each element. Four wide loads hold up to 64 of them."""
+    is_by_formula = node.has_fixed_size and not sizes.images_read_in_order(node)
+    return blocks_for(node.size, 16 if is_by_formula else 64)
 
 
 def reduce(builder: Builder, node: Reduce, blocks: int) -> Phases:
@@ -39,25 +50,44 @@ def reduce(builder: Builder, node: Reduce, blocks: int) -> Phases:
         yield replace(node, indices=(block,), values=(ex.load(partial, [block]),)), 1
 
 
+def pack(builder: Builder, node: Node, bits: Buffer, is_tiled: bool = False) -> Node:
+    """The step that turns a node's mask into bits, in one block or many."""
+    if not is_tiled and node.has_fixed_size and (found := as_threshold(node.values[0], node.indices)):
+        routine = "pack_by_wide_loads" if builder.plan.vectorized else "pack_by_vote"
+        return Routine.of(routine, *found, node.size, bits, writes=(bits,))
+    return PackBits(node.indices, node.values, (bits,), node.indices[-1].high + 1)
+
+
+def _bits_for(builder: Builder, node: Node, is_tiled: bool) -> tuple[Buffer, int, int]:
+    """With the elements in a row of the mask, and the bits. Tiles must not share a word."""
+    width = node.indices[-1].high + 1
+    pitch = round_up(width, 32) if is_tiled else width
+    return builder.scratch("bits", WORDS, math.ceil(node.size // width * pitch / 32)), width, pitch
+
+
+def words_of(node: Node) -> ex.Expr:
+    """How many its mask fills in this frame."""
+    return (math.prod((at.args[1] for at in node.indices), start=ex.const(1)) + 31) >> 5
+
+
 def select(builder: Builder, node: Select, is_tiled: bool) -> Phases:
-    (count, position), blocks = node.outputs, blocks_for(node.size)
-    lengths = [at.args[1] for at in node.indices]
-    shape = lengths if is_tiled else [ex.const(1), lengths[0] * (node.size // lengths[0].high)]
-    pack, totals = _pack(builder, node, *shape), builder.scratch("selected_by_block", INT32, blocks)
-    mask, room = (*pack.outputs, *shape), builder.room_of(count)
-    yield pack, None
-    yield Routine.of("count_true", *mask, totals, writes=(totals,)), blocks
-    yield Routine.of("list_true", *mask, totals, room, count, position, writes=node.outputs), blocks
+    (count, position), (bits, width, pitch) = node.outputs, _bits_for(builder, node, is_tiled)
+    blocks, words = blocks_for(bits.size, 4), bits.size if is_tiled else words_of(node)
+    totals, room = builder.scratch("selected_by_block", INT32, blocks), builder.room_of(count)
+    yield pack(builder, node, bits, is_tiled), blocks_to_read(node)
+    yield Routine.of("count_true", bits, words, totals, writes=(totals,)), blocks
+    given = bits, words, width, pitch, totals, room, count, position
+    yield Routine.of("list_true", *given, writes=node.outputs), blocks
 
 
-def regions(builder: Builder, node: Regions) -> Phases:
+def regions(builder: Builder, node: Regions, is_tiled: bool) -> Phases:
     run_count, start, stop, region, count, *labels = node.outputs
-    pack, blocks = _pack(builder, node, ex.const(node.height), ex.const(node.width)), blocks_for(node.size)
-    mask, runs = (*pack.outputs, node.height, node.width), ex.load(run_count)
+    bits, width, pitch = _bits_for(builder, node, is_tiled)
+    mask, runs, blocks = (bits, node.height, width, pitch), ex.load(run_count), blocks_for(run_count.high)
     parent = builder.like("parent", region, *region.axes)
-    runs_before = builder.scratch("runs_before", INT32, pack.outputs[0].size)
+    runs_before = builder.scratch("runs_before", INT32, bits.size)
     totals = builder.scratch("rows_by_block", INT32, blocks)
-    yield pack, None
+    yield pack(builder, node, bits, is_tiled), blocks_to_read(node)
 
     room, found = builder.room_of(run_count), (run_count, start, stop, parent, runs_before)
     yield Routine.of("count_runs", *mask, totals, writes=(totals,)), blocks
@@ -70,47 +100,40 @@ def regions(builder: Builder, node: Regions) -> Phases:
     yield Routine.of("number_roots", parent, runs, totals, room, *numbered, writes=numbered), blocks
     yield Routine.of("name_runs", parent, runs, region, writes=(region, parent)), blocks
     if labels:
-        yield Routine.of("paint_pixels", *mask, runs_before, region, *labels, writes=(*labels,)), 4 * blocks
+        paint = Routine.of("paint_pixels", *mask, runs_before, region, *labels, writes=(*labels,))
+        yield paint, blocks_for(bits.size, 1)
 
 
-def _pack(builder: Builder, node: Node, rows: Expr, width: Expr) -> PackBits:
-    bits = builder.scratch("bits", WORDS, rows.high * math.ceil(width.high / 32))
-    return PackBits(node.indices, node.values, (bits,), rows, width)
+def merge_passes(node: Sort) -> Iterator[Routine]:
+    """Enough for a full table. They write to its two columns in turn, and the last to the first."""
+    (keys,), lengths = node.columns, [1]
+    while lengths[-1] * WAYS < keys.buffer.size:
+        lengths.append(lengths[-1] * WAYS)
+    merged, lists = node.outputs[:2] if len(lengths) % 2 else node.outputs[1::-1]
+    for length in lengths:
+        given = keys.buffer, ex.length(keys.buffer.axes[0]), length, WAYS, lists, merged
+        yield Routine.of("merge_lists", *given, writes=(merged, lists))
+        merged, lists = lists, merged
 
 
 def scan(builder: Builder, node: Scan) -> Phases:
-    """Too few lines to fill a GPU are cut into pieces. Each is scanned, and then gets the total before it."""
-    (output,), axis, along = node.outputs, node.axis, node.indices[node.axis]
+    """Too few lines to fill a GPU are cut into pieces. Each is added up, and then scanned."""
+    (output,), along = node.outputs, node.indices[node.axis]
+    others = [at for at in node.indices if at is not along]
     is_by_warps, lines = along is node.indices[-1], node.size // (along.high + 1)
-    length = ELEMENTS_A_PIECE if is_by_warps else ROWS_A_PIECE
+    length = max(ELEMENTS_A_PIECE if is_by_warps else ROWS_A_PIECE, math.isqrt(along.high))
     if len(node.indices) == 3 or along.high < 2 * length or (is_by_warps and lines >= ENOUGH_LINES):
-        yield node, None
+        yield node, None if others else 1
         return
 
-    def around(*middle: Expr) -> tuple[Expr, ...]:
-        return (*node.indices[:axis], *middle, *node.indices[axis + 1 :])
-
-    def sums(name: str, indices: tuple[Expr, ...]) -> Buffer:
-        return builder.like(f"{node.name}_{name}", output, *(at.high + 1 for at in indices))
-
     end = along.args[1]
-    piece, step = (
-        ex.index(0, ex.apply("quotient", end + (length - 1), length)),
-        ex.index(0, length),
-    )
-    at = piece * length + step
-    last = ex.apply("max", end - 1, 0)
-    (term,) = ex.substitute(node.values, [along], [ex.apply("min", at, last)])
-    within, totals = sums("in_piece", around(piece, step)), sums("by_piece", around(piece))
-    yield (
-        Scan(
-            around(piece, step), (ex.apply("where", ex.apply("lt", at, end), term, 0),), (within,), axis + 1
-        ),
-        None,
-    )
-    yield Scan(around(piece), (ex.load(within, around(piece, ex.const(length - 1))),), (totals,), axis), None
+    piece = ex.index(0, ex.apply("quotient", end + (length - 1), length))
+    within = ex.index(piece * length, ex.apply("min", piece * length + length, end), along.loop)
+    (term,) = ex.substitute(node.values, [along], [within])
+    totals = builder.like(f"{node.name}_by_piece", output, *(at.high + 1 for at in (piece, *others)))
+    yield Map((piece, *others), (ex.fold("sum", term, [within]),), (totals,)), None
 
-    own, place = ex.apply("quotient", along, length), ex.apply("remainder", along, length)
-    before = ex.load(totals, around(ex.apply("max", own - 1, 0)))
-    total = ex.load(within, around(own, place)) + ex.apply("where", ex.apply("gt", own, 0), before, 0)
-    yield Map(node.indices, (total,), (output,)), None
+    earlier = ex.index(0, piece)
+    before = ex.fold("sum", ex.load(totals, [earlier, *others]), [earlier])
+    indices = piece, *(within if at is along else at for at in node.indices)
+    yield ScanInPieces(indices, (term, before), (output,), node.axis + 1), None

@@ -66,10 +66,13 @@ class ReducePerBlock(Reduce):
 
 @dataclass(frozen=True, eq=False)
 class PackBits(Node):
-    """The one value, a mask, at 32 elements a word. Each of its rows starts a new word."""
+    """The one value, a mask, at 32 elements a word. In tiles, each row of `width` starts a new word."""
 
-    rows: Expr
-    width: Expr
+    width: int
+
+
+class ScanInPieces(Scan):
+    """Its first index picks a piece of the scanned axis, and its second value is the total before that."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from gpuvision.lower.turns import with_turns
 from gpuvision.lower.wide import WideMap, widened
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
-VERBS |= {"PackBits": "pack", "Procedure": "find"}
+VERBS |= {"PackBits": "pack", "Procedure": "find", "Sweep": "find", "Sort": "find", "ScanInPieces": "scan"}
 
 
 def lower(plan: Plan) -> Lowered:

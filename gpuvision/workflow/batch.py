@@ -12,9 +12,11 @@ import math
 from collections.abc import Sequence
 
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Node
 from gpuvision.graph.plan import SCRATCH_BYTES, NotApplicable, Plan
+from gpuvision.lower import sizes
 from gpuvision.workflow.fuse import with_shared_memory
 from gpuvision.workflow.overlap import with_streams
 
@@ -25,6 +27,8 @@ BYTES = {"cpu": 2**22, "cuda": 2**24}
 MOST_FRAMES = 4096
 MOST_FRAMES_IN_PYTHON = 64  # a user's function may be slow, and takes microseconds at the least
 OPERATIONS = {"cpu": 2**28, "cuda": 2**34}  # a call cannot be interrupted, so it is kept well under a second
+# A GPU's large tables start small and grow. One part in this many of their worst case is reckoned with.
+TABLE_SHARE = 8
 USUAL_ROWS = 32  # stands in for the length of a loop that depends on the frame
 
 
@@ -65,12 +69,16 @@ def _bytes_between_kernels(plan: Plan) -> int:
         *plan.graph.results.values(),
         *(b for nodes in plan.kernels for b in plan.graph.private_to(nodes)),
     }
-    return 1 + sum(
-        output.nbytes // output.shape[0] if isinstance(node, Delay) else output.nbytes
-        for node in plan.graph.frame_nodes
-        for output in node.outputs
-        if output not in kept
-    )
+
+    def nbytes(node: Node, output: Buffer) -> int:
+        if isinstance(node, Delay):
+            return output.nbytes // output.shape[0]
+        grows = (
+            plan.target == "cuda" and output.rows and sizes.is_long(output.shape[0]) and not plan.graph.calls
+        )
+        return output.nbytes // TABLE_SHARE if grows else output.nbytes
+
+    return 1 + sum(nbytes(node, b) for node in plan.graph.frame_nodes for b in node.outputs if b not in kept)
 
 
 def worthwhile_frames(plan: Plan, nbytes: int | None = None) -> int:

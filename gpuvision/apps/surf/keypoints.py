@@ -13,6 +13,7 @@ from gpuvision.apps import dead_pixels
 
 LAYERS = 4  # filter sizes in an octave: 9 15 21 27, then 15 27 39 51, and so on
 WEDGES = 36  # directions tried, each gathering the gradients within 30° of it
+VOTES = 28  # added at a time. A sum of more than 32 floats is in float64, which is slow on most GPUs
 CELLS, SAMPLES = 4, 5  # the descriptor has 4×4 cells of 5×5 samples, one scale apart
 
 _DISC = np.array([(i, j) for i in range(-5, 6) for j in range(-5, 6) if i * i + j * j < 36])
@@ -165,7 +166,8 @@ def _directions(sums: gv.Value, points: gv.Table) -> tuple[gv.Value, gv.Value]:
             is_within = dx[i, k] * wedges[0, wedge] + dy[i, k] * wedges[1, wedge] >= least[i, k]
             return gv.where(is_within, dx[i, k], 0), gv.where(is_within, dy[i, k], 0)
 
-        return gv.sum(within, len(disc))
+        pieces = [gv.sum(within, range(len(disc))[k : k + VOTES]) for k in range(0, len(disc), VOTES)]
+        return [sum(parts) for parts in zip(*pieces, strict=True)]
 
     def strongest(i: gv.Value) -> tuple[gv.Value, gv.Value]:
         best = gv.argmax(lambda wedge: sum_x[i, wedge] ** 2 + sum_y[i, wedge] ** 2, WEDGES)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpuvision import kernels
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select
-from gpuvision.lower.launches import PackBits, ReducePerBlock, Routine
+from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan
+from gpuvision.lower.launches import PackBits, ReducePerBlock, Routine, ScanInPieces
 from gpuvision.lower.wide import WideMap
 
 FILES = {path.stem: path.read_text("utf-8") for path in Path(kernels.__file__).parent.glob("*.cu*")}
@@ -21,7 +21,7 @@ STEPS = {
     ReducePerBlock: "Each block reduces its share to its own element of {}.",
     ReduceBy: "Takes each element to its bin of {}, by atomics.",
     Scan: "Writes running sums to {}.",
-    Select: "Counts and lists the true elements, in {}.",
+    ScanInPieces: "Writes running sums to {}, each piece of a line from the total of those before it.",
     PackBits: "Packs a mask into {}, 32 pixels a word.",
     Procedure: "Finds {} by a loop with state, one row a thread.",
 }

@@ -22,8 +22,10 @@ from gpuvision.lower.launches import Arena, Launch, Lowered, PackBits, Routine, 
 from gpuvision.lower.lowering import action
 from gpuvision.lower.memory import elements_on_chip
 
-LIBRARY = "\n".join(FILES[name] for name in ("basics", "groups", "rows", "reduce", "runs", "label"))
-GRID_LIBRARY = "\n".join(FILES[name] for name in ("tiles", "correlation", "select", "grid_regions"))
+LIBRARY = "\n".join(
+    FILES[name] for name in ("basics", "groups", "rows", "reduce", "scan", "select", "sort", "runs", "label")
+)
+GRID_LIBRARY = "\n".join(FILES[name] for name in ("tiles", "correlation", "grid_regions"))
 RING_WORDS = ("LINE", "LEAVE", "LEFT", "PER_SLOT", "DESCRIPTOR", "DONE", "PARAMETER_COPIES")
 RING_LIBRARY = "".join(f"constexpr int {name} = {getattr(ring, name)};\n" for name in RING_WORDS)
 RING_LIBRARY += FILES["ring"]
@@ -135,7 +137,7 @@ class _Kernel:
         types |= {e.name: working_type(e) for e in ex.walk(node.indices + node.values) if e.op == "name"}
         if self.launch.tile:
             writer.is_in_tile, types["lane"] = True, "int"
-        write_node(writer, node)
+        write_node(writer, node, self.lowered.plan.vectorized)
         header = wrapped(
             f"__device__ __forceinline__ void {name}(", [f"{t} {n}" for n, t in types.items()], ") {"
         )

@@ -10,7 +10,7 @@ The points are those of OpenCV's findContours on the region alone, with RETR_EXT
 from math import sqrt
 
 from gpuvision.graph.buffers import FLOAT64, Buffer, Rows, capacity, count_buffer, integer_buffer
-from gpuvision.graph.nodes import Map
+from gpuvision.graph.nodes import Map, Sweep
 from gpuvision.language import indexing
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.runs import Ends
@@ -18,18 +18,22 @@ from gpuvision.language.ops.scans import cumsum
 from gpuvision.language.procedures import Column, procedure
 from gpuvision.language.recorder import record
 from gpuvision.language.tables import Table
-from gpuvision.language.values import Value
+from gpuvision.language.values import Value, as_value
 
 
-def outer_boundaries(ends: Ends, shape: tuple) -> dict[str, Value]:
+def outer_boundaries(ends: Ends, shape: tuple, has_pieces: bool) -> dict[str, Value]:
     """Each region's `perimeter` and `contour_area`, and what `contour_points` needs."""
     (rows,), most = ends.first.shape, _most_points(shape)
     after = integer_buffer("after", ends.x.shape, 0, 2 * capacity(ends.x.shape[0]))
-    linked = procedure(_link_ends, rows, [after], **ends._asdict())
+    linked = procedure(
+        _link_ends, None, [after], (), Sweep, begin=as_value(0), end=ends.y.size, **ends._asdict()
+    )
     writes = [Buffer(name, FLOAT64, (rows,)) for name in ("perimeter", "contour_area")]
     writes.append(integer_buffer("points", (rows,), 0, most))
     writes += [integer_buffer(name, ends.x.shape, -1, most) for name in ("place", "steps")]
-    return linked | procedure(_follow, rows, writes, **ends._asdict(), **linked)
+    return linked | procedure(
+        _follow, rows, writes, has_pieces=as_value(has_pieces), **ends._asdict(), **linked
+    )
 
 
 def contour_points(ends: Ends, boundaries: dict[str, Value], shape: tuple) -> Table:
@@ -40,7 +44,14 @@ def contour_points(ends: Ends, boundaries: dict[str, Value], shape: tuple) -> Ta
     writes = [integer_buffer(name, (Rows(count),), 0, capacity(axis) - 1) for name, axis in axes.items()]
     path = {name: boundaries[name] for name in ("after", "place", "steps")}
     owner, x, y = procedure(
-        _list_points, rows, writes, **ends._asdict(), **path, base=so_far - points
+        _list_points,
+        ends.y.shape[0],
+        writes,
+        x=ends.x,
+        y=ends.y,
+        region=ends.owner,
+        **path,
+        base=so_far - points,
     ).values()
     columns = {"region": owner, "x": indexing.position(x, shape[1]), "y": indexing.position(y, shape[0])}
     return Table(Rows(count), columns, [count, *writes])
@@ -51,7 +62,9 @@ def _most_points(shape: tuple) -> int:
     return 2 * capacity(shape[0]) * capacity(shape[1])
 
 
-def _link_ends(region: int, first: Column, stop: Column, x: Column, y: Column, after: Column) -> None:
+def _link_ends(
+    begin: int, end: int, first: Column, stop: Column, x: Column, y: Column, owner: Column, after: Column
+) -> None:
     """The end that a boundary reaches after each, round holes too."""
 
     def touch(upper: int, lower: int) -> bool:
@@ -61,28 +74,44 @@ def _link_ends(region: int, first: Column, stop: Column, x: Column, y: Column, a
             and x[2 * upper] <= x[2 * lower + 1] + 1
         )
 
-    def is_before(end: int, row: int, column: int) -> bool:
-        return y[end >> 1] < row or (y[end >> 1] == row and x[end] < column)
+    def is_before(k: int, row: int, column: int) -> bool:
+        return y[k >> 1] < row or (y[k >> 1] == row and x[k] < column)
 
-    below = first[region]  # the first run that could touch this one from below
-    above = below - 1  # the last that could from above
-    for run in range(first[region], stop[region]):
+    def ends_too_soon(lower: int, run: int) -> bool:
+        return lower < stop[owner[run]] and is_before(2 * lower + 1, y[run] + 1, x[2 * run] - 1)
+
+    def starts_in_time(upper: int, run: int) -> bool:
+        return upper < run and is_before(2 * upper, y[run] - 1, x[2 * run + 1] + 2)
+
+    below = begin  # the first run that could touch this one from below
+    above = -1  # the last that could from above
+    if begin < end:  # bisect to get near them
+        above = first[owner[begin]] - 1
+        step = stop[owner[begin]] - above
+        while step > 1:
+            step = (step + 1) >> 1
+            below += step if ends_too_soon(below + step, begin) else 0
+            above += step if starts_in_time(above + step, begin) else 0
+    for run in range(begin, end):
         left = 2 * run
         right = left + 1
-        while below < stop[region] and is_before(2 * below + 1, y[run] + 1, x[left] - 1):
+        low = first[owner[run]]
+        high = stop[owner[run]]
+        while ends_too_soon(below, run):
             below += 1
-        if below == stop[region] or not touch(run, below):
+        if below == high or not touch(run, below):
             after[left] = right
-        elif run > first[region] and touch(run - 1, below):
+        elif run > low and touch(run - 1, below):
             after[left] = left - 1  # across the floor of a gap, and up its other side
         else:
             after[left] = 2 * below
 
-        while is_before(2 * above + 2, y[run] - 1, x[right] + 2):
+        above = max(above, low - 1)
+        while starts_in_time(above + 1, run):
             above += 1
-        if above < first[region] or not touch(above, run):
+        if above < low or not touch(above, run):
             after[right] = left
-        elif run + 1 < stop[region] and touch(above, run + 1):
+        elif run + 1 < high and touch(above, run + 1):
             after[right] = right + 1
         else:
             after[right] = 2 * above + 1
@@ -90,6 +119,7 @@ def _link_ends(region: int, first: Column, stop: Column, x: Column, y: Column, a
 
 def _follow(
     region: int,
+    has_pieces: bool,
     first: Column,
     stop: Column,
     x: Column,
@@ -110,21 +140,30 @@ def _follow(
     lone_pixels = 0
     twice_area = 0
     is_inside = False
-    for start in range(2 * first[region], 2 * stop[region]):
+    for start in range(2 * first[region], 2 * stop[region] if has_pieces else 2 * first[region] + 1):
         if place[start] < 0 and not is_inside:  # a new piece; only a label can have several
             end = start
-            while place[end] < 0:
-                dx = x[after[end]] - x[end]
-                dy = y[after[end] >> 1] - y[end >> 1]
+            here_x = x[end]
+            here_y = y[end >> 1]
+            following = after[end]
+            while True:
+                dx = x[following] - here_x
+                dy = y[following >> 1] - here_y
+                further = after[following]  # asked for now, so that a step waits for memory only once
                 down = 1 - 2 * (end & 1)
                 dip = down if dx * down < 0 else 0  # from this end's row to the one that it keeps to
                 place[end] = length + lone_pixels
                 steps[end] = max(abs(dx), abs(dy))
-                length += steps[end]
+                length += max(abs(dx), abs(dy))
                 if dx != 0:
                     diagonals += abs(dip) + abs(dy - dip)
-                    twice_area += 2 * (y[end >> 1] + dip) * dx + (dy - 2 * dip) * (1 if dx > 0 else -1)
-                end = after[end]
+                    twice_area += 2 * (here_y + dip) * dx + (dy - 2 * dip) * (1 if dx > 0 else -1)
+                if following == start:
+                    break
+                end = following
+                following = further
+                here_x += dx
+                here_y += dy
             if place[start] == length + lone_pixels:
                 steps[start] = 1
                 lone_pixels += 1
@@ -136,11 +175,10 @@ def _follow(
 
 
 def _list_points(
-    region: int,
-    first: Column,
-    stop: Column,
+    run: int,
     x: Column,
     y: Column,
+    region: Column,
     after: Column,
     place: Column,
     steps: Column,
@@ -149,11 +187,12 @@ def _list_points(
     point_x: Column,
     point_y: Column,
 ) -> None:
-    for end in range(2 * first[region], 2 * stop[region]):
+    number = region[run]
+    for end in range(2 * run, 2 * run + 2):
         dx = x[after[end]] - x[end]
         down = 1 - 2 * (end & 1)
+        first_point = base[number] + place[end]
         for step in range(steps[end]):
-            point = base[region] + place[end] + step
-            owner[point] = region
-            point_x[point] = x[end] + (step if dx > 0 else -step)
-            point_y[point] = y[end >> 1] + (down if step > 0 and dx * down < 0 else 0)
+            owner[first_point + step] = number
+            point_x[first_point + step] = x[end] + (step if dx > 0 else -step)
+            point_y[first_point + step] = y[run] + (down if step > 0 and dx * down < 0 else 0)

@@ -39,25 +39,35 @@ def _monotone_chain(
 ) -> None:
     """Andrew's method, with no sorting, since runs come row by row."""
 
-    def bulges(k: int, next_x: int, next_y: int) -> bool:
-        return (hull_x[k] - hull_x[k - 1]) * (next_y - hull_y[k]) < (hull_y[k] - hull_y[k - 1]) * (
-            next_x - hull_x[k]
-        )
-
     base = 2 * first[region]
+    runs = stop[region] - first[region]
     top = base  # of the stack of corners
     for side in range(2):
-        if side == 1 and hull_x[top - 1] == x[2 * stop[region] - 1]:
+        if side == 1 and hull_x[top - 1] == x[base + 2 * runs - 1]:
             top -= 1  # the bottom row is one pixel, which the right side starts with again
         bottom = top
-        for k in range(stop[region] - first[region]):
-            run = first[region] + k if side == 0 else stop[region] - 1 - k
-            if top == bottom or y[run] != hull_y[top - 1]:  # the outermost run of its row
-                while top - bottom >= 2 and not bulges(top - 1, x[2 * run + side], y[run]):
+        last_x = 0  # the top corner, and the step that led to it, are kept at hand
+        last_y = -1
+        dx = 0
+        dy = 0
+        for k in range(runs):
+            end = base + 2 * k if side == 0 else base + 2 * (runs - k) - 1
+            next_x = x[end]
+            next_y = y[end >> 1]
+            if next_y != last_y:  # the outermost run of its row
+                while top - bottom >= 2 and dx * (next_y - last_y) >= dy * (next_x - last_x):  # no bulge
                     top -= 1
-                hull_x[top] = x[2 * run + side]
-                hull_y[top] = y[run]
+                    last_x -= dx
+                    last_y -= dy
+                    dx = last_x - hull_x[max(top - 2, bottom)]
+                    dy = last_y - hull_y[max(top - 2, bottom)]
+                hull_x[top] = next_x
+                hull_y[top] = next_y
                 top += 1
+                dx = next_x - last_x
+                dy = next_y - last_y
+                last_x = next_x
+                last_y = next_y
     if top - base > 1 and hull_x[top - 1] == hull_x[base]:
         top -= 1  # and so is the top row
     corners[region] = top - base

@@ -15,6 +15,7 @@ from gpuvision.language import loops
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.filters import odd_size
 from gpuvision.language.ops.ranks import from_keys, to_keys
+from gpuvision.language.ops.regions import as_numbers
 from gpuvision.language.ops.runs import find_runs
 from gpuvision.language.recorder import record
 from gpuvision.language.tables import Table, select_positions, with_positions
@@ -34,7 +35,7 @@ def peaks(image: Any, threshold: Any = -math.inf, size: int = 3) -> Table:
     image, radius = as_value(image), odd_size(size, most=2**31 - 1) // 2
     if not image.shape or any(isinstance(axis, Rows) for axis in image.shape):
         raise PipelineError("gv.peaks takes an array of fixed shape, such as an image.")
-    image, names = (image + 0).stored("values"), "zyx"[3 - image.ndim :]
+    image, names = as_numbers(image).stored("values"), "zyx"[3 - image.ndim :]
     is_local = bool(as_value(threshold).shape)  # it is then asked only at each top's peak
     least = -math.inf if is_local else threshold
     plain = Value(image.expr, tuple(map(capacity, image.shape)))

@@ -77,6 +77,11 @@ def as_mask(given: Any, op: str) -> Value:
     return mask
 
 
+def as_numbers(image: Value) -> Value:
+    """A mask becomes 0 and 1. Adding 0 to floats would make a copy of them, as it changes -0.0."""
+    return image if image.expr.is_float else image + 0
+
+
 def _as_labels(given: Any) -> Value:
     image = basics.as_image(given, "regions") + 0
     if image.expr.is_float:
@@ -85,7 +90,7 @@ def _as_labels(given: Any) -> Value:
 
 
 def _as_intensity(given: Any, shape: tuple) -> Value:
-    image = basics.as_image(given, "regions") + 0
+    image = as_numbers(basics.as_image(given, "regions"))
     if image.shape != shape:
         raise PipelineError(f"The mask is {shape} and intensity is {image.shape}. Crop both alike.")
     return image
@@ -116,7 +121,7 @@ class _Fields:
 
     @cached_property
     def boundaries(self) -> dict[str, Value]:
-        return contours.outer_boundaries(self.ends, self.shape)
+        return contours.outer_boundaries(self.ends, self.shape, has_pieces=self.is_sorted)
 
     def contours(self) -> Table:
         with _listing(self.buffers):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import MAX_ELEMENTS, Buffer, Rows, capacity, count_buffer, integer_buffer
-from gpuvision.graph.nodes import Regions
+from gpuvision.graph.nodes import Regions, Sort
 from gpuvision.language import loops
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.scans import cumsum
@@ -78,16 +78,18 @@ class Ends(NamedTuple):
     stop: Value
     x: Value  # of shape (runs, 2), so that run k has the ends 2k, on the left, and 2k + 1
     y: Value  # of each run
+    owner: Value  # its region
 
 
 def ends_by_region(runs: Table, rows: Rows, is_sorted: bool) -> Ends:
     order = runs.index if is_sorted else _sorted_order(runs.region, Value.of(rows.count) - 1)
     most = capacity(runs.rows)
     terms = {"first_run": ("min", runs.index, 0, most), "stop_run": ("max", runs.index + 1, 0, most)}
-    spans = loops.reduce_by(runs.region[order], rows, terms)
+    y, owner = basics.map(lambda run: (runs.y[order[run]], runs.region[order[run]]), runs, name="end_y")
+    spans = loops.reduce_by(owner, rows, terms)
     left, last = runs.left[order], runs.right[order] - 1
     x = basics.map(lambda run, side: where(side == 0, left[run], last[run]), (runs, 2), name="end_x")
-    return Ends(spans["first_run"], spans["stop_run"], x, runs.y[order].stored("end_y"))
+    return Ends(spans["first_run"], spans["stop_run"], x, y, owner)
 
 
 def _table_of_runs(start: Value, stop: Value, region: Value, stride: int) -> Table:
@@ -124,7 +126,9 @@ def _sorted_order(keys: Value, highest: Value) -> Value:
     (rows,), most = keys.shape, capacity(keys.shape[0])
     writes = [integer_buffer(name, (rows,), 0, most - 1) for name in ("order", "earlier")]
     writes.append(integer_buffer("places", (rows, 2), 0, most))
-    return procedure(_radix_sort, None, writes, count=keys.size, highest=highest, keys=keys)["order"]
+    return procedure(_radix_sort, None, writes, (), Sort, count=keys.size, highest=highest, keys=keys)[
+        "order"
+    ]
 
 
 def _radix_sort(

@@ -1,0 +1,87 @@
+"""Tables on many threads: sorting, outlines, packing and long scans, held to the reference and to NumPy."""
+
+import numpy as np
+import pytest
+
+import gpuvision as gv
+from benchmarks.operations.rows import frames_of
+from benchmarks.shapes import shapes
+from gpuvision.backends.cuda.source import cuda_source, whole_source
+from gpuvision.lower.lowering import lower
+from tests.support import assert_same, hard_masks
+from tests.test_kernels import assert_no_spills
+from tests.test_large_frames import SHAPE, check, gpu  # noqa: F401
+
+
+@gv.pipeline
+def outlines(frame, labelled: gv.Const = False):
+    blobs = gv.regions(labels=frame * 2**33) if labelled else gv.regions(frame > 0)
+    return {"perimeter": blobs.perimeter, "hull": blobs.hull_area, "x": blobs.contours.x, "of": blobs.labels}
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_outlines_of_runs_that_take_several_passes_to_sort(gpu, labelled):  # noqa: F811
+    frames = np.zeros((3, *SHAPE), np.uint8)
+    frames[0] = hard_masks(SHAPE)[6]
+    noise = np.random.default_rng(0).integers(0, 256, (70, SHAPE[1]))
+    frames[1, -70:] = noise * (noise % 5 < 2)  # past 16³ runs, in regions that interleave
+    check(outlines, frames, gpu, labelled=labelled)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((4001, 17), "uint8"), ((3, 22_001), "uint16"), ((1025, 64), "float32")]
+)
+def test_rows_of_any_width_and_frames_at_any_alignment(gpu, shape, dtype):  # noqa: F811
+    @gv.pipeline
+    def lone_passes(frame, other):
+        found = {"labels": gv.regions(frame > 6).labels, "x": gv.select(frame <= 0).x}
+        return found | {"gap": abs(frame - other).max(), "at": frame.argmax().flat}
+
+    frames, others = np.random.default_rng(1).integers(0, 8, (2, 2, *shape)).astype(dtype)
+    frames[:, 1] = 7
+    result = lone_passes.run(frames, others, backend=gpu)
+    assert_same(result, lone_passes.run(frames, others, backend="reference"))
+    assert result["at"].tolist() == frames.reshape(2, -1).argmax(1).tolist()
+    np.testing.assert_array_equal(result["x"].values, np.nonzero(frames == 0)[2])
+
+
+@pytest.mark.parametrize("shape", [(1100, 61), (29, 2300), (1, 70_001)])
+def test_scans_in_pieces_equal_numpy(gpu, shape):  # noqa: F811
+    @gv.pipeline
+    def scans(frame):
+        return {
+            "down": gv.cumsum(frame, 0),
+            "along": gv.cumsum(frame * -(2**20), 1),
+            "line": gv.cumsum(frame[0]),
+        }
+
+    frames = np.random.default_rng(2).integers(0, 256, (1, *shape), np.uint8)
+    result = scans.run(frames, backend=gpu)
+    np.testing.assert_array_equal(result["down"], frames.cumsum(1))
+    np.testing.assert_array_equal(result["along"], frames.cumsum(2, int) * -(2**20))
+    np.testing.assert_array_equal(result["line"], frames[:, 0].cumsum(1))
+
+
+def test_no_step_of_the_outlines_goes_through_all_the_runs(emulator):
+    def longest(frames):
+        with gv.meter() as meter:
+            shapes.run(frames, backend=emulator)
+        return max(kernel.longest_path for kernel in meter.kernels)
+
+    few = frames_of("uint8", 300, 1)
+    many = np.tile(few, (1, 3, 3))
+    assert longest(many) < 2 * longest(few)
+
+
+def test_large_frames_with_tables_share_a_batch(compiler):
+    plan = shapes.plan((2048, 2048), "uint8", target="cuda")
+    assert plan.batch == 4
+    assert_no_spills(compiler, whole_source(lower(plan)), 75)
+
+
+def test_float32_becomes_int32_with_no_float64(backend):
+    to_whole = gv.pipeline(lambda frame: {"whole": gv.int32(frame)})
+    frames = np.float32([[[2**31 - 128, 2**31, -(2**31), -3e9, np.inf, np.nan, -1.5, 2**24 + 2]]])
+    expected = [2**31 - 128, 2**31 - 1, -(2**31), -(2**31), 2**31 - 1, 0, -1, 2**24 + 2]
+    assert to_whole.run(frames, backend=backend)["whole"].ravel().tolist() == expected
+    assert "double" not in cuda_source(lower(to_whole.plan((1, 8), "float32", target="cuda")))

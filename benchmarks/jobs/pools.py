@@ -141,7 +141,11 @@ def powder(frame, *, background):
 
 
 def median_of(frames):
-    return np.median(frames[:7], axis=0).astype(frames.dtype)
+    """Of the first seven, by minima and maxima, which is over ten times as fast as np.median."""
+    images = list(frames[:7])
+    for k in (k for end in (6, 5, 4, 3) for k in range(end)):  # each round moves the greatest to the end
+        images[k : k + 2] = np.minimum(*images[k : k + 2]), np.maximum(*images[k : k + 2])
+    return images[3]
 
 
 def our_powder(path):

@@ -119,3 +119,35 @@ def test_a_forked_process_reads_on_with_decoders_of_its_own(tmp_path):
     child.start()
     child.join(120)  # only so that a hang fails
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "kind", ["rawvideo yuv420p", "libx264 yuv444p", "rawvideo bgr24", "png rgb48be", "png pal8"]
+)
+def test_every_level_becomes_the_grey_that_is_documented(tmp_path, kind):
+    codec, pixel_format = kind.split()
+    random, path = np.random.default_rng(0), tmp_path / "a.avi"
+    picture = av.VideoFrame(50, 32, pixel_format)
+    for plane in picture.planes:
+        plane.update(random.bytes(plane.buffer_size))
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate=25, width=50, height=32, pix_fmt=pixel_format)
+        container.mux([*stream.encode(picture), *stream.encode()])
+    with av.open(path) as container:
+        (frame,) = container.decode(video=0)
+    if "yuv" in kind:
+        expected = frame.reformat(format="gray", dst_color_range="JPEG").to_ndarray()
+    else:
+        expected = (
+            frame.to_ndarray(format="rgb48le" if "48" in kind else "rgb24") @ [77, 150, 29] + 128
+        ) >> 8
+    assert_array_equal(gv.open(path)[0], expected)
+
+
+def test_threads_read_their_own_stretches_of_a_video_of_key_frames(tmp_path):
+    recording = gv.open(write(tmp_path / "a.avi", "mjpeg", "yuvj420p"))
+    assert not recording.is_read_in_order
+    assert gv.open(write(tmp_path / "b.avi", "mpeg4", "yuv420p")).is_read_in_order
+    change = gv.pipeline(lambda frame: {"change": abs(frame - gv.delay(frame)).sum()})
+    program = change.compile(SCENE.shape[1:], "uint8", backend="cpu", threads=3, batch=4)
+    assert_array_equal(program.run(recording)["change"], program.run(recording[:])["change"])

@@ -35,7 +35,9 @@ def compute(statistic: Callable[..., np.ndarray], frames: Any, pieces: Any, **op
 
     def rows() -> Iterator[np.ndarray]:
         for piece in pieces():
-            flat = np.require(piece, dtype, ["C", "A"]).reshape(len(piece), -1)
+            flat = (piece if frames.can_lend else np.require(piece, dtype, ["C", "A"])).reshape(
+                len(piece), -1
+            )
             yield np.concatenate([flat, np.zeros((len(flat), spare), flat.dtype)], axis=1) if spare else flat
 
     found = statistic(Source(rows, count, height * width + spare, frames.dtype), **options)

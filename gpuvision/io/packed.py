@@ -1,21 +1,16 @@
 """Cameras' frames that cannot be used where they lie: upside down, or with pixels packed end to end.
 
-    12 bits   AAAAAAAA AAAABBBB BBBBBBBB
-    10 bits   AAAAAAAA AABBBBBB BBBBCCCC CCCCCCDD DDDDDDDD
-
-The loops are compiled by `backends/cpu/`, which checks no bounds: each row must hold a whole frame.
+12 bits   AAAAAAAA AAAABBBB BBBBBBBB
+10 bits   AAAAAAAA AABBBBBB BBBBCCCC CCCCCCDD DDDDDDDD
 """
 
-import sys
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from gpuvision.backends.cpu.compiler import BYTES, compile_module
+from gpuvision.io import compiled
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from gpuvision.io.statistics import EVERY_ROW
-from gpuvision.translator.instructions import NUMBER, pointer_to
 from gpuvision.translator.intrinsics import Pointer, bitcast, on_stack, prefetch, view, where
 from gpuvision.translator.vectors import lane_numbers, pick, vector
 
@@ -38,17 +33,17 @@ def unpack(rows: np.ndarray, bits: int, is_linear: bool, out: np.ndarray, wanted
     rows, out = rows[:, (wanted.start or 0) * line :], out[:, wanted]
     given = rows, rows.strides[0], out, out.strides[0], len(out), out[0].size
     if bits == 12:
-        _compiled("_unpack_12")(*given)
+        compiled.run(_unpack_12, *given)
     else:
-        _compiled("_unpack_10", pointer_to("uint32"))(*given, _pairs(is_linear))
+        compiled.run(_unpack_10, *given, _pairs(is_linear))
 
 
 def copy_lines(pixels: np.ndarray, out: np.ndarray) -> None:
     """As `out[:] = pixels`, where each line is in one piece. NumPy takes twice as long over a flip."""
     if out.nbytes < FEW_BYTES or out.strides[1] < AT_ONCE:
         return np.copyto(out, pixels)
-    steps = out.shape[1], pixels.strides[1], out.strides[1]
-    _compiled("_copy_lines", NUMBER, NUMBER)(pixels, pixels.strides[0], out, out.strides[0], len(out), *steps)
+    pixels, out = pixels.view(np.uint8), out.view(np.uint8)
+    compiled.run(_copy_lines, pixels, *pixels.strides[:2], out, out.strides[0], *out.shape)
 
 
 @cache
@@ -61,11 +56,11 @@ def _pairs(is_linear: bool) -> np.ndarray:
 def _copy_lines(
     stored: Pointer,
     stride: int,
+    step: int,
     out: Pointer,
     out_stride: int,
     frames: int,
     lines: int,
-    step: int,
     width: int,
 ) -> None:
     for frame in range(frames):
@@ -113,9 +108,3 @@ def _unpack_10(
             at = 5 * pair // 2
             both = (packed[at] << 16 | packed[at + 1] << 8 | packed[at + 2]) >> (4 - pair % 2 * 4) & 0xFFFFF
             pairs[pair] = table[both + (both >> 10) * SPARE]
-
-
-@cache
-def _compiled(name: str, *more: Any) -> Any:
-    signature = BYTES, NUMBER, BYTES, NUMBER, NUMBER, NUMBER, *more
-    return getattr(compile_module(sys.modules[__name__], **{name: signature}), name)

@@ -5,16 +5,11 @@ then what each differs by. See "Filtering" in the PNG specification.
 """
 
 import struct
-import sys
-from functools import cache
-from typing import Any
 
 import imagecodecs
 import numpy as np
 
-from gpuvision.backends.cpu.compiler import BYTES, compile_module
-from gpuvision.io import recycling
-from gpuvision.translator.instructions import NUMBER, pointer_to
+from gpuvision.io import compiled, recycling
 from gpuvision.translator.intrinsics import Pointer, on_stack, size_of, view, where
 
 SIGNATURE = b"\x89PNG"
@@ -41,7 +36,7 @@ def decode(encoded: bytes) -> np.ndarray | None:
     if len(inflated) < len(stored) or lines[:, 0].max() > PAETH:
         return None
     pixels = recycling.empty((height, width), f"uint{depth}")
-    _compiled(pixels.dtype.name)(lines, pixels, height, length)
+    compiled.run(_unfilter, lines, pixels, height, length)
     return pixels
 
 
@@ -74,10 +69,3 @@ def _unfilter(lines: Pointer, pixels: Pointer, height: int, length: int) -> None
                         line[at] = lefts[byte]
         for x in range(width):
             pixels[y * width + x] = line[x] if size == 1 else line[2 * x] << 8 | line[2 * x + 1]
-
-
-@cache
-def _compiled(dtype: str) -> Any:
-    return compile_module(
-        sys.modules[__name__], _unfilter=(BYTES, pointer_to(dtype), NUMBER, NUMBER)
-    )._unfilter

@@ -91,7 +91,7 @@ class Statistics:
             nests = ours in (over_frames.least, over_frames.greatest) or (function is np.sum and is_whole)
             if axes == (0,) or nests:
                 found = over_frames.compute(ours, self, self._pass, **options)
-                if nests:
+                if axes != (0,):
                     return function(found[np.newaxis], axis=axes, keepdims=keepdims)
                 return np.expand_dims(found, -3) if keepdims else found
             if function is np.mean and is_whole:

@@ -7,20 +7,24 @@ reading on from there needs no seek.
 import os
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuvision.io import compiled
 from gpuvision.io.errors import CutOff, RecordingError
 from gpuvision.io.extras import require
 from gpuvision.io.grey import only_grey
 from gpuvision.io.recording import Channel, Options, Recording
 from gpuvision.io.video_index import VideoIndex, open_container
+from gpuvision.translator.intrinsics import Pointer
 
 MOST_DECODERS = 4  # a run, a viewer and a pass for a background may each read their own stretch
 NEAR = 64  # frames; decoding this many is about as quick as a seek
-LUMA_WEIGHTS = np.array([77, 150, 29], np.uint32)  # BT.601 in 256ths, so that grey stays exactly itself
+LUMA_WEIGHTS = 77, 150, 29  # BT.601 in 256ths, so that grey stays exactly itself
+FULL_RANGE = 2  # a value of `color_range`
 
 _inherited: list[list] = []  # a fork copies decoders without their threads: using or freeing one would hang
 
@@ -56,6 +60,9 @@ class Decoder:
             if not packet.is_corrupt:
                 yield from packet.decode()
 
+    def is_near(self, number: int) -> bool:
+        return 0 <= number - self.position <= (0 if self.index.can_jump else NEAR)
+
     def frame(self, number: int) -> Any:
         """None if the frame is not where the index says."""
         stamps = self.index.stamps
@@ -64,7 +71,7 @@ class Decoder:
                 self._rewind()
             found = next((frame for n, frame in enumerate(self.frames, self.position) if n == number), None)
         else:
-            found = self._find(stamps[number]) if 0 <= number - self.position <= NEAR else None
+            found = self._find(stamps[number]) if self.is_near(number) else None
             if found is None and self.position == 0:
                 next(self.frames, None)  # only the first packet brings the palette, or some codecs' settings
             # Some containers land after the frame that was sought, so try from further and further back.
@@ -85,8 +92,6 @@ class Decoder:
 
 
 class VideoRecording(Recording):
-    is_read_in_order = True
-
     def __init__(self, path: Path, channel: Channel) -> None:
         self._channel = channel
         self._index = index = VideoIndex(path)
@@ -106,6 +111,10 @@ class VideoRecording(Recording):
             except CutOff:
                 self.shape, self.complete = (len(self) - 1, index.height, index.width), False
 
+    @cached_property
+    def is_read_in_order(self) -> bool:  # type: ignore[override]
+        return not self._index.can_jump
+
     def close(self) -> None:
         super().close()
         with self._lock:
@@ -115,51 +124,82 @@ class VideoRecording(Recording):
     def _read_into(self, out: np.ndarray, numbers: np.ndarray) -> None:
         import av
 
-        with self._lock:
-            for place in np.argsort(numbers):
-                number = int(numbers[place])
-                decoder = self._take_decoder(number)
-                try:
-                    frame = decoder.frame(number)
-                except av.FFmpegError:
-                    frame = None
-                if frame is None or frame.is_corrupt:
-                    raise CutOff(f"Frame {number} of {self.path} is damaged. Copy the file again.")
-                self._decoders.append(decoder)
-                if (frame.height, frame.width) != self.shape[1:]:
-                    raise RecordingError(
-                        f"{self.path} has frames of mixed sizes: {self.shape[1:]} at first, and "
-                        f"{(frame.height, frame.width)} at frame {number}. Cut the video in two there."
-                    )
-                out[place] = self._pixels(frame, decoder.reformatter)
-
-    def _pixels(self, frame: Any, reformatter: Any) -> np.ndarray:
-        is_deep = self.dtype != np.uint8
-        if self._channel is None:
-            return _grey(frame, is_deep, reformatter)
-        return only_grey(
-            frame.to_ndarray(format="rgb48le" if is_deep else "rgb24"), str(self.path), self._channel
-        )
+        for place in np.argsort(numbers).tolist():
+            number = numbers.item(place)
+            decoder = self._take_decoder(number)
+            try:
+                frame = decoder.frame(number)
+            except av.FFmpegError:
+                frame = None
+            if frame is None or frame.is_corrupt:
+                raise CutOff(f"Frame {number} of {self.path} is damaged. Copy the file again.")
+            if (frame.height, frame.width) != self.shape[1:]:
+                raise RecordingError(
+                    f"{self.path} has frames of mixed sizes: {self.shape[1:]} at first, and "
+                    f"{(frame.height, frame.width)} at frame {number}. Cut the video in two there."
+                )
+            if self._channel is None:
+                _as_grey(frame, decoder.reformatter, out[place])
+            else:
+                rgb = _rgb(frame, decoder.reformatter, out.itemsize)
+                out[place] = only_grey(rgb, str(self.path), self._channel)
+            self._decoders.append(decoder)
 
     def _take_decoder(self, number: int) -> Decoder:
-        if self._decoders and self._decoders[0].process != os.getpid():
-            _inherited.append(self._decoders)
-            self._decoders = []
-        near = [decoder for decoder in self._decoders if 0 <= number - decoder.position <= NEAR]
-        if not near and len(self._decoders) < MOST_DECODERS:
-            return Decoder(self._index)
-        decoder = max(near, key=lambda decoder: decoder.position) if near else self._decoders[0]
-        self._decoders.remove(decoder)
-        return decoder
+        """It is the caller's alone, until it is put back."""
+        with self._lock:
+            if self._decoders and self._decoders[0].process != os.getpid():
+                _inherited.append(self._decoders)
+                self._decoders = []
+            near = [decoder for decoder in self._decoders if decoder.is_near(number)]
+            if near or len(self._decoders) >= (MOST_DECODERS if self.is_read_in_order else 1):
+                decoder = max(near, key=lambda decoder: decoder.position) if near else self._decoders[0]
+                self._decoders.remove(decoder)
+                return decoder
+        return Decoder(self._index)
 
 
-def _grey(frame: Any, is_deep: bool, reformatter: Any) -> np.ndarray:
-    if frame.format.is_rgb or frame.format.has_palette:
-        channels = frame.to_ndarray(format="rgb48le" if is_deep else "rgb24")
-        return (channels @ LUMA_WEIGHTS + 128) >> 8
-    # Ordinary video squeezes black and white to 16 and 235. Asking for the full range undoes that.
-    bits = frame.format.components[0].bits
-    grey = reformatter.reformat(frame, format=f"gray{bits}le" if is_deep else "gray", dst_color_range="JPEG")
-    plane = grey.planes[0]
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1).view("<u2" if is_deep else "u1")
-    return rows[:, : plane.width]
+def _as_grey(frame: Any, reformatter: Any, out: np.ndarray) -> None:
+    # Ordinary video squeezes black and white to 16 and 235. FFmpeg undoes that, but as slowly as it decodes.
+    if frame.format.name in ("yuv420p", "yuv422p", "yuv444p") and frame.color_range != FULL_RANGE:
+        rows = _rows(frame)
+        compiled.run(_stretch, rows, rows.strides[0], out, *out.shape)
+    elif frame.format.has_palette:
+        palette = np.frombuffer(frame.planes[1], np.uint32)[:, np.newaxis] >> [16, 8, 0] & 255
+        levels = (palette @ LUMA_WEIGHTS + 128) >> 8
+        stored = _rows(frame)[:, : frame.width]
+        out[:] = stored if (levels == np.arange(256)).all() else levels.astype(np.uint8).take(stored)
+    elif frame.format.is_rgb:
+        is_bgr = frame.format.name == "bgr24"  # as in an uncompressed AVI
+        colours = _rows(frame) if is_bgr else _rgb(frame, reformatter, out.itemsize)
+        compiled.run(_luma, colours, colours.strides[0] // out.itemsize, out, *out.shape, int(is_bgr))
+    else:
+        name = f"gray{frame.format.components[0].bits}le" if out.itemsize > 1 else "gray"
+        grey = reformatter.reformat(frame, format=name, dst_color_range="JPEG")
+        out[:] = _rows(grey).view(out.dtype)[:, : grey.width]
+
+
+def _rgb(frame: Any, reformatter: Any, size: int) -> np.ndarray:
+    return reformatter.reformat(frame, format="rgb48le" if size > 1 else "rgb24").to_ndarray()
+
+
+def _rows(frame: Any) -> np.ndarray:
+    plane = frame.planes[0]
+    return np.frombuffer(plane, np.uint8).reshape(frame.height, -1)[:: np.sign(plane.line_size)]
+
+
+def _stretch(luma: Pointer, stride: int, out: Pointer, height: int, width: int) -> None:
+    for y in range(height):
+        for x in range(width):
+            level = min(max(luma[y * stride + x], 16), 235) - 16
+            out[y * width + x] = (level * 255 + 109) // 219
+
+
+def _luma(colours: Pointer, stride: int, out: Pointer, height: int, width: int, is_bgr: int) -> None:
+    red, green, blue = LUMA_WEIGHTS
+    for y in range(height):
+        for x in range(width):
+            at = y * stride + 3 * x
+            first, last = colours[at], colours[at + 2]
+            ends = red * last + blue * first if is_bgr else red * first + blue * last
+            out[y * width + x] = (ends + green * colours[at + 1] + 128) >> 8

@@ -40,6 +40,7 @@ class VideoIndex:
             self._tick = float(stream.time_base)
             self._is_avi = container.format.name == "avi"
             self._is_reordered = bool(codec.has_b_frames)
+            self._has_only_key_frames = bool(codec.codec.intra_only)
             self._container_name = container.format.name
             self.count: int = stream.frames
             self.complete = True
@@ -71,6 +72,11 @@ class VideoIndex:
             changes_palette = self._header_after(b"vids")[6:7] == b"\1"  # AVISF_VIDEO_PALCHANGES
             return self._are_stamps_times and not changes_palette
         return self._are_stamps_times
+
+    @property
+    def can_jump(self) -> bool:
+        """Whether any frame is as quick to reach as the next, as in Motion JPEG or uncompressed video."""
+        return self._has_only_key_frames and self.can_seek
 
     @cached_property
     def _are_stamps_times(self) -> bool:

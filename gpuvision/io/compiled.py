@@ -1,0 +1,22 @@
+"""The readers' inner loops are compiled by `backends/cpu/` on first use. It checks no bounds."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuvision.backends.cpu.compiler import compile_module
+from gpuvision.translator.instructions import NUMBER, pointer_to
+
+
+def run(loop: Callable[..., None], *arguments: np.ndarray | int) -> None:
+    """An array becomes a pointer to its first element."""
+    _compiled(loop, *[each.dtype if isinstance(each, np.ndarray) else int for each in arguments])(*arguments)
+
+
+@cache
+def _compiled(loop: Callable[..., None], *kinds: Any) -> Any:
+    signature = [NUMBER if kind is int else pointer_to(kind) for kind in kinds]
+    return getattr(compile_module(sys.modules[loop.__module__], **{loop.__name__: signature}), loop.__name__)

@@ -28,6 +28,7 @@ ALL = 2**WORD - 1
 BITS = Buffer("bit_values", WORDS, (WORD,), 1, 2 ** (WORD - 1), 2 ** np.arange(WORD, dtype=WORDS))
 AT_ONCE = 64  # pixels that are packed together. A row's words have room for a whole number of those
 MOST_SHIFTS = 32  # for one read. Each column that a border turns back needs its own
+FEW_OPERATIONS = 20
 BITWISE = {"and": "and", "min": "and", "mul": "and", "or": "or", "max": "or", "xor": "xor"}
 
 
@@ -116,11 +117,13 @@ def _along(formula: Expr, x: Expr) -> np.ndarray:
 
 
 def _is_light(node: Node) -> bool:
-    """Whether it is worked out as it is packed: a formula of each pixel's own place, such as a threshold."""
+    """Whether it is worked out as it is packed: a short formula of each pixel alone, such as a threshold."""
+    work = [expr for expr in ex.walk(node.values) if expr.loops]
     return (
         is_picture(node)
-        and [at.args for at in node.indices[1:]] == [ex.own_indices(node.outputs[0].axes)[1].args]
-        and all(not load.loops or load.args[-2:] == node.indices for load in node.loads)
+        and (node.indices[1].low, node.indices[1].high + 1) == (0, node.outputs[0].shape[1])
+        and len(work) <= FEW_OPERATIONS
+        and all(e.op != "fold" and (e.op != "load" or e.args[-2:] == node.indices) for e in work)
     )
 
 

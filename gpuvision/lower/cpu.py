@@ -27,6 +27,7 @@ from gpuvision.lower.strips import Strips, strips
 from gpuvision.passes.bits import BITS
 
 TRANSPOSED = 16  # rows and columns that `transpose` needs at least
+MANY_AGES, PARTS = 8, 16  # with fewer ages, it is better that results are written in order
 
 
 def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> list[LaunchWork]:
@@ -55,7 +56,11 @@ def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Nod
             steps += (
                 with_its_loops(each, plan) for each in builder.with_room_for_rows(_or_routine(builder, node))
             )
-    return [LaunchWork(steps, plan.lanes if is_shared else 1)]
+    # Each part goes through all of a call's frames in turn, so a small one's history stays in the cache.
+    kept = {output for node in nodes if isinstance(node, Delay) for output in node.outputs}
+    ages = {load.args[1] for node in nodes for load in node.loads if load.buffer in kept}
+    parts = max(plan.lanes, PARTS if sum(age.high + 1 - age.low for age in ages) >= MANY_AGES else 1)
+    return [LaunchWork(steps, parts if is_shared else 1)]
 
 
 def _with_scans_joined(

@@ -88,6 +88,8 @@ def _slot_at(ring: Buffer, age: Expr) -> Expr:
 def _read(ring: Buffer, delay: Delay, age: Expr, *indices: Expr) -> Expr:
     oldest = ex.apply("min", FRAME_NUMBER, delay.depth)
     found = ex.load(ring, [_slot_at(ring, ex.apply("min", age, oldest)), *indices])
+    if len(delay.values) == 1 and delay.values[0].op == "const":  # as in `has_begun`
+        (found,) = delay.values
     if not delay.starts_empty:
         return found
     return ex.apply("where", ex.apply("le", age, oldest), found, ex.const(0, found.dtype))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr, is_fixed
-from gpuvision.graph.nodes import Map, Node, is_picture
+from gpuvision.graph.nodes import Map, Node, Reduce, is_picture
 from gpuvision.graph.plan import Plan
 from gpuvision.lower.launches import BandMap, LookupMap, SlidingMap
 from gpuvision.lower.strips import slide_of
@@ -84,12 +84,21 @@ def _lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
 
 
 def prefetched(nodes: Sequence[Node], plan: Plan) -> dict[Node, list[Buffer]]:
-    """The processor fetches ahead by itself, until other passes over the image break its stride."""
+    """The processor fetches ahead by itself, until other passes over the image break its stride.
+
+    Nor does it keep up with a sum or a search of floats.
+    """
+    given = {*plan.graph.frames, *plan.graph.results.values()}
 
     def is_far(image: Buffer) -> bool:
-        return image in plan.graph.frames or (image.nbytes > CACHED and image not in plan.on_chip)
+        return image in given or (image.nbytes > CACHED and image not in plan.on_chip)
 
     def passes(node: Node) -> int:
         return sum(each.has_fixed_size and each.size * 16 > node.size for each in nodes)
 
-    return {node: [*filter(is_far, node.inputs)] for node in nodes if passes(node) > 1}
+    def reduces_floats(node: Node) -> bool:
+        exprs = [node.fold] if isinstance(node, Reduce) else node.values
+        return any(e.op == "fold" and any(load.is_float for load in ex.loads([e])) for e in exprs)
+
+    chosen = [node for node in nodes if passes(node) > 1 or reduces_floats(node)]
+    return {node: [*filter(is_far, node.inputs + node.outputs)] for node in chosen}

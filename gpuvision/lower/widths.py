@@ -40,8 +40,12 @@ def lanes_for(x: Expr, values: Sequence[Expr]) -> int:
     folds = [expr for expr in ex.walk(values) if expr.op == "fold" and x.loop in expr.loops]
     # Lanes cannot part ways, as they would in a search, or in a loop whose ends depend on the pixel.
     differ = any(x.loop in at.loops or fold.kind.startswith("arg") for fold in folds for at in fold.args[1:])
-    if differ or len(work) > MOST_OPERATIONS or any(map(is_scattered, work)):
+    if differ or len(work) > MOST_OPERATIONS:
         return 0
+    if scattered := [*filter(is_scattered, work)]:
+        # Floats are added in order, each waiting for the last. So rows side by side repay fetching by lane.
+        is_row_sum = len(scattered) == 1 and scattered[0].op == "vector" and any(f.is_float for f in folds)
+        return FEWEST_LANES if is_row_sum and all(fold.kind == "sum" for fold in folds) else 0
     sizes = sorted(lane_type(expr).itemsize for expr in work) or [1]
     # A few wide steps at the end of a long formula do not make all of it slow.
     size = sizes[len(sizes) * 3 // 4] if len(work) > MANY_OPERATIONS else sizes[-1]

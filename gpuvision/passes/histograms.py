@@ -7,7 +7,7 @@ from gpuvision.graph.buffers import Axis, Buffer, Rows, count_buffer
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node, ReduceBy
 
-FEW_OPERATIONS = 6  # with fewer, storing them costs more than vectors gain
+FEW_OPERATIONS = 5  # with fewer, storing them costs more than vectors gain
 COPIES = 4  # of a histogram
 
 
@@ -24,7 +24,7 @@ def in_steps(node: Node, names: Names) -> list[Node]:
     ):
         return [node]
     (term, bin_of), (counts,), before = node.values, node.outputs, list[Node]()
-    if sum(bool(expr.loops) for expr in ex.walk([bin_of])) > FEW_OPERATIONS:
+    if sum(bool(expr.loops) and expr.reads_memory for expr in ex.walk([bin_of])) > FEW_OPERATIONS:
         axes = tuple(at.high + 1 for at in node.indices)
         bins = Buffer(names.new(f"{node.name}_bin"), bin_of.dtype, axes, bin_of.low, bin_of.high)
         before, bin_of = [Map(node.indices, (bin_of,), (bins,))], ex.load(bins, node.indices)

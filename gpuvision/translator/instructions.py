@@ -163,7 +163,8 @@ class Instructions:
         """One of LLVM's own functions. It gives the type that it takes first, or to reduce it, a lane's."""
         kind = value.type
         suffix = (
-            f"v{kind.lanes}" * (kind.lanes > 1) + f"{kind.choose('f', 'i', 'i')}{8 * kind.dtype.itemsize}"
+            f"v{kind.lanes}" * (kind.lanes > 1)
+            + f"{kind.choose('f', 'i', 'i')}{1 if kind.dtype == BOOL else 8 * kind.dtype.itemsize}"
         )
         return self.call(
             Type(kind.dtype) if "reduce" in name else kind, f"llvm.{name}.{suffix}", value, *others

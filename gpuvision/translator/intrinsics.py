@@ -95,7 +95,25 @@ def _on_a_float(name: str) -> Any:
 minimum, maximum = map(_extreme, ("min", "max"))
 quotient, remainder = map(_divide, ("div", "rem"))
 sqrt, floor, rint, cos = map(_on_a_float, ("sqrt", "floor", "rint", "cos"))
-fmod = remainder
+
+
+@intrinsic
+def fmod(code: Instructions, a: Any, b: Any) -> Operand:
+    """The C library takes one lane at a time. But float64 holds float32's rest exactly, after few wholes."""
+    a, b = code.alike(a, b)
+    if a.type.dtype == FLOAT64 or a.type.lanes == 1:
+        return remainder.write(code, a, b)
+    x, y = (code.convert(each, Type(FLOAT64, a.type.lanes)) for each in (a, b))
+    wholes = code.built_in("trunc", code.binary("Div", x, y))
+    rest = code.convert(code.binary("Sub", x, code.binary("Mult", wholes, y)), a.type)
+    code.store(code.built_in("copysign", rest, a), a.type, found := code.variable(a.type))
+    is_number = code.compare("Eq", rest, rest)
+    few = code.binary("BitAnd", code.compare("Lt", absolute.write(code, wholes), 2**24), is_number)
+    slowly, end = code.label(), code.label()
+    code.branch(code.binary("BitXor", code.built_in("vector.reduce.and", few), True), slowly, end)
+    code.store(remainder.write(code, a, b), a.type, found)
+    code.jump(end, end)
+    return code.load(a.type, found)
 
 
 @intrinsic
@@ -149,13 +167,13 @@ def copy_bytes(
 
 @intrinsic
 def prefetch(code: Instructions, array: Operand, first: Any, count: int) -> None:
-    """Ask for these elements to be brought into the cache. It waits for nothing, and any address will do."""
+    """Ask for these elements to be in the nearest cache. It waits for nothing, and any address will do."""
     code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     element = Type(array.type.dtype)
     start = code.emit(array.type, f"getelementptr {element}, {array}, {code.convert(first, NUMBER)}")
     for line in range(0, count * element.dtype.itemsize, CACHE_LINE):
         address = view.write(code, start, line, np.uint8)
-        code.lines.append(f"call void @llvm.prefetch.p0({address}, i32 0, i32 2, i32 1)")
+        code.lines.append(f"call void @llvm.prefetch.p0({address}, i32 0, i32 3, i32 1)")
 
 
 @intrinsic

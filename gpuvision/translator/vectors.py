@@ -31,11 +31,13 @@ def vector(code: Instructions, array: Operand, first: Any, steps: int | Sequence
 
 
 @intrinsic
-def gather(code: Instructions, array: Operand, first: Any, steps: Operand) -> Operand:
-    """As `vector`, for steps that are known only as it runs. It fetches them one by one."""
-    found, start = Operand(Type(array.type.dtype, steps.type.lanes), "poison"), code.address(array, first)
-    for lane in range(steps.type.lanes):
-        element = code.load(Type(array.type.dtype), code.address(start, lane_of.write(code, steps, lane)))
+def gather(code: Instructions, array: Operand, first: Any, steps: Any) -> Operand:
+    """As `vector`, for steps that are far apart or known only as it runs. It fetches them one by one."""
+    if isinstance(steps, Operand):
+        steps = [lane_of.write(code, steps, lane) for lane in range(steps.type.lanes)]
+    found, start = Operand(Type(array.type.dtype, len(steps)), "poison"), code.address(array, first)
+    for lane, step in enumerate(steps):
+        element = code.load(Type(array.type.dtype), code.address(start, step))
         found = code.emit(found.type, f"insertelement {found}, {element}, i32 {lane}")
     return found
 

@@ -12,7 +12,7 @@ The price is longer code. It gains little on pure noise, where the runs cost mor
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 
 from gpuvision.graph import expressions as ex
@@ -27,6 +27,7 @@ from gpuvision.graph.nodes import (
     as_threshold,
     gathered,
     initial,
+    is_better,
 )
 from gpuvision.graph.plan import Plan
 from gpuvision.graph.rewriting import rewrite, without_unused
@@ -34,11 +35,13 @@ from gpuvision.language.values import Value, where
 from gpuvision.lower.correlation import in_bytes
 from gpuvision.passes import bits, histograms, windows
 from gpuvision.passes.painting import painted_by_runs
+from gpuvision.passes.tabulating import from_a_table
 from gpuvision.passes.terms import terms_first
 
 NEEDS = ("prune",)
 
 LONGEST_UNROLLED = 600  # operations; past this, compiling takes longer than most runs
+FEW_TERMS, MANY_TERMS = 4, 32  # of a float min or max. More are mostly a column, which a loop prefetches
 LONG_ROW = 16  # elements, which fill a vector
 REVERSED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
@@ -57,7 +60,7 @@ def vectorize(plan: Plan) -> Plan:
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
     if is_cpu:
         graph = each_node(graph, partial(painted_by_runs, graph=graph))
-        for split in (windows.with_borders_written, histograms.in_steps, terms_first):
+        for split in (from_a_table, windows.with_borders_written, histograms.in_steps, terms_first):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
@@ -100,12 +103,22 @@ def _unroll(expr: Expr) -> Expr:
     steps = [range(at.args[0].number, at.args[1].number) for at in indices]
     if math.prod(map(len, steps)) * len(list(ex.walk([body]))) > LONGEST_UNROLLED:
         return expr
-    total = initial(expr.kind, body)
-    for step in product(*steps):
-        (term,) = ex.substitute([body], indices, list(map(ex.const, step)))
-        if not (expr.kind == "sum" and _is_zero_tap(term)):
-            total = gathered(expr.kind, total, term)
-    return total
+    is_float_extreme = body.is_float and expr.kind != "sum"
+    if is_float_extreme and max(map(len, steps)) > MANY_TERMS:
+        return expr
+    terms = [ex.substitute([body], indices, [*map(ex.const, step)])[0] for step in product(*steps)]
+    if is_float_extreme and len(terms) > FEW_TERMS:
+        return _float_extreme(expr.kind, terms)
+    terms = [term for term in terms if not (expr.kind == "sum" and _is_zero_tap(term))]
+    return reduce(partial(gathered, expr.kind), terms, initial(expr.kind, body))
+
+
+def _float_extreme(kind: str, terms: list[Expr]) -> Expr:
+    """From infinity, each step passes over NaN in one instruction. If all are NaN, the two ends cross."""
+    ends = {"min": ex.const(math.inf, terms[0].dtype), "max": ex.const(-math.inf, terms[0].dtype)}
+    for term in terms:
+        ends = {end: ex.apply("where", is_better(end, term, best), term, best) for end, best in ends.items()}
+    return ex.apply("where", ex.apply("gt", ends["min"], ends["max"]), initial(kind, terms[0]), ends[kind])
 
 
 def _runs_along_rows(expr: Expr) -> bool:

@@ -1,12 +1,17 @@
 """The loops of each kind of node."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from gpuvision.backends.common.writer import Code
 from gpuvision.backends.cpu import running
 from gpuvision.backends.cpu.lookups import write_with_lookups
 from gpuvision.backends.cpu.maps import Rows, over, write_bands, write_map, write_packing
 from gpuvision.backends.cpu.vectors import VectorWriter
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Node, Procedure, Reduce, ReduceBy, Scan, Select, reads_whole
-from gpuvision.lower.lanes import as_one_row
+from gpuvision.lower.lanes import Stretch, as_one_row
 from gpuvision.lower.launches import BandMap, LookupMap, Routine, SlidingMap
 from gpuvision.lower.widths import MOST_LANES
 from gpuvision.passes.bits import Packing
@@ -75,14 +80,34 @@ def _write_reduce_by(writer: VectorWriter, node: ReduceBy) -> None:
 
 
 def _gather_where_any(writer: VectorWriter, node: ReduceBy, lanes: int) -> None:
-    """Where elements may have no bin, as in a masked histogram, whole vectors of them often have none."""
+    """Where elements may have no bin, as in a masked histogram, mostly a whole vector has, or few of it."""
     *outer, x = node.indices
+
+    def gather_in(loop: AbstractContextManager) -> None:
+        with loop:
+            writer.scopes[-1].known[node.is_binned] = Code("True")
+            writer.gather(node)
+
     with over(writer, node, outer, None):
         for stretch, _, (mask,) in writer.vectors(x, [node.is_binned], lanes):
-            some = ex.index(stretch.start + stretch.repeated, stretch.start + lanes, x.loop)
-            if_any = writer.if_header(f"bits_of({writer.as_vector(mask, mask.dtype)})")
-            with writer.block(if_any), writer.loops([some], ["x"]):
-                writer.gather(node)
+            every = ex.index(stretch.start + stretch.repeated, stretch.start + lanes, x.loop)
+            with writer.block(f"if not bits_of(not {writer.as_vector(mask, mask.dtype).within(0)}):"):
+                gather_in(writer.loops([every], ["x"]))
+            with writer.block("else:"):
+                gather_in(_each_true(writer, x, stretch, mask))
+
+
+@contextmanager
+def _each_true(writer: VectorWriter, x: Expr, stretch: Stretch, mask: Expr) -> Iterator[None]:
+    """A loop of `x` over a vector's true lanes."""
+    (first,), bits, name = (
+        writer.write(stretch.start + stretch.repeated),
+        *map(writer.new_name, ("bits", "at")),
+    )
+    writer.line(f"{bits} = bits_of({writer.as_vector(mask, mask.dtype)}) >> {stretch.repeated}")
+    with writer.block(f"while {bits}:", {x.loop: name}):
+        writer.lines.extend([f"{name} = {first} + lowest_bit({bits})", f"{bits} &= {bits} - 1"])
+        yield
 
 
 def _gather_alike_rows(writer: VectorWriter, node: ReduceBy) -> None:
@@ -115,14 +140,11 @@ def _write_select(writer: VectorWriter, node: Node) -> None:
         (x, values), outer = found, outer[:-1]
     writer.line("selected = 0")
     with writer.loops(outer, list("zy"[2 - len(outer) :])):
-        row, bits = ex.fold_position(outer) * (x.high + 1), writer.new_name("bits")
+        row = ex.fold_position(outer) * (x.high + 1)
         if lanes := min(writer.lanes_for(x, values), MOST_LANES):
             for stretch, _, (mask,) in writer.vectors(x, values, lanes):
-                (first,) = writer.write(row + stretch.start + stretch.repeated)
-                writer.line(f"{bits} = bits_of({writer.as_vector(mask, mask.dtype)}) >> {stretch.repeated}")
-                with writer.block(f"while {bits}:"):
-                    select(f"{first} + lowest_bit({bits})")
-                    writer.line(f"{bits} &= {bits} - 1")
+                with _each_true(writer, x, stretch, mask):
+                    select(*writer.write(row + x))
         else:
             with writer.loops([x], ["x" if outer else "row"]):
                 is_true, place = writer.write(*values, row + x)

@@ -14,6 +14,7 @@ from gpuvision.graph.expressions import Expr, is_fixed
 from gpuvision.graph.nodes import initial
 from gpuvision.lower.lanes import Stretch, as_one_row
 from gpuvision.lower.widths import MOST_LANES, type_for
+from gpuvision.translator.vectors import REGISTER_BYTES
 
 SHORTEST = 16  # elements in a row
 RUN_LANES = 32  # for a loop whose length is known only as it runs, which is mostly a run's
@@ -179,7 +180,11 @@ class _Search(_Reduction):
         (first,) = writer.write(
             *ex.substitute([ex.fold_position(self.indices)], self.indices[-1:], [stretch.start])
         )
-        with writer.block(f"if bits_of(not {lanes} {loses} {best}):"):
+        step = min(REGISTER_BYTES // self.dtype.itemsize, self.lanes)  # one register is quickest to ask
+        so_far = f"repeated({self.dtype.name}({best}), {step})"
+        for k in range(0, self.lanes, step):
+            so_far = f"{kind}({so_far}, pick({lanes}, {range(k, k + step)}))"
+        with writer.block(f"if bits_of({so_far} != {best}):"):
             writer.line(f"{top} = {kind}_of({lanes})")
             with writer.block(f"if {top} == {top} and not {top} {loses} {best}:"):
                 writer.line(f"{place} = lowest_bit(bits_of({lanes} == {top}))")

@@ -48,7 +48,10 @@ class CpuRunner:
         compiled = compile_source(HEADER, self.source, signatures)
         self.adapters = user_calls.Adapters(self.lowered)
         self.kernels = [self._kernel(launch, compiled.get(launch.name)) for launch in launches]
-        self.in_order = [(number, 0, 1) for number in range(len(launches))]
+        self.whole = [(number, 0, 1) for number in range(len(launches))]
+        self.in_parts = [
+            (k, part, each.blocks) for k, each in enumerate(launches) for part in range(each.blocks)
+        ]
         self.rounds = [self._tasks(numbers) for numbers in schedule.levels([each.needs for each in launches])]
         self.can_share_frames = any(len(tasks) > 1 for tasks in self.rounds)
         self.has_history, self.has_header = self.lowered.has("history"), self.lowered.has("header")
@@ -116,11 +119,10 @@ class CpuRunner:
                     given[step], wanted = lent.strides[0], min(wanted, len(lent))
                 if self.has_header:
                     workspace.rows.begin(past.clock)
+                calls = self.in_parts if self.has_history and wanted > 1 else self.whole
                 try:
                     done = (
-                        self._run_shared(given, wanted)
-                        if shares_frames
-                        else self._call(self.in_order, given, wanted)
+                        self._run_shared(given, wanted) if shares_frames else self._call(calls, given, wanted)
                     )
                 except CallError as error:
                     error.frame += start
@@ -178,9 +180,11 @@ def _longest_call(lowered: Lowered) -> int:
     """A batch is kept short so that frames come from a file into the cache, and from a camera in time.
 
     Frames in memory need neither, and Python is slow once they have pushed it out of the cache. So a call
-    takes many full batches, unless their size was asked for or each needs memory of its own.
+    takes many full batches, unless their size was asked for or each frame needs memory of its own.
     """
     plan = lowered.plan
-    is_alone = len(lowered.launches) == 1 and not plan.graph.calls and not lowered.tables
+    kept = {*lowered.arenas["intermediates"].layout.offsets, *lowered.arenas["history"].layout.offsets}
+    used = [buffer for launch in lowered.launches for buffer in launch.buffers if buffer in kept]
+    is_alone = len(used) == len(set(used)) and not plan.graph.calls and not lowered.tables
     is_full = not plan.wanted.batch and plan.batch >= worthwhile_frames(plan)
     return max(worthwhile_frames(plan, IN_MEMORY_BYTES) if is_alone and is_full else 0, plan.batch)

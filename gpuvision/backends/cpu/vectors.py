@@ -15,10 +15,10 @@ from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.lower.lanes import Stretch, in_lanes, stretches
+from gpuvision.lower.lanes import Stretch, in_lanes, is_scattered, stretches
 from gpuvision.lower.widths import FEW_OPERATIONS, lane_type, lanes_for, type_for
 
-AHEAD = 17 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
+AHEAD = 13 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
 
 
@@ -51,6 +51,7 @@ class VectorWriter(PythonWriter):
         for stretch, _, vectors in self.vectors(x, values, lanes, may_repeat=True):
             at, *codes = self.codes(first + stretch.start, *vectors)
             for output, vector, code in zip(outputs, vectors, codes, strict=True):
+                self._prefetch(output, at, stretch.lanes or lanes)
                 self.line(f"{self.name(output)}[{at}] = {self.as_vector(vector, lane_type(vector), code)}")
 
     def vectors(
@@ -106,17 +107,22 @@ class VectorWriter(PythonWriter):
     def _read(self, expr: Expr, operands: list[Code]) -> Code:
         if expr.op == "gather":
             code = call("gather", Code(self.name(expr.buffer)), *operands)
+        elif is_scattered(expr):
+            code = call("gather", Code(self.name(expr.buffer)), operands[0], Code(_spelled(expr.steps)))
         else:
             buffer, steps = expr.buffer, expr.steps
-            self._prefetched[buffer.name] += 1
-            if buffer.name in self.far and self._prefetched[buffer.name] <= 1 + self.rows_at_once:
-                ahead = f"{operands[0].within(SUM)} + {AHEAD // buffer.dtype.itemsize}"
-                self.line(f"prefetch({self.name(buffer)}, {ahead}, {max(steps) + 1})")
+            self._prefetch(buffer, operands[0], max(steps) + 1)
             if isinstance(steps, range):
                 code = Code(f"pick(vector({self.name(buffer)}, {operands[0]}, {steps.stop}), {steps})")
             else:
                 code = call("vector", Code(self.name(buffer)), operands[0], Code(_spelled(steps)))
         return call("bool", code) if expr.dtype == BOOL else code
+
+    def _prefetch(self, image: Buffer, at: Code, count: int) -> None:
+        self._prefetched[image.name] += 1
+        if image.name in self.far and self._prefetched[image.name] <= 1 + self.rows_at_once:
+            ahead = f"{at.within(SUM)} + {AHEAD // image.dtype.itemsize}"
+            self.line(f"prefetch({self.name(image)}, {ahead}, {count})")
 
     def _cast(self, expr: Expr, code: Code) -> Code:
         (value,), wanted = expr.args, lane_type(expr)

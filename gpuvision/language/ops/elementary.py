@@ -99,9 +99,10 @@ def _sine(angle: Value, quarter_turns: int) -> Value:
     rest, count = rest.astype(angle.dtype), 9 if angle.dtype == FLOAT64 else 6
     sine = rest * _polynomial(rest**2, [(-1) ** k / math.factorial(2 * k + 1) for k in range(count)])
     cosine = _polynomial(rest**2, [(-1) ** k / math.factorial(2 * k) for k in range(count)])
-    quadrant = basics.int32(quadrants) + quarter_turns
-    result = where(quadrant & 1, cosine, sine)
-    return where(abs(x) <= 1e6, where(quadrant & 2, -result, result), math.nan)
+    turns = quadrants.astype(angle.dtype) * 0.25 + quarter_turns / 4
+    part = turns - basics.floor(turns)  # 0, ¼, ½ or ¾
+    result = where(abs(part - 0.5) == 0.25, cosine, sine)
+    return where(abs(angle) <= 1e6, where(part >= 0.5, -result, result), math.nan)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

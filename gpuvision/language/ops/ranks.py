@@ -122,7 +122,7 @@ def percentile(image: Any, q: Any, axis: Any = None, *, keepdims: bool = False) 
     level = where(part < 0.5, a + (b - a) * part, b - (b - a) * (1 - part))  # NumPy's steps
     is_defined = (last >= 0) & (share >= 0) & (share <= 1)
     if image.expr.is_float:
-        is_defined &= ~basics.isnan(image).any(**along)
+        is_defined &= reductions.reduce("max", keys, **along) < keys.expr.high  # the key of NaN
     level = where(is_defined, where((a == b) | (part == 0), a, level), math.nan)
     level = level.astype(FLOAT32 if image.dtype == FLOAT32 else FLOAT64)
     level = level[tuple(0 if n in chosen else slice(None) for n in range(level.ndim))]
@@ -217,5 +217,5 @@ def _select_by_digits(keys: Value, rank: Value) -> Value:
         if not shift:
             return found
         rank, bits = (rank - running.at(digit - 1, border=0)).stored("rank"), min(shift, DIGIT_BITS)
-        digits = where(keys >> shift == found, keys >> shift - bits & 2**bits - 1, -1)
+        digits = basics.clip((keys ^ found << shift) >> shift - bits, -1, 2**bits)  # a match's digits cancel
         first, bins, shift = found << bits, 2**bits, shift - bits

@@ -9,6 +9,7 @@ they are added in groups of frames, and each group serves several windows:
     group      #   #   #   #   #      worked out one frame ago, and kept
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -18,7 +19,7 @@ from typing import Any
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.arithmetic import EXACT_IN_FLOAT32
-from gpuvision.graph.buffers import FLOAT32, FLOAT64
+from gpuvision.graph.buffers import FLOAT32, FLOAT64, narrowest
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.time import as_fixed, carried, has_begun, histories, history
 from gpuvision.language.recorder import once
@@ -58,7 +59,9 @@ def rolling_variance(value: Any, window: int) -> Value:
         variance = squares / count
     else:
         total, squares = _whole_sum(past, lambda each: each + 0), _whole_sum(past, lambda each: each**2)
-        variance = basics.float64(len(past) * squares - total**2) / len(past) ** 2
+        # Where float32 holds the spread exactly, its quotient is the same as float64's, rounded.
+        is_small = (len(past) * max(past.expr.high - past.expr.low, 2)) ** 2 <= 4 * EXACT_IN_FLOAT32
+        variance = (len(past) * squares - total**2).astype(FLOAT32 if is_small else FLOAT64) / len(past) ** 2
     return variance.astype(_float_type(past)).stored("rolling_variance")
 
 
@@ -75,8 +78,9 @@ def running_mean(value: Any, alpha: Any) -> Value:
         raise PipelineError(f"alpha is a number, or has the value's shape {value.shape}.")
 
     def updated(before: Value) -> Value:
+        before = before + where(has_begun(), -0.0, math.nan)  # cheaper than a second test of each element
         moved = where(basics.isnan(value), before, before + as_value(alpha).astype(FLOAT64) * (wide - before))
-        return where(has_begun() & ~basics.isnan(before), moved, wide)
+        return where(basics.isnan(before), wide, moved)
 
     return carried("running_mean", wide, updated).astype(_float_type(value))
 
@@ -97,7 +101,7 @@ def _whole_sum(past: Value, term: Callable[[Value], Value]) -> Value:
 def _moments(past: Value) -> Moments:
     def of_frame(age: Value) -> Moments:
         is_number = ~basics.isnan(past[age])
-        return is_number, basics.float64(where(is_number, past[age], 0)), 0
+        return basics.float32(is_number), basics.float64(where(is_number, past[age], 0)), None
 
     def make() -> Moments:
         part: Callable[[Any], Moments] = of_frame
@@ -105,7 +109,10 @@ def _moments(past: Value) -> Moments:
         while window > GROUP and window * past[0].size > FEW_FLOATS:
             step = window // GROUP
             left_over += [(part, range(GROUP * step, window))] if window % GROUP else []
-            groups = histories(_merged([(part, range(0, GROUP * step, step))]), step)
+            count, *sums = _merged([(part, range(0, GROUP * step, step))])
+            groups = histories(
+                [Value(ex.cast(count.expr, narrowest(0, len(past))), count.shape), *sums], step
+            )
             part, window = partial(lambda groups, age: tuple(each[age] for each in groups), groups), step
         return _merged([(part, range(window)), *left_over])
 
@@ -125,7 +132,10 @@ def _merged(parts: Sequence[tuple[Callable[[Any], Moments], range]]) -> Moments:
         return reduce(add, terms)
 
     def deviations(count: Value, total: Value, squares: Any) -> Value:
-        return where(count > 0, squares + (total - count * mean) ** 2 / basics.maximum(count, 1), 0)
+        if squares is None:  # of one frame
+            return where(count > 0, (total - mean) ** 2, 0)
+        count = basics.float64(count)
+        return where(count > 0, squares + (total - count * mean) ** 2 / count, 0)
 
     count, total = added(lambda count, *_: count + 0), added(lambda _, total, __: total)
     mean = total / count

@@ -73,7 +73,7 @@ def test_no_thread_can_see_another_s_half_done_maximum(is_read_later):
             return gv.map(lambda y, x: image[y + 1, x] - image[y - 1, x], frame.shape)
 
         tops = gv.map(top, frame.shape)
-        return {"total": abs(rise(rise(tops)) + (tops if is_read_later else 0)).sum()}
+        return {"total": abs(rise(rise(tops))).sum() + (tops.sum() if is_read_later else 0)}
 
     frames = random_frames(0, 1, (300, 260))
     source = assert_as_reference(chain, frames, threads=2, batch=1, tile=4096).source

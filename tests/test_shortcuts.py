@@ -62,7 +62,7 @@ def test_a_formula_that_also_depends_on_the_place_or_a_parameter_is_not():
 @pytest.mark.parametrize("rows", [3, 6, 40])
 def test_float_extremes_skip_nan_and_give_the_first_zero(rows):
     def extremes(frame):
-        along = {"top": frame.T.max(1), "at": frame.argmax()[1], "sums": frame.sum(1)}
+        along = {"top": frame.max(1), "low": frame.min(1), "at": frame.argmax()[1], "sums": frame.sum(1)}
         return {"least": frame.min(0), "greatest": frame.max(0), **along}
 
     random = np.random.default_rng(0)

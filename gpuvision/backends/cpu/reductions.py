@@ -31,7 +31,7 @@ class ReducingWriter(VectorWriter):
             return super().folds(folds, loops)
         if len(indices) > 1 and (row := as_one_row(indices[-2], indices[-1], bodies)):
             indices[-2:], bodies = [row[0]], row[1]
-        *outer, x = indices
+        x = indices[-1]
         lanes = min(
             self.lanes_for(ex.index(x.low, x.high + 1, x.loop), bodies),
             MOST_LANES if is_fixed(x) else RUN_LANES,
@@ -39,10 +39,17 @@ class ReducingWriter(VectorWriter):
         if x.high + 1 - x.low < SHORTEST or not lanes:
             return super().folds(folds, loops)
 
-        parts = [
-            _kind_of(fold)(self, fold.kind, body, indices, lanes)
-            for fold, body in zip(folds, bodies, strict=True)
-        ]
+        pairs = list(zip(folds, bodies, strict=True))
+        found = self._reduce([_kind_of(f)(self, f.kind, body, indices, lanes) for f, body in pairs])
+        for (fold, body), (best, _) in zip(pairs, found, strict=True):
+            if fold.is_float:  # only a search tells which of 0.0 and -0.0 came first, or that all were NaN
+                with self.block(f"if {best} == 0 or abs({best}) == inf:"):
+                    ((exact, _),) = self._reduce([_Search(self, fold.kind, body, indices, lanes)])
+                    self.line(f"{best} = {exact}")
+        return found
+
+    def _reduce(self, parts: Sequence["_Reduction"]) -> list[tuple[str, str]]:
+        (*outer, x), lanes = parts[0].indices, parts[0].lanes
         with self.loops(outer, [self.new_name("k") for _ in outer]):
             for stretch, lane, found in self.vectors(
                 x, [each for part in parts for each in part.inputs], lanes
@@ -140,12 +147,15 @@ class _ShortSum(_Reduction):
 class _Extreme(_Reduction):
     def start(self) -> None:
         self.so_far, self.first = self.writer.new_name("so_far"), initial(self.kind, self.body).number
+        if self.body.is_float:  # NaN then never wins
+            self.first = math.inf if self.kind == "min" else -math.inf
         self.writer.line(f"{self.so_far} = repeated({self.dtype.name}({self.first}), {self.lanes})")
 
     def take(self, stretch: Stretch, lane: Expr, *terms: Expr) -> None:
-        counts = ex.TRUE if stretch.within is None else stretch.is_new(lane)
-        term = self.writer.as_vector(ex.apply("where", counts, terms[0], self.first), self.dtype)
-        self.writer.line(f"{self.so_far} = {self.kind}({self.so_far}, {term})")
+        term = ex.apply("where", stretch.is_new(lane), terms[0], self.first) if stretch.within else terms[0]
+        self.writer.line(
+            f"{self.so_far} = {self.kind}({self.so_far}, {self.writer.as_vector(term, self.dtype)})"
+        )
 
     def leave_if_settled(self) -> None:
         """Of only two values, as for any() and all(), one element can settle it."""
@@ -197,5 +207,4 @@ class _Search(_Reduction):
 def _kind_of(fold: Expr) -> type[_Reduction]:
     if fold.kind == "sum":
         return _Sum if is_fixed(fold.args[-1]) else _ShortSum
-    # A float's min or max is a search too: of 0.0 and -0.0, which are equal, it must give the first.
-    return _Search if fold.kind.startswith("arg") or fold.is_float else _Extreme
+    return _Search if fold.kind.startswith("arg") else _Extreme

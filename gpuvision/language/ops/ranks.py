@@ -72,12 +72,11 @@ def rolling_median(value: Any, n: int) -> Value:
     """
     value = as_fixed(value, "rolling_median")
     past = history(to_keys(value), n)
-    count = basics.sum(lambda age: past[age] < past.expr.high, n) if value.expr.is_float else n
-    ranks = basics.maximum(count - 1, 0) // 2, as_value(count // 2)
     if n <= LARGEST_NETWORK:
-        ordered = _sorted(past)
-        lower, upper = (_choose(ordered, rank) for rank in ranks)
+        lower, upper = _middle_two(_sorted(past), past.expr.high if value.expr.is_float else None)
     else:
+        count = basics.sum(lambda age: past[age] < past.expr.high, n) if value.expr.is_float else n
+        ranks = basics.maximum(count - 1, 0) // 2, as_value(count // 2)
         lower = upper = _bisect(past, ranks[0], lambda level: basics.sum(lambda age: past[age] < level, n))
         if value.expr.is_float or n % 2 == 0:
             above = basics.min(lambda age: where(past[age] > lower, past[age], past.expr.high), n)
@@ -181,11 +180,12 @@ def _merge(a: list[Value], b: list[Value]) -> list[Value]:
     return [first, *(each for pair in pairs for each in pair)]
 
 
-def _choose(ordered: Sequence[Value], rank: Value) -> Value:
-    chosen = ordered[0]
-    for place, each in enumerate(ordered):
-        chosen = where(rank == place, each, chosen)
-    return chosen
+def _middle_two(ordered: Sequence[Value], nan: int | None) -> list[Value]:
+    """Of the keys before the first NaN's. Each further one moves the upper and the lower up in turn."""
+    middle = [ordered[0], ordered[0]]
+    for k, key in enumerate(ordered[1:], 1):
+        middle[k % 2] = where(nan is None or key < nan, ordered[(k + 1) // 2], middle[k % 2])
+    return middle
 
 
 def _bisect(keys: Value, rank: Any, count_below: Callable[[Value], Value]) -> Value:

@@ -1,15 +1,18 @@
 """Our own loops for PNGs and cameras' pixels give what other readers do, at awkward sizes."""
 
+import io
 import struct
 import zlib
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuvision as gv
-from gpuvision.io import packed, png
+from gpuvision.io import lzw, packed, png
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from tests.cameras import write_cine, write_mraw
 
@@ -78,3 +81,37 @@ def test_a_band_of_a_packed_mraw_is_right(tmp_path):
     frames = RANDOM.integers(4096, size=(5, 200, 130), dtype="uint16")
     recording = gv.open(write_mraw(tmp_path / "a.mraw", frames, 12))
     assert_array_equal(next(recording.lend(1, 5, 4, slice(71, 80)))[:, 71:80], frames[1:, 71:80])
+
+
+PICTURES = {
+    "noise": RANDOM.integers(256, size=(3, 150, 201)),  # which fills the table of codes many times
+    "flat": np.full((3, 150, 201), 7),  # in which each code stands for the one before, and a byte more
+    "stripes": np.resize(RANDOM.integers(3, size=997), (3, 150, 201)),
+}
+
+
+@pytest.mark.parametrize("picture", PICTURES)
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", ">i4", "<f4"])
+@pytest.mark.parametrize("rows", [1, 50, 64, 150])
+def test_lzw_is_decoded_without_libtiff(tmp_path, monkeypatch, picture, dtype, rows):
+    frames = (PICTURES[picture] * (1 if dtype == "u1" else 201)).astype(dtype)
+    options = {"predictor": rows > 50 and "f" not in dtype, "rowsperstrip": rows, "photometric": "minisblack"}
+    tifffile.imwrite(tmp_path / "a.tif", frames, compression="lzw", **options)
+    (folder := tmp_path / "shots").mkdir()
+    for number, frame in enumerate(frames):
+        tifffile.imwrite(folder / f"f{number}.tif", frame, compression="lzw", **options)
+    monkeypatch.delattr(imagecodecs, "tiff_decode")
+    assert_array_equal(gv.open(tmp_path / "a.tif")[:], frames)
+    assert_array_equal(gv.open(folder)[:], frames)
+
+
+def test_damaged_lzw_is_left_to_libtiff_or_read_as_it_reads_it():
+    whole = cv2.imencode(".tif", PICTURES["stripes"][0].astype("uint8"))[1].tobytes()
+    page, taken = tifffile.TiffFile(io.BytesIO(whole)).pages.first, 0
+    places, out = np.stack([page.dataoffsets, page.databytecounts], 1), np.empty(page.shape, page.dtype)
+    for at in RANDOM.integers(places[0, 0], places[-1].sum(), 300):
+        stored = whole[:at] + RANDOM.bytes(1) + whole[at + 1 :]
+        if lzw.decode(page, stored, places, out):
+            assert_array_equal(out, imagecodecs.tiff_decode(stored))
+            taken += 1
+    assert 0 < taken < 300

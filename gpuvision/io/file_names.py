@@ -20,7 +20,7 @@ NUMBERED_PART = re.compile(r"(?<![0-9]) \(\0\)|(?:[_-](?:x|file|part)|[_@.+~]|(?
 CLOCK_CARRY = 41  # the least that a time of day or a date jumps by, as from 1259 to 1300
 # Ways to read a number, as a key to sort by. A camera numbers the frames before its trigger from -1 down.
 NUMBERINGS: dict[str, Callable[[str], list]] = {
-    "counter": lambda number: list(map(int, re.split("[.,]", number.lstrip("-")))),
+    "counter": lambda number: list(map(int, number.lstrip("-").replace(",", ".").split("."))),
     "decimal": lambda number: [abs(_value(number))],
     "signed": lambda number: [_value(number)],
     "thousands": lambda number: [int(re.sub("[-.,]", "", number))],
@@ -89,7 +89,7 @@ def _possible_numberings(text_before: str, numbers: set[str], is_frame_number: b
     if dashed and (passes_zero or text_before.endswith(("_", " ", "="))):
         return ["signed"]
     # Nobody writes a fraction as 1.10 beside 1.9, or a count as 1.05 beside 1.1.
-    fractions = [parts[1] for number in numbers if len(parts := re.split("[.,]", number)) > 1]
+    fractions = [parts[1] for number in numbers if len(parts := number.replace(",", ".").split(".")) > 1]
     ends_in_zero = any(re.search("[0-9]0$", digits) for digits in fractions)
     starts_with_zero = any(re.match("0[0-9]", digits) for digits in fractions)
     ways = ["counter", "decimal"]

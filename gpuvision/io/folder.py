@@ -16,6 +16,7 @@ from gpuvision.io.file_names import NUMBER, Key, find_series, in_order, timing_b
 from gpuvision.io.recording import Options, Recording, TwinReader
 
 ENDINGS = (".tif", ".tiff", ".png", ".bmp", ".pgm", ".jpg", ".jpeg", ".npy")
+PADDING = re.compile(r"(?<![0-9.])0+(?=[0-9])")
 OPEN_AT_ONCE = 8  # files; a stack is slow to open, and each thread of a run reads its own stretch
 KINDS_OF_TWIN = 3  # files of one series may differ in the length of a note
 
@@ -26,8 +27,12 @@ def list_files(path: Path, numbering: str | None) -> dict[str, Key]:
     folder = next(parent for parent in (path, *path.parents) if parent.is_dir())
     pattern = str(path.relative_to(folder))
     is_glob = any(sign in pattern for sign in ("*?" if "#" in pattern else "*?["))
-    found = glob.glob(pattern if is_glob else "*", root_dir=folder, recursive=True)  # skips hidden files
-    names = [name for name in found if name.lower().endswith(ENDINGS) and os.path.isfile(f"{folder}/{name}")]
+    if is_glob:
+        found = glob.glob(pattern, root_dir=folder, recursive=True)  # skips hidden files
+        files = [name for name in found if os.path.isfile(f"{folder}/{name}")]
+    else:
+        files = [entry.name for entry in os.scandir(folder) if entry.name[0] != "." and entry.is_file()]
+    names = [name for name in files if name.lower().endswith(ENDINGS)]
     if not is_glob:
         names = _one_series(folder, names, None if folder == path else pattern)
     if not names:
@@ -35,16 +40,18 @@ def list_files(path: Path, numbering: str | None) -> dict[str, Key]:
     ordered = list(in_order(names, numbering).items())
     if not is_glob:
         ordered.sort(key=lambda pair: len(pair[1]))  # the name with no number comes first
-    return {os.path.join(folder, name): key for name, key in ordered}
+    inside = os.path.join(folder, "")
+    return {inside + name: key for name, key in ordered}
 
 
 def _one_series(folder: Path, images: list[str], pattern: str | None) -> list[str]:
     """The series with this pattern, or else the folder's only one."""
-    series = find_series({_usual_spelling(name) for name in images})
+    spelled = {name: _usual_spelling(name) for name in images}
+    series = find_series(set(spelled.values()))
 
     def members(pattern: str) -> list[str]:
         spellings = set(series.get(_usual_spelling(pattern), []))
-        return [name for name in images if _usual_spelling(name) in spellings]
+        return [name for name in images if spelled[name] in spellings]
 
     if pattern is not None:
         return members(pattern)
@@ -59,9 +66,9 @@ def _one_series(folder: Path, images: list[str], pattern: str | None) -> list[st
     chosen = members(patterns[0]) if len(patterns) == 1 else []
     strays = sorted(set(images).difference(chosen))
     # A name that differs from the series only in numbers may well be a frame, so it is never just left out.
-    may_be_frames = _without_numbers(chosen) & _without_numbers(strays)
+    may_be_frames = strays and _without_numbers(chosen) & _without_numbers(strays)
     # f1 beside f01 is two series.
-    unpadded = {re.sub(r"(?<![0-9.])0+(?=[0-9])", "", _usual_spelling(name)) for name in chosen}
+    unpadded = {PADDING.sub("", spelled[name]) for name in chosen}
     if len(chosen) <= len(strays) or may_be_frames or len(unpadded) < len(chosen):
         listed = "".join(f"{folder / pattern} ({len(series[pattern])} files), " for pattern in patterns[:8])
         raise RecordingError(

@@ -1,5 +1,6 @@
 """Photron recordings: bare pixels in a `.mraw` file, beside a `.cih` or `.cihx` header of the same name."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -89,4 +90,6 @@ def _companion(path: Path, endings: tuple[str, ...]) -> Path:
 
 def _find(folder: Path, stems: list[str], endings: tuple[str, ...]) -> Path | None:
     spellings = [spelling for ending in endings for spelling in (ending, ending.upper(), ending.title())]
-    return next(filter(Path.is_file, (folder / (stem + end) for stem in stems for end in spellings)), None)
+    inside = os.path.join(folder, "")
+    found = filter(os.path.isfile, (inside + stem + end for stem in stems for end in spellings))
+    return next(map(Path, found), None)

@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 
 import gpuvision as gv
-from benchmarks.harness import NIST, RECORDINGS, compare, melt_pools, race, report
+from benchmarks.harness import NIST, RECORDINGS, compare, melt_pools, on_one_core, race, report
 from benchmarks.page import duration, ratio, row
 from benchmarks.recordings import large_frames
 from gpuvision.io.cine_levels import LINEAR_LEVELS
@@ -21,7 +21,7 @@ from tests.cameras import write_cine, write_mraw
 
 COUNT, ENCODED_COUNT = 480, 96  # frames: 250 MB is far more than a processor's cache holds
 LEVEL = 1024
-COLUMNS = ("File", "A frame", "Beside", "Theirs", "Ratio", "Target", "Two threads (target 1.7×)")
+COLUMNS = ("File", "A frame", "Beside", "Theirs", "Ratio", "Target", "Two cores (target 1.7×)")
 
 
 @gv.pipeline
@@ -159,10 +159,14 @@ def measure(work, name, write, frames, peers, target, only_reads=False):
             assert np.array_equal(
                 find(gv.open(path), 2)["area"].values, find(gv.open(path)[:], 1)["area"].values
             )
-        ours = {1: lambda: find(gv.open(path), 1), 2: lambda: find(gv.open(path), 2)}
         theirs = {peer: partial(rival, path) for peer, rival in peers.items()}
         theirs = theirs or {"memory": partial(find, gv.open(path)[:], 1)}
-        times = race(ours | theirs | ({"read": read} if only_reads else {}))
+        alone = {1: lambda: find(gv.open(path), 1)} | theirs | ({"read": read} if only_reads else {})
+        # A video's decoder would use a second core by itself.
+        times = race(
+            {name: on_one_core()(rival) for name, rival in alone.items()}
+            | {2: lambda: find(gv.open(path), 2)}
+        )
     peer, own = min(theirs, key=times.get), times["read" if only_reads else 1]
     figures = duration(own / len(frames)), peer, duration(times[peer] / len(frames))
     work += ", only reading" * only_reads

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -43,6 +44,17 @@ def best_times(rivals, rounds=5, repeats=1, clock=time.perf_counter):
             rival()
             best[name] = min(best[name], clock() - start)
     return best
+
+
+@contextmanager
+def on_one_core():
+    """So that no library gains by threads of its own. Only Linux can see to that."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    if cores:
+        os.sched_setaffinity(0, {max(cores)})
+    yield
+    if cores:
+        os.sched_setaffinity(0, cores)
 
 
 def clock_for(options):

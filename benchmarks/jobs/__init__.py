@@ -14,7 +14,7 @@ import numpy as np
 
 import gpuvision as gv
 from benchmarks import page, widths
-from benchmarks.harness import RECORDINGS, best_times, clock_for
+from benchmarks.harness import RECORDINGS, best_times, clock_for, on_one_core
 from benchmarks.jobs import flows, pools, shadows
 
 JOBS = (*pools.JOBS, *shadows.JOBS, *flows.JOBS)
@@ -35,15 +35,6 @@ def check(job, path):
     job.check(ours if "frame" in ours else ours.reset_index(), job.theirs(job.source.read(path)))
 
 
-@contextmanager
-def on_one_core():
-    """So that no library on either side gains by threads of its own."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    yield
-    os.sched_setaffinity(0, cores)
-
-
 def measure(job, path, options):
     """Seconds for each side, for only reading, and for our first run, which compiles."""
     clock, read = clock_for(options), job.source.read
@@ -60,7 +51,7 @@ def measure(job, path, options):
 
 def times_here(options):
     warnings.filterwarnings("ignore", module="pyMRAW")
-    found, can_pin = [], hasattr(os, "sched_setaffinity") and not options.cpu_time
+    found = []
     for job in JOBS:
         if options.only and not any(word.lower() in job.work.lower() for word in options.only):
             continue
@@ -71,7 +62,7 @@ def times_here(options):
                 continue
             count, height, width = gv.open(path).shape
             file = f"{job.source.kind}, {job.source.count or count:,}×{height}×{width}"
-            with on_one_core() if can_pin else nullcontext():
+            with nullcontext() if options.cpu_time else on_one_core():
                 found.append(
                     (job.work, file + "†" * bool(job.source.write), job.peer, measure(job, path, options))
                 )

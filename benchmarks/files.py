@@ -163,10 +163,8 @@ def measure(work, name, write, frames, peers, target, only_reads=False):
         theirs = theirs or {"memory": partial(find, gv.open(path)[:], 1)}
         alone = {1: lambda: find(gv.open(path), 1)} | theirs | ({"read": read} if only_reads else {})
         # A video's decoder would use a second core by itself.
-        times = race(
-            {name: on_one_core()(rival) for name, rival in alone.items()}
-            | {2: lambda: find(gv.open(path), 2)}
-        )
+        alone = {name: on_one_core()(rival) for name, rival in alone.items()}
+        times = race(alone | {2: lambda: find(gv.open(path), 2)})
     peer, own = min(theirs, key=times.get), times["read" if only_reads else 1]
     figures = duration(own / len(frames)), peer, duration(times[peer] / len(frames))
     work += ", only reading" * only_reads

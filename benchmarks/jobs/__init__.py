@@ -6,7 +6,7 @@ import sys
 import tempfile
 import warnings
 from collections import deque
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 

@@ -66,3 +66,33 @@ def test_a_mask_s_true_may_be_any_byte(emulator):
     frames = random_frames(0, 1, (96, 96), "uint8").view(bool)
     found = gv.pipeline(lambda frame: {"sum": frame + 1}).run(frames, backend="emulator")
     np.testing.assert_array_equal(found["sum"], (frames.view("uint8") > 0) + 1)
+
+
+@pytest.mark.parametrize(
+    ("images", "templates"),
+    [((5, 38, 38), (5, 16, 16)), ((3, 31, 44), (3, 17, 17)), ((70, 83), (2, 9, 6)), ((61, 70), (33, 30))],
+)
+def test_stacks_and_small_outputs_are_matched_four_bytes_at_once(emulator, images, templates):
+    templates = np.random.default_rng(1).integers(0, 256, templates, np.uint8)
+
+    @gv.pipeline
+    def matched(frame):
+        windows = gv.map(lambda *at: frame[at[-2] + 3 * at[0], at[-1] + 1], images) if images[2:] else frame
+        return {"sums": gv.match_template(windows, templates, "ccorr")[..., 1:, 3:]}
+
+    frames = random_frames(0, 2, (70, 83) if images[2:] else images, "uint8")
+    assert "correlate(" in matched.compile(frames.shape[1:], "uint8", backend="emulator").source
+    same_as_the_reference(matched, frames)
+
+
+def test_whole_numbers_in_float64_are_integers_again_where_that_is_exact(emulator):
+    def formula(frame):
+        whole = gv.float64(frame)
+        return gv.float32(1024 * whole * whole - whole), (whole - 9) * whole, whole**5
+
+    frames = random_frames(0, 1, (9, 9), "uint16")
+    frames[0, 0, 0] = 0
+    pipeline = gv.pipeline(lambda frame: dict(zip("abc", formula(frame), strict=True)))
+    ours, theirs = (pipeline.run(frames, backend=backend) for backend in ("emulator", "reference"))
+    assert [ours[name].tobytes() for name in "abc"] == [theirs[name].tobytes() for name in "abc"]
+    assert counted(lambda frame: formula(frame)[0], (9, 9), "uint16")[0].float64_instructions == 0

@@ -70,27 +70,31 @@ def _scores(before: gv.Value, now: gv.Value, window: int, step: int) -> gv.Value
         shape = ((rows + across - 1) * pitch, side, side)
         return gv.map(lambda k, j, i: image[k // pitch * step + j, k % pitch * step + i], shape)
 
-    products = gv.match_template(cells_of(now, cell + shifts - 1), cells_of(before, cell), "ccorr")
-    (total, spread), (old_total, old_spread) = (_total_and_spread(each, window) for each in (now, before))
+    templates = cells_of(before, cell)
+    products = gv.match_template(cells_of(now, cell + shifts - 1), templates, "ccorr")
+    total, spread = _total_and_spread(now, window, 1)
+    old_total, old_spread = _total_and_spread(before, window, step)
 
     def score(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
         row, column = k // columns, k % columns
         y, x = row * step, column * step
         product = gv.sum(lambda a, b: products[(row + a) * pitch + column + b, j, i], (across, across))
-        centred = window**2 * gv.float64(product) - total[y + j, x + i] * old_total[y, x]
-        size = spread[y + j, x + i] * old_spread[y, x]
+        centred = window**2 * gv.float64(product) - total[y + j, x + i] * old_total[row, column]
+        size = spread[y + j, x + i] * old_spread[row, column]
         return gv.where(size == 0, 0, gv.clip(gv.float32(centred) / size, -1, 1))
 
     return gv.map(score, (rows * columns, shifts, shifts))
 
 
-def _total_and_spread(image: gv.Value, window: int) -> tuple[gv.Value, gv.Value]:
-    """Of the window at each corner: its sum, and its deviation times its area."""
-    height, width = (length - window + 1 for length in image.shape)
+def _total_and_spread(image: gv.Value, window: int, step: int) -> tuple[gv.Value, gv.Value]:
+    """Of windows that are `step` apart: each one's sum, and its deviation times its area."""
+    rows, columns = ((length - window) // step + 1 for length in image.shape)
 
     def sums(terms: gv.Value) -> gv.Value:
-        down = gv.map(lambda y, x: gv.sum(lambda j: terms[y + j, x], window), (height, image.shape[1]))
-        return gv.float64(gv.map(lambda y, x: gv.sum(lambda i: down[y, x + i], window), (height, width)))
+        down = gv.map(lambda y, x: gv.sum(lambda j: terms[y * step + j, x], window), (rows, image.shape[1]))
+        return gv.float64(
+            gv.map(lambda y, x: gv.sum(lambda i: down[y, x * step + i], window), (rows, columns))
+        )
 
     total = sums(image)
     return total, gv.sqrt(gv.float32(window**2 * sums(image**2) - total**2))
@@ -100,17 +104,18 @@ def _peaks(score: gv.Value, margin: int) -> tuple[gv.Value, ...]:
     """Each window's shift (dx, dy), and its best score over the best that is not part of that peak."""
     (count, side, _), (ys, xs) = score.shape, subpixel.best_places(score)
 
+    def noise(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
+        return gv.where(gv.maximum(abs(j - ys[k]), abs(i - xs[k])) > PEAK_RADIUS, score[k, j, i], 0)
+
+    noise_by_row = gv.map(lambda k, j: gv.max(lambda i: noise(k, j, i), side), (count, side))
+
     def peak(k: gv.Value) -> tuple[gv.Value, ...]:
         y, x = ys[k], xs[k]
-
-        def noise(j: gv.Value, i: gv.Value) -> gv.Value:
-            return gv.where(gv.maximum(abs(j - y), abs(i - x)) > PEAK_RADIUS, score[k, j, i], 0)
-
         best = score[k, y, x]
         is_found = (best > 0) & (gv.maximum(abs(y - margin), abs(x - margin)) < margin)
         dx = x - margin + _top(score[k, y, x - 1], best, score[k, y, x + 1])
         dy = y - margin + _top(score[k, y - 1, x], best, score[k, y + 1, x])
-        ratio = best / gv.max(noise, (side, side))
+        ratio = best / gv.max(lambda j: noise_by_row[k, j], side)
         return tuple(gv.where(is_found, each, math.nan) for each in (dx, dy, ratio))
 
     return gv.map(peak, count)

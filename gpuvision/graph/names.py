@@ -27,7 +27,7 @@ RESERVED = {
 
     along bin chunk i is_true n part parts row running selected store stretch term top left x y z slot version
     frame_count frame_number first_result header history intermediates parameters results scratch
-    lane tables all_tables found
+    lane layer tables all_tables found
     all_intermediates all_parameters all_results all_scratch ring ring_first ring_idle_ns ring_lifetime_ns
     ring_parameters ring_slots ring_words finish_frame next_frame slot_of parameter_copy_of now_ns
     """.split(),  # noqa: SIM905

@@ -43,8 +43,8 @@ class Builder:
         self.own.add(buffer := Buffer(self.names.new(name), values.dtype, axes, values.low, values.high))
         return buffer
 
-    def shared(self, name: str, values: Buffer, size: int) -> Buffer:
-        self.on_chip.add(buffer := self.like(name, values, size))
+    def shared(self, name: str, values: Buffer, *axes: int) -> Buffer:
+        self.on_chip.add(buffer := self.like(name, values, *axes))
         return buffer
 
     def room_of(self, count: Buffer) -> Expr:

@@ -6,16 +6,18 @@ from itertools import product
 from typing import NamedTuple
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import INT32, INT64, Axis, Buffer
+from gpuvision.graph.buffers import INT32, INT64, UINT8, Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Map, Node
 
-BLOCK_ROWS, BLOCK_COLUMNS = 4, 32  # the outputs that `correlate` needs at least, on any processor
+BLOCK_ROWS, BLOCK_COLUMNS = 4, 32  # the outputs that a CPU's `correlate` needs at least
 
 # A transform's error is under this times the two arrays' norms: a few roundings in each of up to 72 passes.
 TRANSFORM_ERROR = 400 * 2.0**-53
 PRODUCTS_A_CYCLE = 40  # of `correlate`, with AVX-512
+LARGEST_ON_CHIP = 80 * 80  # taps, on a GPU
+MANY_PRODUCTS = 2**18
 
 
 class Correlation(NamedTuple):
@@ -80,6 +82,19 @@ def in_bytes(node: Node, names: Names, has_transform: bool) -> list[Node]:
         total = total + ex.load(sums, node.indices) * (a * b)
     total = ex.clamped(total, fold.low, fold.high)
     return [*nodes, replace(node, values=(total,))] if len(nodes) > 1 else [node]
+
+
+def of_bytes(node: Node) -> Correlation | None:
+    """One that a GPU's `correlate` takes."""
+    found = as_correlation(node)
+    is_taken = found and found.image.dtype == found.taps.dtype == UINT8
+    return found if found and is_taken and math.prod(found.taps.shape[-2:]) <= LARGEST_ON_CHIP else None
+
+
+def is_much_matching(node: Node) -> bool:
+    """Whether it is worth a GPU's launch to itself, however few its outputs."""
+    found = of_bytes(node)
+    return found is not None and node.size * math.prod(found.taps.shape[-2:]) > MANY_PRODUCTS
 
 
 def as_correlation(node: Node) -> Correlation | None:

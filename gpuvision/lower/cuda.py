@@ -114,9 +114,7 @@ def _across_the_grid(
                 builder.room_of(node.outputs[0])
             phases = [(node, None)]
     if tiled:
-        yield LaunchWork(
-            [*tiled.steps(lowered, phases.pop(0)[0])], tiled.blocks, (*tiled.shape, tiled.across)
-        )
+        yield LaunchWork([*tiled.steps(lowered, phases.pop(0)[0])], tiled.blocks, tiled.layout)
     yield from (LaunchWork([phase], blocks or _blocks_for(phase, builder.plan)) for phase, blocks in phases)
 
 

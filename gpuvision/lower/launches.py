@@ -133,7 +133,7 @@ class LaunchWork(NamedTuple):
 
     steps: list[Step]
     blocks: int
-    tile: tuple[int, int, int] | None = None
+    tile: tuple[int, int, int, int] | None = None
 
 
 def nodes_of(step: Step) -> tuple[Node, ...]:
@@ -189,7 +189,7 @@ class Launch:
     kernel: int  # which of the plan's kernels it is, or is a part of
     steps: tuple[Step, ...]
     blocks: int = 1  # that share each frame; on the CPU, threads
-    tile: tuple[int, int, int] | None = None  # each block has one: its height, width, and how many lie across
+    tile: tuple[int, int, int, int] | None = None  # a block's height and width; how many lie down and across
     is_in_order: bool = False  # each frame needs the one before, so one block takes them all
     stream: int = 0
     needs: frozenset[int] = frozenset()  # the launches that must finish first

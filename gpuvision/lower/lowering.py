@@ -9,12 +9,16 @@ from gpuvision.graph.nodes import Call, Map, Node, Reduce
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import calls, cpu, cuda, schedule
 from gpuvision.lower.builder import Builder
+from gpuvision.lower.doubles import without_needless_doubles
 from gpuvision.lower.history import without_delays
 from gpuvision.lower.launches import Launch, LaunchWork, Lowered, Routine, StopIf, nodes_of
 from gpuvision.lower.loops import prefetched
 from gpuvision.lower.memory import with_memory
 from gpuvision.lower.turns import with_turns
 from gpuvision.lower.wide import WideMap, widened
+
+ENOUGH_BLOCKS = 1024  # as many as a large GPU holds at once
+MOST_ELEMENTS = 16  # for a thread
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
 VERBS |= {"PackBits": "pack", "Procedure": "find", "Sweep": "find", "Sort": "find", "ScanInPieces": "scan"}
@@ -23,6 +27,8 @@ VERBS |= {"PackBits": "pack", "Procedure": "find", "Sweep": "find", "Sort": "fin
 def lower(plan: Plan) -> Lowered:
     builder = Builder(plan)
     lowered, launches, last_of = without_delays(builder), list[Launch](), list[int]()
+    if plan.target == "cuda" and plan.vectorized:
+        lowered = {original: without_needless_doubles(node) for original, node in lowered.items()}
     for kernel, (nodes, needed) in enumerate(
         zip(plan.kernels, schedule.dependencies(plan.kernels), strict=True)
     ):
@@ -64,13 +70,17 @@ def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, No
     parts = [*cuda.launches(builder, nodes, lowered)]
     if builder.plan.launch == "persistent":
         parts = [part._replace(steps=[*with_turns(builder, part.steps)]) for part in parts]
-    return [_in_groups(part) if builder.plan.vectorized and not part.tile else part for part in parts]
+    is_wide, frames = builder.plan.vectorized, builder.plan.batch
+    return [_in_groups(part, frames) if is_wide and not part.tile else part for part in parts]
 
 
-def _in_groups(work: LaunchWork) -> LaunchWork:
+def _in_groups(work: LaunchWork, frames: int) -> LaunchWork:
     steps = [widened(step, work.blocks > 1) if isinstance(step, Node) else step for step in work.steps]
-    lanes = min((step.groups.lanes for step in steps if isinstance(step, WideMap)), default=1)
-    return LaunchWork(steps, -(-work.blocks // lanes))
+    if work.blocks == 1 or not isinstance(steps[-1], WideMap):
+        return work._replace(steps=steps)
+    # A thread's start costs as much as a few light elements, so it takes several while the GPU stays full.
+    lanes, spare = steps[-1].groups.lanes, work.blocks * frames // ENOUGH_BLOCKS
+    return LaunchWork(steps, -(-work.blocks // max(lanes, min(spare, MOST_ELEMENTS))))
 
 
 def action(node: Node) -> str:

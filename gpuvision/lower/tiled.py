@@ -7,14 +7,14 @@ from functools import partial, reduce
 from operator import or_
 
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import UINT8, Buffer, round_up
+from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
-from gpuvision.graph.nodes import Map, Node, ReduceBy
+from gpuvision.graph.nodes import Map, Node, ReduceBy, SomeNode
 from gpuvision.lower.builder import Builder
-from gpuvision.lower.correlation import Correlation, as_correlation, fills_blocks
+from gpuvision.lower.correlation import Correlation
 from gpuvision.lower.launches import LANE, Routine, View
 from gpuvision.lower.reach import Reach, box_read
-from gpuvision.lower.tiles import LARGEST_TEMPLATE, Halo, Tiles
+from gpuvision.lower.tiles import Halo, Tiles, strips_of
 from gpuvision.lower.wide import WIDEST, WideMap, in_groups, stores_of
 
 ALL_BANKS = 128  # bytes
@@ -26,8 +26,9 @@ class TiledSteps:
         self.corner = [
             ex.variable(name, ex.index(0, n)) for name, n in zip(("top", "left"), tiles.extent, strict=True)
         ]
-        down, self.across = tiles.grid(self.shape)
-        self.blocks = down * self.across
+        layers, down, across = tiles.grid(self.shape)
+        self.blocks, self.layout = layers * down * across, (*self.shape, down, across)
+        self.layer = ex.variable("layer", ex.index(0, layers)) if layers > 1 else ex.const(0)
         self.storage = {
             home: builder.shared(f"{home.name}_shared", home, size)
             for home, size in tiles.storage(self.shape).items()
@@ -37,22 +38,34 @@ class TiledSteps:
     def steps(self, lowered: Mapping[Node, Node], last: Node) -> Iterator[Node]:
         """`last` stands in for the last node: it may be the first phase of a Reduce, say."""
         tiles = self.tiles
-        for found in filter(None, map(self._sliding_bytes, tiles.nodes)):
-            storage = self.builder.views[self.tile_of[found.image]].whole
-            yield _filled(storage, ex.const(0))  # it is read in whole words, which reach past the halo
+        for storage in dict.fromkeys(self.storage[tiles.homes[c.image]] for c in tiles.correlations.values()):
+            yield Routine.of("clear_tile", storage, storage.size, writes=(storage,))
         present = {output for node in tiles.nodes for output in node.outputs}
         for node in tiles.nodes:
             for image in (b for b in node.inputs if b in self.tile_of and b not in present):
-                within = [ex.index(*ends) for ends in box_read(load for _, load in tiles.loads_of(image))]
-                yield self._copy(self.tile_of[image], image, image, tiles.on_chip[image], within)
+                yield self._loaded(image)
                 present.add(image)
             yield from self._in_tile(node, last if node is tiles.nodes[-1] else lowered[node])
             for image in (b for b in node.outputs if b in self.tile_of and b not in tiles.private):
-                yield self._copy(image, self.tile_of[image], image, (Reach(), Reach()), node.indices)
+                to, within = self._own_layer(image), node.indices[-2:]
+                yield self._copy(to, self.tile_of[image], to, (Reach(), Reach()), within)
+
+    def _own_layer(self, image: Buffer) -> Buffer:
+        if len(image.axes) < 3:
+            return image
+        return self.builder.view(f"{image.name}_layer", image, image.axes[1:], self.layer * image.row_size)
+
+    def _loaded(self, image: Buffer) -> Node:
+        tile, halo = self.tile_of[image], self.tiles.on_chip[image]
+        ends = box_read(load for _, load in self.tiles.loads_of(image))[-2:]
+        y, x = within = [ex.index(*each, axis) for axis, each in enumerate(ends, -2)]
+        if len(image.axes) == 2:
+            return self._copy(tile, image, image, halo, within)
+        return self._in_groups(Map((y, x), (ex.load(image, [self.layer, y, x]),), (tile,)), halo)
 
     def _tile(self, buffer: Buffer, halo: Halo) -> Buffer:
         top, left = (corner + along.least for corner, along in zip(self.corner, halo, strict=True))
-        axes = buffer.shape[0], self.tiles.sides(buffer, self.shape)[1]
+        axes = buffer.shape[-2], self.tiles.sides(buffer, self.shape)[1]
         tile = replace(buffer, name=self.builder.names.new(f"{buffer.name}_tile"), axes=axes, values=None)
         start = -ex.flat_offset([top, left], tile.shape)
         self.builder.views[tile] = View(self.storage[self.tiles.homes[buffer]], start)
@@ -78,45 +91,43 @@ class TiledSteps:
     def _in_tile(self, original: Node, node: Node) -> Iterator[Node]:
         def from_tile(expr: Expr) -> Expr:
             is_on_chip = expr.op == "load" and expr.buffer in self.tile_of
-            return ex.load(self.tile_of[expr.buffer], expr.args[1:]) if is_on_chip else expr
+            return ex.load(self.tile_of[expr.buffer], expr.args[-2:]) if is_on_chip else expr
 
-        halo = self.tiles.halo_of(original) or ()
-        top, bottom, left, right = box = self._box(halo, node.indices)
-        y, x = node.indices
-        outputs = tuple(self.tile_of.get(output, output) for output in node.outputs)
-        whole = replace(node.transformed(from_tile), outputs=outputs)
-        node = replace(whole, indices=(ex.index(top, bottom, y.loop), ex.index(left, right, x.loop)))
-        if found := self._sliding_bytes(original):
-            yield from self._correlate(found, node.outputs[0], box)
+        halo, stack = self.tiles.halo_of(original) or (), node.indices[:-2]
+        values = ex.substitute(ex.transform(node.values, from_tile), stack, [self.layer] * len(stack))
+        outputs = tuple(self.tile_of.get(output) or self._own_layer(output) for output in node.outputs)
+        node = replace(node, indices=node.indices[-2:], values=values, outputs=outputs)
+        if original in self.tiles.correlations:
+            yield from self._correlate(self.tiles.correlations[original], node, halo)
         elif isinstance(node, ReduceBy) and self.tiles.copies_of_bins:
-            yield from self._with_bins_on_chip(node, self.tiles.copies_of_bins)
-        elif isinstance(node, Map):
-            groups = in_groups(whole.indices, whole.values, stores_of(whole), self.tiles.group)
-            across = self.shape[1] + halo[1].span
-            if across % ALL_BANKS:  # a warp that runs on into the next row must skip as much as its reads do
-                across = max([across, *(b.shape[1] for b in node.inputs if b in self.tile_of.values())])
-            yield WideMap(node.indices, node.values, outputs, groups, groups.middle != whole.indices, across)
+            yield from self._with_bins_on_chip(self._boxed(node, halo), self.tiles.copies_of_bins)
         else:
-            yield node
+            yield self._in_groups(node, halo) if isinstance(node, Map) else self._boxed(node, halo)
 
-    def _sliding_bytes(self, node: Node) -> Correlation | None:
-        found = as_correlation(node)
-        if not found or not fills_blocks(node):
-            return None
-        if found.image not in self.tile_of or not found.image.dtype == found.taps.dtype == UINT8:
-            return None
-        return found if found.taps.shape[0] * round_up(found.taps.shape[1], 4) <= LARGEST_TEMPLATE else None
+    def _boxed(self, node: SomeNode, halo: Halo) -> SomeNode:
+        (top, bottom, left, right), (y, x) = self._box(halo, node.indices), node.indices
+        return replace(node, indices=(ex.index(top, bottom, y.loop), ex.index(left, right, x.loop)))
 
-    def _correlate(self, found: Correlation, sums: Buffer, box: Sequence[Expr]) -> Iterator[Node]:
-        (height, width), image = found.taps.shape, self.tile_of[found.image]
-        pitch, padded = image.shape[1], round_up(width, 4)
-        taps, n = self.builder.shared("taps", found.taps, height * padded), ex.index(0, height * padded)
-        j, i = ex.apply("quotient", n, padded), ex.apply("remainder", n, padded)
-        tap = ex.load(found.taps, [j, ex.apply("min", i, width - 1)])
-        yield Map((n,), (ex.apply("where", ex.apply("lt", i, width), tap, 0),), (taps,))
-        down, along = divmod(found.corner, found.image.shape[1])
-        arguments = image, pitch, down * pitch + along, taps, height, padded // 4, sums, sums.shape[1], *box
-        yield Routine.of("correlate", *arguments, writes=(sums,))
+    def _in_groups(self, node: Map, halo: Halo) -> WideMap:
+        groups = in_groups(node.indices, node.values, stores_of(node), self.tiles.group)
+        across, indices = self.shape[1] + halo[1].span, self._boxed(node, halo).indices
+        if across % ALL_BANKS:  # a warp that runs on into the next row must skip as much as its reads do
+            across = max([across, *(b.shape[1] for b in node.inputs if b in self.tile_of.values())])
+        return WideMap(indices, node.values, node.outputs, groups, groups.middle != node.indices, across)
+
+    def _correlate(self, found: Correlation, node: Node, halo: Halo) -> Iterator[Node]:
+        """Taps of zero before the first make up for a window that starts in mid-word."""
+        (height, width), image, (sums,) = found.taps.shape[-2:], self.tile_of[found.image], node.outputs
+        (down, along), (strips, rows) = divmod(found.corner, found.image.shape[-1]), strips_of(found)
+        strip, j, byte = indices = ex.index(0, strips), ex.index(0, rows), ex.index(0, 4)
+        i, layer = strip * 4 + byte - along % 4, [self.layer] * (len(found.taps.axes) - 2)
+        tap = ex.load(found.taps, [*layer, ex.clamped(j, 0, height - 1), ex.clamped(i, 0, width - 1)])
+        tap = ex.apply("where", ex.is_inside(j, height) & ex.is_inside(i, width), tap, 0)
+        taps = self.builder.shared("taps", found.taps, strips, rows, 4)
+        yield Map(indices, (tap,), (taps,))
+        pitch, groups = image.shape[1], (self.shape[1] + halo[1].span) // 4
+        arguments = image, pitch, down * pitch + along // 4 * 4, taps, height, strips, sums, sums.shape[1]
+        yield Routine.of("correlate", *arguments, *self._box(halo, node.indices), groups, writes=(sums,))
 
     def _with_bins_on_chip(self, node: ReduceBy, count: int) -> Iterator[Node]:
         """The copies of one bin lie side by side, so each lane has a bank to itself."""

@@ -1,7 +1,8 @@
 """Tiles: steps that each block of a GPU takes through one patch of a large image, in shared memory.
 
 A chain of Maps passes its patch along on chip, and may end in a node that reduces or packs it. Each step
-also works out a halo: the pixels round the patch that later steps read.
+also works out a halo: the pixels round the patch that later steps read. A chain that ends in a correlation
+may be of stacks, and a tile then lies in one layer.
 """
 
 import math
@@ -14,7 +15,7 @@ from gpuvision.graph.buffers import Buffer, round_up
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Delay, Graph, Map, Node, Reduce, ReduceBy, Regions, Select
 from gpuvision.lower import sizes
-from gpuvision.lower.correlation import as_correlation
+from gpuvision.lower.correlation import Correlation, is_much_matching, of_bytes
 from gpuvision.lower.reach import Reach, reach, spanning
 from gpuvision.lower.wide import WIDEST, operations
 
@@ -23,12 +24,13 @@ MULTIPROCESSOR_BYTES, FULL_HOUSE = 64 * 1024, 4  # a T4's shared memory, and the
 HEIGHTS, WIDTHS = (8, 16, 24, 32, 48, 64, 128), (32, 64, 128, 256)
 START_UP, LAUNCH = 8192, 2**18  # the cost of a block and of a launch, as `Tiles.cost` counts it
 LIGHT_STEP = 16  # operations that cost as much as a byte
+BY_FOURS = 8  # how many times fewer of them `correlate` needs than its formula has
 GROUP = 4  # the fewest elements that a thread should take together
 ENOUGH_TILES = 256  # two for each multiprocessor of a large GPU
 MOST_TILES = 65_535
 LARGEST_HALO = 128  # pixels; reads that are further apart than this go to global memory
 COUNTERS_ON_CHIP = 8192  # a histogram of 256 bins gets a copy for each lane of a warp
-LARGEST_TEMPLATE = 4096
+OVERSHOOT = 3  # rows past a tile's last that `correlate` may read
 
 Shape = tuple[int, int]
 Halo = tuple[Reach, ...]  # one for each axis
@@ -43,7 +45,9 @@ class Tiles:
     def of(cls, nodes: Sequence[Node], graph: Graph) -> "Tiles | None":
         """None if these nodes cannot share tiles, or would gain nothing by them."""
         *chain, last = nodes
-        if not all(type(node) is Map for node in chain) or not all(map(_covers_an_image, nodes)):
+        if not all(type(node) is Map and node.indices[:-2] == last.indices[:-2] for node in chain):
+            return None
+        if not _covers_an_image(last) or not all(len(n.indices) > 1 and n.has_fixed_size for n in chain):
             return None
         if type(last) not in (Map, Reduce, ReduceBy, Regions, Select):
             return None
@@ -72,13 +76,14 @@ class Tiles:
                 self._halos[item] = halo and _rounded(halo, self.group)
             return self._halos[item]
         is_history = any(isinstance(node, Delay) and item in node.outputs for node in self.graph.nodes)
-        if len(item.axes) != 2 or item.rows or is_history:
+        if len(item.axes) < 2 or item.rows or is_history:
             return None
         return _spanning([self._read_by(node, load) for node, load in self.loads_of(item)])
 
     def _read_by(self, node: Node, load: Expr) -> Halo | None:
-        own, reaches = self.halo_of(node), list(map(reach, load.args[1:], node.indices))
-        if own is None or None in reaches:
+        own, reaches = self.halo_of(node), list(map(reach, load.args[-2:], node.indices[-2:]))
+        is_layer = load.args[1:-2] in ((), node.indices[:-2])
+        if own is None or None in reaches or not is_layer:
             return None
         return tuple(a.then(b) for a, b in zip(own, reaches, strict=True) if b)
 
@@ -104,13 +109,13 @@ class Tiles:
         found: dict[Buffer, Halo] = {}
         for node in self.nodes:
             is_map = isinstance(node, Map)
-            for buffer in node.inputs:
+            for buffer in node.inputs if len(node.indices) == 2 or of_bytes(node) else ():
                 halo = None if buffer in found else self.halo_of(buffer)
                 is_scattered = buffer.shape[-1] % GROUP if halo and is_map else buffer.dtype.itemsize < 4
                 if halo and (buffer in self.windowed or is_scattered):
                     found[buffer] = halo
             for output in node.outputs if is_map else ():
-                if (halo := self.halo_of(node)) and (output.shape[1] % GROUP or node is not self.nodes[-1]):
+                if (halo := self.halo_of(node)) and (output.shape[-1] % GROUP or node is not self.nodes[-1]):
                     found[output] = halo
         copied = {buffer: WIDEST // buffer.dtype.itemsize for buffer in found if buffer not in self.private}
         return {b: _rounded(halo, max(self.group, copied.get(b, 0))) for b, halo in found.items()}
@@ -140,29 +145,45 @@ class Tiles:
         kept = [
             node for node in self.nodes if node is self.nodes[-1] or not self.private.issuperset(node.outputs)
         ]
-        return max(node.indices[0].high for node in kept) + 1, max(node.indices[1].high for node in kept) + 1
+        return max(node.indices[-2].high for node in kept) + 1, max(
+            node.indices[-1].high for node in kept
+        ) + 1
 
-    def grid(self, shape: Shape) -> Shape:
-        return -(-self.extent[0] // shape[0]), -(-self.extent[1] // shape[1])
+    def grid(self, shape: Shape) -> tuple[int, int, int]:
+        """How many tiles there are: layers, down and across."""
+        layers = math.prod(at.high + 1 for at in self.nodes[-1].indices[:-2])
+        return layers, -(-self.extent[0] // shape[0]), -(-self.extent[1] // shape[1])
+
+    @cached_property
+    def correlations(self) -> dict[Node, Correlation]:
+        return {
+            node: found for node in self.nodes if (found := of_bytes(node)) and found.image in self.on_chip
+        }
 
     def sides(self, buffer: Buffer, shape: Shape) -> Shape:
         rows, columns = self.on_chip[buffer]
         return shape[0] + rows.span, shape[1] + columns.span
 
     def storage(self, shape: Shape) -> dict[Buffer, int]:
-        """The elements of each home, with a little more for `correlate` to overshoot."""
-        found = dict.fromkeys(self.homes.values(), 0)
+        """The elements of each home."""
+        found, slid_over = (
+            dict.fromkeys(self.homes.values(), 0),
+            [c.image for c in self.correlations.values()],
+        )
         for buffer, home in self.homes.items():
-            found[home] = max(found[home], math.prod(self.sides(buffer, shape)) + WIDEST)
+            rows, pitch = self.sides(buffer, shape)
+            found[home] = max(
+                found[home], round_up((rows + OVERSHOOT * (buffer in slid_over)) * pitch, WIDEST)
+            )
         return found
 
     @cached_property
     def shapes(self) -> dict[Shape, int]:
         """Those that fit, each with its bytes of shared memory."""
         others = self.copies_of_bins * sum(output.nbytes for output in self.nodes[-1].outputs)
-        others += sum(LARGEST_TEMPLATE for node in self.nodes if as_correlation(node))
+        others += sum(4 * math.prod(strips_of(found)) for found in self.correlations.values())
         heights = [min(height, self.extent[0]) for height in HEIGHTS]
-        widths = [min(width, round_up(self.extent[1], 32)) for width in WIDTHS]
+        widths = [min(width, round_up(self.extent[1], 8)) for width in WIDTHS]
         nbytes = {
             shape: others + sum(size * home.dtype.itemsize for home, size in self.storage(shape).items())
             for shape in product(heights, widths)
@@ -177,7 +198,10 @@ class Tiles:
         images = {
             b for node in self.nodes for b in node.inputs + node.outputs if len(b.axes) > 1
         } - self.private
-        steps = [(self.halo_of(node) or own, 1 + operations(node.values) / LIGHT_STEP) for node in self.nodes]
+        steps = []
+        for node in self.nodes:
+            each = operations(node.values, with_loops=True) / (BY_FOURS if node in self.correlations else 1)
+            steps.append((self.halo_of(node) or own, 1 + each / LIGHT_STEP))
         return steps + [(own if b in written else self.on_chip.get(b, own), b.dtype.itemsize) for b in images]
 
     def cost(self, shape: Shape, fewest: float = 0) -> float:
@@ -185,12 +209,11 @@ class Tiles:
 
         Small tiles repeat more of their halos. Large ones leave too few blocks to hide each other's waits.
         """
-        work = sum(
-            (shape[0] + rows.span) * (shape[1] + cols.span) * each for (rows, cols), each in self._work
-        )
-        work += START_UP + 2 * self.copies_of_bins * self.nodes[-1].outputs[0].size
+        (height, width), (layers, down, across) = self.extent, self.grid(shape)
+        work = sum((height + down * y.span) * (width + across * x.span) * each for (y, x), each in self._work)
+        work += down * across * (START_UP + 2 * self.copies_of_bins * self.nodes[-1].outputs[0].size)
         side_by_side = min(MULTIPROCESSOR_BYTES // max(self.shapes[shape], 1), FULL_HOUSE)
-        return max(math.prod(self.grid(shape)), fewest) * work * (1 + 1 / side_by_side)
+        return max(layers, fewest / (down * across)) * work * (1 + 1 / side_by_side)
 
     def best_shape(self, frames: int) -> Shape:
         return min(self.shapes, key=lambda shape: self.cost(shape, ENOUGH_TILES / frames))
@@ -199,7 +222,17 @@ class Tiles:
 def cost_of(nodes: Sequence[Node], graph: Graph) -> float:
     """Of a launch of these nodes: one alone, or a chain that can share tiles."""
     tiles = Tiles(tuple(nodes), graph)
-    return LAUNCH + (min(map(tiles.cost, tiles.shapes), default=0) if _covers_an_image(nodes[-1]) else 0)
+    if _covers_an_image(nodes[-1]):
+        return LAUNCH + min(map(tiles.cost, tiles.shapes), default=0)
+    return LAUNCH + 2 * sum(
+        output.nbytes for output in nodes[-1].outputs
+    )  # it may feed a stack's correlation
+
+
+def strips_of(found: Correlation) -> Shape:
+    """How many words the taps take across and down, as `correlate` wants them."""
+    height, width = found.taps.shape[-2:]
+    return -(-(found.corner % found.image.shape[-1] % 4 + width) // 4), height + OVERSHOOT - 1
 
 
 def _rounded(halo: Halo, multiple: int) -> Halo:
@@ -208,7 +241,9 @@ def _rounded(halo: Halo, multiple: int) -> Halo:
 
 
 def _covers_an_image(node: Node) -> bool:
-    return len(node.indices) == 2 and node.has_fixed_size and node.size > sizes.SMALL
+    return (len(node.indices) == 2 and node.has_fixed_size and node.size > sizes.SMALL) or is_much_matching(
+        node
+    )
 
 
 def _spanning(halos: Sequence[Halo | None]) -> Halo | None:

@@ -117,8 +117,11 @@ def _candidates(
                 yield lanes, (*outer, ex.index(start, stop, x.loop))
 
 
-def operations(values: Sequence[Expr]) -> int:
-    return sum(bool(expr.loops) for expr in ex.walk(values))
+def operations(values: Sequence[Expr], with_loops: bool = False) -> int:
+    """For one element: as they are written, or as often as inner loops run them."""
+    exprs = [expr for expr in ex.walk(values) if expr.loops]
+    turns = {at.loop: _count([at]) for e in exprs if e.op == "fold" and with_loops for at in e.args[1:]}
+    return sum(math.prod(turns.get(loop, 1) for loop in expr.loops) for expr in exprs)
 
 
 def _count(indices: Sequence[Expr]) -> int:

@@ -20,6 +20,7 @@ from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regi
 from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline
 from gpuvision.lower import sizes
+from gpuvision.lower.correlation import is_much_matching
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
 from gpuvision.lower.strips import Strips, strips
@@ -60,8 +61,11 @@ def _in_strips(plan: Plan) -> Plan:
 
 def _in_blocks(plan: Plan) -> Plan:
     is_large = sizes.is_large(plan.graph)
-    kernels = _joined(_sharing_tiles(plan), plan, lambda node: is_large and sizes.needs_the_grid(node))
-    return with_shared_memory(plan, kernels)
+
+    def stands_alone(node: Node) -> bool:
+        return (is_large and sizes.needs_the_grid(node)) or (plan.vectorized and is_much_matching(node))
+
+    return with_shared_memory(plan, _joined(_sharing_tiles(plan), plan, stands_alone))
 
 
 def with_shared_memory(plan: Plan, kernels: Sequence[tuple[Node, ...]]) -> Plan:

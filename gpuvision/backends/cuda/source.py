@@ -4,6 +4,7 @@ A node's function reads the same whether its pointers lead to global or to share
 changes only the list.
 """
 
+import math
 import textwrap
 from string import Template
 
@@ -71,11 +72,12 @@ class _Kernel:
     def _point_to_buffers(self) -> None:
         writer, lowered, launch = self.writer, self.lowered, self.launch
         if launch.tile:
-            height, width, across = launch.tile
-            writer.line(f"constexpr int TILE_HEIGHT = {height}, TILE_WIDTH = {width}, ACROSS = {across};")
-            writer.line(
-                "const int top = blockIdx.y / ACROSS * TILE_HEIGHT, left = blockIdx.y % ACROSS * TILE_WIDTH;"
-            )
+            sizes = zip(("TILE_HEIGHT", "TILE_WIDTH", "DOWN", "ACROSS"), launch.tile, strict=True)
+            writer.line(f"constexpr int {', '.join(f'{name} = {size}' for name, size in sizes)};")
+            if is_stack := launch.blocks > math.prod(launch.tile[2:]):
+                writer.line("const int layer = blockIdx.y / ACROSS / DOWN;")
+            writer.line(f"const int top = blockIdx.y / ACROSS{' % DOWN' * is_stack} * TILE_HEIGHT;")
+            writer.line("const int left = blockIdx.y % ACROSS * TILE_WIDTH;")
             writer.line("const int lane = threadIdx.x % 32;")
         writer.line("// Where this frame's buffers lie: each is so many bytes into an arena from the host.")
         if lowered.growth in launch.buffers:

@@ -1,5 +1,6 @@
 """Template matching, by OpenCV's six methods."""
 
+from functools import cached_property
 from operator import mul
 from typing import Any
 
@@ -96,6 +97,10 @@ class _WholeSums:
         down = basics.map(column, (*stack, self.shape[0], image.shape[-1]), name="column_sums")
         return basics.map(window, (*stack, *self.shape), name="window_sums")
 
+    @cached_property
+    def of_pixels(self) -> Value:
+        return self.window_sums(self.frame)
+
     def of_squares(self) -> Value:
         return self.window_sums(self.frame**2)
 
@@ -109,10 +114,10 @@ class _WholeSums:
         return basics.maximum(self.of_squares() - 2 * self.ccorr() + self.of_template_squares(), 0)
 
     def ccoeff(self) -> Value:
-        return self._centred(self.ccorr(), self.window_sums(self.frame), self.total(self.template))
+        return self._centred(self.ccorr(), self.of_pixels, self.total(self.template))
 
     def variances(self) -> tuple[Value, Value]:
-        ours, theirs = self.window_sums(self.frame), self.total(self.template)
+        ours, theirs = self.of_pixels, self.total(self.template)
         return self._centred(self.of_squares(), ours, ours), self._centred(
             self.of_template_squares(), theirs, theirs
         )
@@ -147,6 +152,6 @@ class _FloatSums(_WholeSums):
             return where(spread < FLAT * total**2, 0, spread)
 
         template = basics.float64(self.template)
-        return variance(self.of_squares(), self.window_sums(self.frame)), variance(
+        return variance(self.of_squares(), self.of_pixels), variance(
             self.total(template**2), self.total(template)
         )

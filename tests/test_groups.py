@@ -78,7 +78,7 @@ def test_stacks_and_small_outputs_are_matched_four_bytes_at_once(emulator, image
     @gv.pipeline
     def matched(frame):
         windows = gv.map(lambda *at: frame[at[-2] + 3 * at[0], at[-1] + 1], images) if images[2:] else frame
-        return {"sums": gv.match_template(windows, templates, "ccorr")[..., 1:, 3:]}
+        return {"sums": gv.match_template(windows[..., 1:, 3:], templates, "ccorr")}
 
     frames = random_frames(0, 2, (70, 83) if images[2:] else images, "uint8")
     assert "correlate(" in matched.compile(frames.shape[1:], "uint8", backend="emulator").source

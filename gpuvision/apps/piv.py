@@ -49,13 +49,14 @@ def flow(
     has_past = gv.delay(gv.select(np.ones(1, bool))).count() > 0
     dx, dy, signal_to_noise = (gv.where(has_past, each, math.nan) for each in (dx, dy, signal_to_noise))
     y, x = np.indices((rows, columns)) * step + (window - 1) / 2
+    off_in_x, off_in_y = _residuals(gv.stack([dx, dy]))
     return {
         "x": gv.float32(x) + frame.origin[1],
         "y": gv.float32(y) + frame.origin[0],
         "dx": dx / gv.frames_passed(),
         "dy": dy / gv.frames_passed(),
         "signal_to_noise": signal_to_noise,
-        "is_outlier": gv.isnan(dx) | (_residual(dx) ** 2 + _residual(dy) ** 2 > tolerance**2),
+        "is_outlier": gv.isnan(dx) | (off_in_x**2 + off_in_y**2 > tolerance**2),
     }
 
 
@@ -102,12 +103,13 @@ def _total_and_spread(image: gv.Value, window: int, step: int) -> tuple[gv.Value
 
 def _peaks(score: gv.Value, margin: int) -> tuple[gv.Value, ...]:
     """Each window's shift (dx, dy), and its best score over the best that is not part of that peak."""
-    (count, side, _), (ys, xs) = score.shape, subpixel.best_places(score)
+    (count, side, _), (ys, xs, in_row) = score.shape, subpixel.best_places(score)
 
-    def noise(k: gv.Value, j: gv.Value, i: gv.Value) -> gv.Value:
-        return gv.where(gv.maximum(abs(j - ys[k]), abs(i - xs[k])) > PEAK_RADIUS, score[k, j, i], 0)
+    def beside_peak(k: gv.Value, step: gv.Value) -> gv.Value:
+        j = gv.clip(ys[k] + step - PEAK_RADIUS, 0, side - 1)
+        return gv.max(lambda i: gv.where(abs(i - xs[k]) > PEAK_RADIUS, score[k, j, i], 0), side)
 
-    noise_by_row = gv.map(lambda k, j: gv.max(lambda i: noise(k, j, i), side), (count, side))
+    beside = gv.map(beside_peak, (count, 2 * PEAK_RADIUS + 1))
 
     def peak(k: gv.Value) -> tuple[gv.Value, ...]:
         y, x = ys[k], xs[k]
@@ -115,7 +117,8 @@ def _peaks(score: gv.Value, margin: int) -> tuple[gv.Value, ...]:
         is_found = (best > 0) & (gv.maximum(abs(y - margin), abs(x - margin)) < margin)
         dx = x - margin + _top(score[k, y, x - 1], best, score[k, y, x + 1])
         dy = y - margin + _top(score[k, y - 1, x], best, score[k, y + 1, x])
-        ratio = best / gv.max(lambda j: noise_by_row[k, j], side)
+        above_or_below = gv.max(lambda j: gv.where(abs(j - y) > PEAK_RADIUS, in_row[k, j], 0), side)
+        ratio = best / gv.maximum(above_or_below, gv.max(lambda step: beside[k, step], 2 * PEAK_RADIUS + 1))
         return tuple(gv.where(is_found, each, math.nan) for each in (dx, dy, ratio))
 
     return gv.map(peak, count)
@@ -128,15 +131,18 @@ def _top(*scores: gv.Value) -> gv.Value:
     return gv.where(before == after, 0, (before - after) / (2 * (before - 2 * best + after)))
 
 
-def _residual(shifts: gv.Value) -> gv.Value:
+def _residuals(shifts: gv.Value) -> gv.Value:
     """How far each is from the median of its eight neighbours, in units of their own median distance."""
+    layers, rows, columns = map(int, shifts.shape)
 
-    def neighbour(n: gv.Value, y: gv.Value, x: gv.Value) -> gv.Value:
-        return gv.where(n == 4, math.nan, shifts.at(y + n // 3 - 1, x + n % 3 - 1, border=math.nan))
+    def neighbour(n: gv.Value, j: gv.Value, x: gv.Value) -> gv.Value:
+        found = shifts.at(j // rows, j % rows + n // 3 - 1, x + n % 3 - 1, border=math.nan)
+        return gv.where(n == 4, math.nan, found)
 
-    around = gv.map(neighbour, (9, *shifts.shape))
+    around = gv.map(neighbour, (9, layers * rows, columns))  # the layers lie one below another
     middle = _median(around)
-    return (shifts - middle) / (_median(abs(around - middle)) + NOISE)
+    spread = _median(abs(around - middle))
+    return (shifts - middle.reshape(shifts.shape)) / (spread.reshape(shifts.shape) + NOISE)
 
 
 def _median(stack: gv.Value) -> gv.Value:

@@ -13,12 +13,13 @@ REACH = 2  # of cubic interpolation, for shifts of up to a pixel
 DAMPING = 1e-3  # a straight edge says nothing about shifts along it, and then they stay near 0
 
 
-def best_places(score: gv.Value) -> tuple[gv.Value, gv.Value]:
-    """The first (y, x) of the greatest `score[k, y, x]` for each k. By rows, which a GPU's threads share."""
+def best_places(score: gv.Value) -> tuple[gv.Value, gv.Value, gv.Value]:
+    """For each k, the first y and x of the greatest `score[k, y, x]`; and the greatest in each row."""
     count, rows, columns = map(int, score.shape)  # plain lengths, so that it gives plain indices
     in_row = gv.map(lambda k, y: gv.max(lambda x: score[k, y, x], columns), (count, rows))
     y = gv.map(lambda k: gv.maximum(gv.argmax(lambda y: in_row[k, y], rows), 0), count)
-    return y, gv.map(lambda k: gv.maximum(gv.argmax(lambda x: score[k, y[k], x], columns), 0), count)
+    x = gv.map(lambda k: gv.maximum(gv.argmax(lambda x: score[k, y[k], x], columns), 0), count)
+    return y, x, in_row
 
 
 def offsets(pixel: Callable[..., gv.Value], templates: gv.Value) -> tuple[gv.Value, gv.Value]:

@@ -36,7 +36,7 @@ def track(frame: gv.Value, *, template: Any, near: Any = None, reach: gv.Const =
         windows = gv.map(lambda k, y, x: frame[top[k] + y, left[k] + x], (count, rows, columns))
         score = gv.match_template(windows, templates)
 
-    y, x = subpixel.best_places(score)
+    y, x, _ = subpixel.best_places(score)
     best = gv.map(lambda k: score[k, y[k], x[k]], count)
     top, left = top + y, left + x
     dx, dy = subpixel.offsets(lambda k, j, i: frame[top[k] + j, left[k] + i], templates)

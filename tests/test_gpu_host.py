@@ -23,7 +23,7 @@ from gpuvision.io.byte_file import ByteFile
 from gpuvision.kernels import ring
 from gpuvision.lower import crops
 from gpuvision.run import gpus
-from tests.support import assert_same, random_frames
+from tests.support import assert_same, random_frames, sparks
 
 SHAPE = (12, 20)
 FRAMES = random_frames(0, 7, SHAPE)
@@ -127,14 +127,34 @@ class TestFrames:
         assert crops.part_read(graph, graph.frames[0]) == box
 
     @pytest.mark.parametrize("offset", [None, 0, 1], ids=["pageable", "pinned", "unaligned"])
-    def test_a_gpu_that_shares_the_hosts_memory_needs_no_copy(self, stand_in, monkeypatch, offset):
+    @pytest.mark.parametrize(
+        ("function", "is_read_once"),
+        [
+            (lambda frame: gv.regions(frame > 100).area, True),
+            (lambda frame: frame.max(), True),
+            (lambda frame: frame // 3, True),
+            (lambda frame: gv.regions(frame > 100, intensity=frame).intensity_sum, False),
+            (lambda frame: gv.gaussian(frame, 3), False),
+        ],
+        ids=["regions", "max", "pixels", "intensity", "filter"],
+    )
+    def test_a_jetson_reads_in_place_only_what_it_reads_once(
+        self, stand_in, monkeypatch, offset, function, is_read_once
+    ):
         monkeypatch.setitem(stand_in.cuda.Device.attributes, "Integrated", 1)
-        found = program(batch=2)
-        for frames in (FRAMES, FRAMES[::-1]):
+        pipeline, some = gv.pipeline(lambda frame: {"it": function(frame)}), random_frames(0, 3, (96, 128))
+        found = pipeline.compile((96, 128), "uint8", backend="cuda", batch=2)
+        for frames in (some, some[::-1]):
             stand_in.machine.copied.clear()
-            assert_same(found.run(frames if offset is None else pinned(frames, offset)), expected(frames))
+            right = pipeline.run(frames, backend="reference")
+            assert_same(found.run(frames if offset is None else pinned(frames, offset)), right)
         header = found.executable.runner.lowered.stride("header")
-        assert (set(stand_in.machine.copied) == {header}) == (offset != 1)
+        assert (set(stand_in.machine.copied) <= {header}) == (is_read_once and offset != 1)
+
+    def test_a_jetson_s_large_tables_are_right(self, stand_in, monkeypatch):
+        monkeypatch.setitem(stand_in.cuda.Device.attributes, "Integrated", 1)
+        pipeline, frames = gv.pipeline(sparks.function), random_frames(0, 1, (520, 520))
+        assert_same(pipeline.run(frames, backend="cuda"), pipeline.run(frames, backend="reference"))
 
 
 class TestResultsOnTheGpu:

@@ -82,13 +82,9 @@ class BatchInFlight:
             elif (address := self._pinned_address(recording)) is None:
                 pinned = np.ndarray((len(batch), *frame.shape), frame.dtype, arenas.host[frame].array)
                 fill_pinned(pinned, recording, batch.start, self.crops[frame], copiers, self.device.has_clock)
-                if not self.device.shares_host_memory:
+                if frame not in arenas.frames_in_place:
                     self.uploads.append(frame)
-            elif (
-                self.device.shares_host_memory
-                and address % ALIGNMENT == 0
-                and not self.lowered.plan.graph.calls
-            ):
+            elif frame in arenas.frames_in_place and address % ALIGNMENT == 0:
                 arenas.on_device[frame], self.is_in_place = DeviceMemory(address), True
             else:
                 self._upload_frames(frame, address)  # not in a graph, which would hold this address
@@ -137,7 +133,7 @@ class BatchInFlight:
             if self.lowered.has("header"):
                 self._copy("header", *self.arenas.upward("header"), self.lowered.stride("header"))
             self._queue_kernels(with_calls)
-            if not self.device.shares_host_memory:
+            if not self.arenas.writes_in_place:
                 self._download_results()
 
     def _held(self) -> AbstractContextManager[None]:

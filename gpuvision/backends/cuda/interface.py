@@ -76,7 +76,7 @@ class Device(Protocol):
     has_clock: bool  # the emulator has none
     resident_blocks: int  # how many blocks a persistent kernel may count on to run at once
     has_watchdog: bool  # a display's driver kills kernels that run for seconds
-    shares_host_memory: bool  # as on a Jetson, where a copy to the GPU would gain nothing
+    shares_host_memory: bool  # as on a Jetson, whose GPU can use pinned memory as it lies, though uncached
 
     def refuse_fork(self) -> None: ...
 

@@ -7,6 +7,7 @@ from gpuvision.backends.common.rows import RowRoom
 from gpuvision.backends.cuda.interface import Device, DeviceMemory, HostMemory
 from gpuvision.graph.buffers import Buffer
 from gpuvision.lower.builder import MOST_GROWTH
+from gpuvision.lower.crops import is_read_once
 from gpuvision.lower.launches import Launch, Lowered
 
 Key = Buffer | str
@@ -15,11 +16,19 @@ Key = Buffer | str
 class Arenas:
     """What the host reads or writes has a copy in `host`.
 
-    A resident kernel uses that, across the bus. So does any kernel of a GPU that shares the host's memory.
+    A resident kernel uses that, across the bus. A Jetson has no bus, but does not cache the host's memory. So
+    its kernels use that only for what they touch once.
     """
 
     def __init__(self, device: Device, lowered: Lowered, frames: int, blocks: int) -> None:
         self.device, self.lowered = device, lowered
+        # The counts of tables that can grow lie among the results, and every later thread reads them.
+        self.writes_in_place = lowered.is_resident or (device.shares_host_memory and not lowered.rooms)
+        self.frames_in_place = {
+            frame
+            for frame in lowered.plan.graph.frames
+            if device.shares_host_memory and is_read_once(lowered, frame)
+        }
         self.host: dict[Key, HostMemory] = {}
         self.on_device: dict[Key, DeviceMemory] = {
             "scratch": device.allocate(blocks * lowered.stride("scratch")),
@@ -47,7 +56,8 @@ class Arenas:
 
     def allocate(self, key: Key, nbytes: int) -> np.ndarray:
         self.host[key] = host = self.device.allocate_host(nbytes)
-        is_direct = (self.lowered.is_resident or self.device.shares_host_memory) and key != "header"
+        is_frame = key in self.lowered.plan.graph.frames
+        is_direct = key in self.frames_in_place if is_frame else self.writes_in_place and key != "header"
         self.on_device[key] = host if is_direct else self.device.allocate(nbytes)
         return host.array
 

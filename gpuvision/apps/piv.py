@@ -42,12 +42,11 @@ def flow(
         top, left = (corner - by for corner in image.origin)
         return gv.map(lambda y, x: image[top + y, left + x], [n + 2 * by for n in image.shape])
 
-    score = _scores(padded(gv.delay(frame), 0), padded(frame, margin), window, step)
-    dx, dy, signal_to_noise = (each.reshape(rows, columns) for each in _peaks(score, margin))
-
     # Before the first frame an image repeats, which would look like rest, but a table is empty.
     has_past = gv.delay(gv.select(np.ones(1, bool))).count() > 0
-    dx, dy, signal_to_noise = (gv.where(has_past, each, math.nan) for each in (dx, dy, signal_to_noise))
+    before = gv.where(has_past, padded(gv.delay(frame), 0), 0)  # blank windows have no peak, and cost little
+    score = _scores(before, padded(frame, margin), window, step)
+    dx, dy, signal_to_noise = (each.reshape(rows, columns) for each in _peaks(score, margin))
     y, x = np.indices((rows, columns)) * step + (window - 1) / 2
     off_in_x, off_in_y = _residuals(gv.stack([dx, dy]))
     return {

@@ -64,7 +64,10 @@ def correlate_each(
     A block may reach past their edge, so it reads a copy with room to spare, and only part of it is kept.
     """
     for k in range(count):
-        _in_pairs(taps, k * taps_step, height, width, pairs)
+        if not _in_pairs(taps, k * taps_step, height, width, pairs):  # blank, as where a flow is masked out
+            for n in range(rows * columns):
+                sums[k * rows * columns + n] = 0
+            continue
         for n in range((rows + height - 2) * stride + columns + width - 1):
             pixels[n] = images[k * image_step + corner + n]
         for y in range(0, rows, ROWS):
@@ -75,12 +78,15 @@ def correlate_each(
                         sums[(k * rows + y + j) * columns + x + i] = block[j * COLUMNS + i]
 
 
-def _in_pairs(taps: Pointer, first: int, height: int, width: int, pairs: Pointer) -> None:
-    padded = width + width % 2
+def _in_pairs(taps: Pointer, first: int, height: int, width: int, pairs: Pointer) -> bool:
+    """Returns whether any tap is other than 0."""
+    padded, bits = width + width % 2, 0
     for j in range(height):
         pairs[j * padded + padded - 2] = 0
         for i in range(width):  # an odd last tap pairs with an empty one on its left, so nothing is overread
             pairs[j * padded + i + (i == width - 1) * (width % 2)] = taps[first + j * width + i]
+            bits |= taps[first + j * width + i]
+    return bits != 0
 
 
 def _block(

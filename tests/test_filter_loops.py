@@ -79,11 +79,11 @@ def test_a_warp_of_any_width(width, dtype):
 
 def test_a_blank_template_among_others():
     def products(frame):
-        patches = gv.map(lambda k, j, i: frame[j, 12 * k + i], (3, 12, 12))
-        templates = gv.map(lambda k, j, i: frame[20 + j, 6 * k + i], (3, 5, 5))
+        patches = gv.map(lambda k, j, i: frame[j, 12 * k + i], (3, 20, 20))
+        templates = gv.map(lambda k, j, i: frame[20 + j, 15 * k + i], (3, 15, 15))
         return {"it": gv.match_template(patches, templates, "ccorr")}
 
-    frames = np.random.default_rng(0).integers(1, 256, (2, 30, 40), "uint8")
-    frames[1, 20:, 6:17] = 0
-    frames[1, 24, 16] = 1  # the last template's last tap
+    frames = np.random.default_rng(0).integers(1, 256, (2, 35, 45), "uint8")
+    frames[1, 20:, 15:] = 0
+    frames[1, 34, 44] = 1  # the last template's last tap
     assert "correlate_each" in on_the_cpu(products, frames)

@@ -120,6 +120,7 @@ def test_only_the_chosen_frames_of_a_hyperstack_are_read(tmp_path, monkeypatch, 
     with pytest.raises(gv.RecordingError, match="channels or slices"):
         gv.open(tmp_path / "a.tif")
     recording = gv.open(tmp_path / "a.tif", sequence=sequence)
+    _ = recording[0]  # so that the headers have been checked
     lengths, read_into = [], recording.file.read_into
     monkeypatch.setattr(
         recording.file, "read_into", lambda out, at: lengths.append(len(out)) or read_into(out, at)

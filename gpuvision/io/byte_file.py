@@ -111,35 +111,41 @@ class ByteFile:
         It may be the file itself, so close this rather than leave it unfinished.
         """
         first, step, count, _ = run
-        width = step if 0 <= step - length <= LONGEST_GAP else length
-        at_once = min(max(BLOCK_BYTES // width, 1), most, count)
+        width = step if 0 < step <= length + LONGEST_GAP else length
+        at_once = min(max(BLOCK_BYTES // max(width, length), 1), most, count)
         together, room = max(WINDOW_BYTES // max(step, length), 1), None
         together -= together % at_once if together > at_once else 0
         for done in range(0, count, together):
             stop = min(done + together, count)
-            if 0 <= step - length <= mapped_gap:
+            if 0 < step <= length + mapped_gap:
                 place = first + done * step
                 for rows in mapping.rows(self._file.fileno(), place, step, stop - done, length, at_once):
                     yield rows
                     done += len(rows)
             for start in range(done, stop, at_once):
-                room = recycling.empty((at_once, width), np.uint8) if room is None else room
-                self.read_rows(rows := room[: stop - start, :length], first + start * step, step, wanted)
+                if room is None:
+                    memory = recycling.empty(((at_once - 1) * width + length,), np.uint8)
+                    room = np.ndarray((at_once, length), np.uint8, memory, strides=(width, 1))
+                self.read_rows(rows := room[: stop - start], first + start * step, step, wanted)
                 yield rows
 
     def gather(self, starts: np.ndarray, length: int) -> np.ndarray:
         """A row of a few bytes from each start. What lies past the end that the file had is zero."""
-        runs, end = runs_of(starts, length), self.size - length
-        if not runs or len(runs) * SHORTEST_RUN > len(starts) or not 0 <= starts.min() <= starts.max() <= end:
-            stored = b"".join([self._read_at(length, start) for start in starts.clip(max=self.size).tolist()])
+        is_whole = starts <= self.size - length
+        if not is_whole.all():
+            rows = np.zeros((len(starts), length), np.uint8)
+            rows[is_whole] = self.gather(starts[is_whole], length)
+            for place in np.flatnonzero(~is_whole & (starts < self.size)):
+                self.read_into(rows[place, : self.size - starts[place]], starts.item(place))
+            return rows
+        if SHORTEST_RUN * (1 + np.count_nonzero(np.diff(starts, 2))) > len(starts):
+            stored = b"".join([self._read_at(length, start) for start in starts.tolist()])
             if len(stored) < len(starts) * length:
-                stored = b"".join([self._padded(start, length) for start in starts.tolist()])
+                raise self.shrunk()
             return np.frombuffer(stored, np.uint8).reshape(-1, length)
+        runs = runs_of(starts, length)
         each = (self.stretches(run, length, run.many, mapped_gap=LONGEST_MAPPED_GAP) for run in runs)
         return np.concatenate([rows.copy() for stretches in each for rows in stretches])
-
-    def _padded(self, start: int, length: int) -> bytes:
-        return self.read(start, min(length, max(self.size - start, 0)), is_promised=True).ljust(length, b"\0")
 
     def values(self, starts: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
         """One small value from each start."""

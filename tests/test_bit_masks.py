@@ -33,6 +33,8 @@ def in_bits(function, frames, parameters=None, **options):
         (257, gv.disk(5), "nearest"),
         (530, np.ones((21, 21)), 1),
         (200, np.ones((1, 41)), "mirror"),
+        (100, np.array([[1, 0, 1], [0, 1, 0], [1, 0, 1]]), "nearest"),
+        (100, np.array([[0, 1, 0], [1, 1, 1], [1, 1, 1]]), "mirror"),
         (144, np.ones((11, 11)), "mirror"),
     ],
 )

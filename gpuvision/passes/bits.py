@@ -116,6 +116,14 @@ def _along(formula: Expr, x: Expr) -> np.ndarray:
     return evaluate([formula], {x.loop: np.arange(x.low, x.high + 1)}, {})[0]
 
 
+def _may_hold(test: Expr, x: Expr) -> np.ndarray:
+    """For each column."""
+    if test.op == "and":
+        return _may_hold(test.args[0], x) & _may_hold(test.args[1], x)
+    is_known = test.loops == {x.loop} and not test.reads_memory
+    return _along(test, x) if is_known else np.ones(x.high + 1 - x.low, bool)
+
+
 def _is_light(node: Node) -> bool:
     """Whether it is worked out as it is packed: a short formula of each pixel alone, such as a threshold."""
     work = [expr for expr in ex.walk(node.values) if expr.loops]
@@ -160,13 +168,13 @@ def _of_words(node: Node, word: Expr, words: dict[Buffer, Buffer], names: Names)
         )
         return (low >> part) | (high & (2**part - 1)) * 2 ** (WORD - part)
 
-    def leaf(expr: Expr) -> Expr:
+    def leaf(expr: Expr, matters: Expr = ex.TRUE) -> Expr:
         if x.loop not in expr.loops:
             return ex.apply("where", ex.cast(expr, BOOL), ALL, 0)
         if expr.op != "load":
             return where_true((_along(expr, x) != 0).tobytes())
         steps = _along(expr.args[2] - x, x)
-        if len(kinds := np.unique(steps).tolist()) == 1:
+        if len(kinds := np.unique(steps[_may_hold(matters, x)]).tolist() or [0]) == 1:
             return shifted(expr, kinds[0])
         return reduce(operator.or_, (shifted(expr, k) & where_true((steps == k).tobytes()) for k in kinds))
 
@@ -176,8 +184,10 @@ def _of_words(node: Node, word: Expr, words: dict[Buffer, Buffer], names: Names)
             found[expr] = leaf(expr)
             continue
         a, *others = (found[arg] for arg in expr.args)
-        if expr.op == "where":
-            found[expr] = (a & others[0]) | ((a ^ ALL) & others[1])
+        if expr.op == "where":  # where a border is a number, what is read beyond it does not matter
+            read = expr.args[1].args[0] if expr.args[1].op == "cast" else expr.args[1]
+            chosen = leaf(read, expr.args[0]) if read.op == "load" else others[0]
+            found[expr] = (a & chosen) | ((a ^ ALL) & others[1])
         elif expr.op in BITWISE:
             found[expr] = ex.apply(BITWISE[expr.op], a, *others)
         else:

@@ -109,12 +109,20 @@ def _holding_its_centre(window: np.ndarray) -> np.ndarray:
 
 
 def _extreme(image: Value, window: Any, border: Any, name: str) -> Value:
-    if _is_size(window):
-        return _in_square(image, window, border, name)
-    window = _as_window(window)
-    if window.all() and len(window) == len(window.T) <= MAX_SIZE:  # np.ones((3, 3)), as OpenCV's users write
+    window = np.ones((odd_size(window),) * 2, bool) if _is_size(window) else _as_window(window)
+    is_square = window.all() and len(window) == len(window.T) <= MAX_SIZE
+    is_padded_mask = image.dtype == bool and not (is_square and len(window) <= LARGEST_PLAIN)
+    if is_padded_mask and str(border) in ("mirror", "nearest") and _tapers(window) and _tapers(window.T):
+        border = name == "eroded"  # what they would read is in the window anyway, and bits pad so far faster
+    if is_square:
         return _in_square(image, len(window), border, name)
     return _in_window(image, window, border, name)
+
+
+def _tapers(window: np.ndarray) -> bool:
+    """Whether it is the same upside down, and no row has a pixel that the next row inwards lacks."""
+    top = window[: len(window) // 2 + 1]
+    return bool((window == window[::-1]).all() and (top[:-1] <= top[1:]).all())
 
 
 def _in_window(image: Value, window: np.ndarray, border: Any, name: str) -> Value:
@@ -155,7 +163,7 @@ def _as_bars(window: np.ndarray) -> dict[int, list[tuple[int, int]]]:
 
 def _in_square(image: Value, size: int, border: Any, name: str) -> Value:
     pick = basics.minimum if name == "eroded" else basics.maximum
-    steps = range(-(odd_size(size) // 2), size // 2 + 1)
+    steps = range(-(size // 2), size // 2 + 1)
     if size > (LARGEST_PLAIN if not image.expr.is_float else 3):
         keys, border, dtype = keys_with_border(image, border, nan_is_least=name == "eroded")
         gather = basics.min if name == "eroded" else basics.max

@@ -1,5 +1,7 @@
 """A CPU reads earlier frames where they lie, and takes many batches a call from memory."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,21 @@ def test_any_feeds_give_numpys_answer_though_their_memory_is_used_again(shape, o
             parts.append(engine.feed([Frames(feed)]))
             feed[:] = 0
     assert_looks_back(concatenate(parts), frames)
+
+
+@pytest.mark.parametrize("shape", [(5, 64), (5, 70), (270, 256)])
+@pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 2}, {"stage": "vectorize", "batch": 4}])
+def test_what_feeds_back_is_updated_once_for_each_pixel(shape, options):
+    def means(frame):
+        light = gv.running_mean(frame, 0.25)
+        return {"now": light, "before": gv.delay(light), "window": gv.rolling_mean(frame, 6)}
+
+    frames = np.random.default_rng(0).integers(0, 256, (14, *shape), "uint8")
+    found = gv.pipeline(means).compile(shape, "uint8", backend="cpu", **options).run(frames)
+    now = np.float32([*accumulate(np.float64(frames), lambda mean, frame: mean + 0.25 * (frame - mean))])
+    np.testing.assert_array_equal(found["now"], now)
+    np.testing.assert_array_equal(found["before"][1:], now[:-1])
+    np.testing.assert_array_equal(found["window"], np.float32(plain.past(frames, 6).mean(0)))
 
 
 def test_a_table_that_overflows_in_mid_batch_loses_no_earlier_frame():

@@ -82,6 +82,14 @@ def test_a_long_history_of_large_frames_goes_part_by_part(threads):
     np.testing.assert_allclose(found["mean"][:, ::9], plain.past(frames[:, ::9], 25).mean(0, "float64"), 1e-7)
 
 
+def test_large_whole_numbers_become_the_nearest_floats():
+    frames = np.random.default_rng(0).choice(np.uint16([0, 1, 65535, 65534, 12345]), (2, 9, 40))
+    powers = 33, 35, 36, 45
+    _, found = on_cpu(lambda frame: {f"{k}": gv.float64((frame - 9) * (1 - 2**k)) for k in powers}, frames)
+    for k in powers:
+        assert_same_bits(found[f"{k}"], np.float64((np.int64(frames) - 9) * (1 - 2**k)))
+
+
 @pytest.mark.parametrize("window", [3, 32, 33])
 def test_a_variance_of_bytes_is_rounded_once(window):
     frames = np.random.default_rng(0).choice(np.uint8([0, 255, 255, 0, 254, 77]), (120, 9, 40))

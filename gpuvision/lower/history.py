@@ -16,6 +16,7 @@ from gpuvision.graph.plan import Plan
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.launches import FRAME_NUMBER, KeptForNextBatch, View
 from gpuvision.lower.turns import MOST_AHEAD
+from gpuvision.lower.widths import MOST_LANES
 
 
 def without_delays(builder: Builder) -> dict[Node, Node]:
@@ -26,6 +27,8 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     spare = plan.batch - 1 if len(plan.kernels) > 1 or plan.target == "cuda" else 0
     spare += MOST_AHEAD if plan.target == "cuda" and plan.launch == "persistent" else 0
     rings = {output: replace(output, axes=(output.shape[0] + spare, *output.shape[1:])) for output in delays}
+    overwritten = [b for b, delay in delays.items() if _can_be_overwritten(delay, plan)]
+    rings |= {output: replace(output, axes=output.shape[1:]) for output in overwritten}
     builder.rings += rings.values()
 
     in_place = {delay for delay in delays.values() if _can_be_read_in_place(delay, plan)}
@@ -45,6 +48,8 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
             return expr
         if delays[expr.buffer] in in_place:
             return ex.load(earlier_frame(expr.buffer, expr.args[1]), expr.args[2:])
+        if expr.buffer in overwritten:
+            return ex.load(rings[expr.buffer], expr.args[2:])
         return _read(rings[expr.buffer], delays[expr.buffer], *expr.args[1:])
 
     def slot(ring: Buffer, name: str, frame: Expr = FRAME_NUMBER) -> Buffer:
@@ -63,6 +68,8 @@ def without_delays(builder: Builder) -> dict[Node, Node]:
     def lowered(node: Node) -> Node:
         node = node if rings.keys().isdisjoint(node.inputs) else node.transformed(read_ring)
         if isinstance(node, Delay):
+            if node.outputs[0] in overwritten:
+                return Map(node.indices, node.values, (rings[node.outputs[0]],))
             copy = node.indices, node.values, tuple(slot(rings[b], f"{b.name}_now") for b in node.outputs)
             return KeptForNextBatch(*copy, node.depth) if node in in_place else Map(*copy)
         return carrying(node) if isinstance(node, Procedure) else node
@@ -78,6 +85,26 @@ def _can_be_read_in_place(delay: Delay, plan: Plan) -> bool:
     ages = [load.args[1] for node in graph.nodes for load in node.loads if load.buffer in delay.outputs]
     is_frame = not others and reads_whole(value, delay.indices) and value.buffer in graph.frames
     return is_frame and all(age.op == "const" for age in ages)
+
+
+def _can_be_overwritten(delay: Delay, plan: Plan) -> bool:
+    """Whether one slot will do for feedback on a CPU. No frame, and no element, may be worked out twice."""
+    graph, (kept, *others) = plan.graph, delay.outputs
+    if plan.target != "cpu" or not delay.is_feedback or others or graph.returned_columns:
+        return False
+    kernel = next(nodes for nodes in plan.kernels if delay in nodes)
+    later = [
+        (node, load)
+        for node in graph.nodes
+        if node is not delay
+        for load in node.loads
+        if load.buffer is kept
+    ]
+    is_read_at_once = all(node in kernel and load.args[1].high == 0 for node, load in later)
+    is_elementwise = all(not load.loops or load.args[-2:] == delay.indices for load in delay.loads)
+    has_whole_vectors = len(delay.indices) == 2 and kept.shape[-1] % MOST_LANES == 0
+    has_loops = any(expr.op == "fold" for expr in ex.walk(delay.values))
+    return is_read_at_once and is_elementwise and has_whole_vectors and not has_loops
 
 
 def _slot_at(ring: Buffer, age: Expr) -> Expr:

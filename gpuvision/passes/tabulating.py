@@ -11,7 +11,7 @@ from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Node, is_picture, reads_whole
 from gpuvision.translator.vectors import REGISTER_BYTES
 
-OPERATIONS_A_LOOKUP = REGISTER_BYTES * 3 // 4  # vectors do as many in the time of one scalar read
+BYTES_A_LOOKUP = 2.5 * REGISTER_BYTES  # of floats, that vectors work out in the time of one scalar read
 FEWEST_PIXELS = 1024
 
 
@@ -23,7 +23,8 @@ def from_a_table(node: Node, names: Names) -> list[Node]:
         return [node]
     level = ex.index(pixel.low, pixel.high + 1)
     (formula,) = ex.replaced(node.values, {pixel: ex.cast(level, pixel.dtype)})
-    if formula.loops != {level.loop} or sum(bool(e.loops) for e in ex.walk([formula])) < OPERATIONS_A_LOOKUP:
+    work = sum(expr.dtype.itemsize for expr in ex.walk([formula]) if expr.loops and expr.is_float)
+    if formula.loops != {level.loop} or work < BYTES_A_LOOKUP:
         return [node]
     values = evaluate([formula], {level.loop: np.arange(pixel.low, pixel.high + 1)}, {})[0].astype(
         output.dtype

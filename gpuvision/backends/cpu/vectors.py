@@ -13,12 +13,13 @@ import numpy as np
 from gpuvision.backends.common.writer import INFIX, SUM, Code, Scope, call
 from gpuvision.backends.cpu.dialect import PythonWriter
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import BOOL, CACHE_LINE, INT32, INT64, Buffer
+from gpuvision.graph.buffers import BOOL, CACHE_LINE, FLOAT64, INT32, INT64, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.lower.lanes import Stretch, in_lanes, is_scattered, stretches
 from gpuvision.lower.widths import FEW_OPERATIONS, lane_type, lanes_for, type_for
 
 AHEAD = 13 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
+ROUNDER = 1.5 * 2**52
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
 
 
@@ -133,6 +134,10 @@ class VectorWriter(PythonWriter):
         if value.is_float != expr.is_float and (expr if value.is_float else value).dtype != INT64:
             code = self.as_vector(value, INT32, code)
             return code if wanted == INT32 else call(wanted.name, code)
+        if wanted == FLOAT64 and value.is_integer and max(-value.low, value.high) < 2**51:
+            # So a larger number is put in the low bits of a float, whose own part is then taken away.
+            bits = f"{self.as_vector(value, INT64, code).within(0)} + {np.float64(ROUNDER).view(INT64)}"
+            return Code(f"bitcast({bits}, float64) - {ROUNDER}", SUM)
         return self.as_vector(value, wanted, code)
 
 

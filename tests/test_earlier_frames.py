@@ -63,6 +63,12 @@ def test_what_feeds_back_is_updated_once_for_each_pixel(shape, options):
     np.testing.assert_array_equal(found["window"], np.float32(plain.past(frames, 6).mean(0)))
 
 
+def test_the_history_of_a_constant_needs_no_ring(compiled_backend):
+    late = gv.pipeline(lambda frame: {"seven": gv.history(7, 3), "x": gv.delay(gv.select(frame >= 0)).x})
+    found = late.run(np.zeros((3, 1, 2), "uint8"), backend=compiled_backend)
+    assert (found["seven"].tolist(), found["x"].counts.tolist()) == ([[7] * 3] * 3, [0, 2, 2])
+
+
 def test_a_table_that_overflows_in_mid_batch_loses_no_earlier_frame():
     frames = np.random.default_rng(0).integers(0, 256, (40, 30, 30), "uint8")
     frames[:20] = 0

@@ -10,7 +10,17 @@ from gpuvision.graph.nodes import Node
 from gpuvision.lower import schedule
 from gpuvision.lower.builder import Builder
 from gpuvision.lower.cuda import mask_words
-from gpuvision.lower.launches import BLOCK, FIRST_RESULT, SLOT, Arena, Launch, Lowered, Step, nodes_of
+from gpuvision.lower.launches import (
+    BLOCK,
+    FIRST_RESULT,
+    FRAME_NUMBER,
+    SLOT,
+    Arena,
+    Launch,
+    Lowered,
+    Step,
+    nodes_of,
+)
 from gpuvision.lower.tiles import SHARED_BYTES
 
 ROWS_ON_CHIP = 256  # a table's further rows spill to global memory
@@ -128,7 +138,8 @@ def _touched(step: Step, builder: Builder) -> tuple[Buffer, ...]:
     buffers = [buffer for node in nodes_of(step) for buffer in node.inputs + node.outputs]
     for whole, start, image, _ in [builder.views[buffer] for buffer in buffers if buffer in builder.views]:
         buffers += [whole, *([image] if image else []), *(load.buffer for load in ex.loads([start]))]
-    if builder.plan.launch != "persistent" and not set(builder.rings).isdisjoint(buffers):
+    is_counted = FRAME_NUMBER in ex.walk(value for node in nodes_of(step) for value in node.values)
+    if builder.plan.launch != "persistent" and (is_counted or not set(builder.rings).isdisjoint(buffers)):
         buffers.append(builder.first_frame)
     if any(buffer.rows and buffer.rows.count in builder.rooms for buffer in buffers):
         buffers.append(builder.growth)

@@ -136,8 +136,8 @@ class VectorWriter(PythonWriter):
             return code if wanted == INT32 else call(wanted.name, code)
         if wanted == FLOAT64 and value.is_integer and max(-value.low, value.high) < 2**51:
             # So a larger number is put in the low bits of a float, whose own part is then taken away.
-            bits = f"{self.as_vector(value, INT64, code).within(0)} + {np.float64(ROUNDER).view(INT64)}"
-            return Code(f"bitcast({bits}, float64) - {ROUNDER}", SUM)
+            placed = f"{self.as_vector(value, INT64, code).within(0)} + {np.float64(ROUNDER).view(INT64)}"
+            return Code(f"bitcast({placed}, float64) - {ROUNDER}", SUM)
         return self.as_vector(value, wanted, code)
 
 

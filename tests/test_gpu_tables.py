@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import gpuvision as gv
 from benchmarks.operations.rows import frames_of
@@ -85,3 +86,33 @@ def test_float32_becomes_int32_with_no_float64(backend):
     expected = [2**31 - 128, 2**31 - 1, -(2**31), -(2**31), 2**31 - 1, 0, -1, 2**24 + 2]
     assert to_whole.run(frames, backend=backend)["whole"].ravel().tolist() == expected
     assert "double" not in cuda_source(lower(to_whole.plan((1, 8), "float32", target="cuda")))
+
+
+def test_a_float_extreme_of_one_s_own_is_shared_out_and_keeps_the_first_zero(gpu):  # noqa: F811
+    @gv.pipeline
+    def extremes(frame, start=-3):
+        rows = gv.Between(start, 200)
+        most = gv.max(lambda y, x: frame.at(y, x, border=np.nan), (rows, SHAPE[1]))
+        return {"most": most, "none": gv.min(lambda y: frame[y, 0], gv.Between(5, start))}
+
+    frames = np.full((3, *SHAPE), -1, np.float32)
+    frames[0, 3, 7], frames[0, 150], frames[1, 199, 300], frames[2] = -0.0, 0, 5, np.nan
+    for backend in (gpu, "cpu"):
+        result = extremes.run(frames, backend=backend)
+        np.testing.assert_array_equal([result["most"], result["none"]], [[0, 5, np.nan], [np.nan] * 3])
+        assert np.signbit(result["most"][0])
+    launches = lower(extremes.plan(SHAPE, "float32", target="cuda")).launches
+    assert max(launch.blocks for launch in launches) > 1
+
+
+@pytest.mark.parametrize("shape", [(30, 41), SHAPE])
+def test_formulas_of_labels_are_painted(gpu, shape):  # noqa: F811
+    @gv.pipeline
+    def painted(frame):
+        blobs = gv.regions(frame > 0)
+        return {"filled": gv.fill_holes(frame > 0), "x": blobs.x[blobs.labels] + frame}
+
+    masks = hard_masks(shape)[[0, 1, 5, 6]].astype(np.uint8)
+    result = painted.run(masks, backend=gpu)
+    assert_same(result, painted.run(masks, backend="reference"))
+    np.testing.assert_array_equal(result["filled"], [ndimage.binary_fill_holes(mask) for mask in masks])

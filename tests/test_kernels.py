@@ -75,8 +75,8 @@ PLANTED = {
         "race|uninit",
     ),
     "no barrier in the scan": ("  __syncthreads();  // wait for every warp's sum\n", "", "race|uninit"),
-    "no barrier before painting": (
-        "  __syncthreads();  // wait for the background\n",
+    "no barrier before naming": (
+        "  __syncthreads();  // wait for the roots' numbers\n",
         "",
         "race",
     ),

@@ -193,6 +193,10 @@ class Sweep(Procedure):
     """
 
 
+class Paint(Procedure):
+    """Fills an image with a background, and then runs with their colours. A GPU does not run the text."""
+
+
 class Sort(Procedure):
     """Its first output lists the rows of its one column in rising order, with equal ones as they came.
 
@@ -332,7 +336,7 @@ class Graph:
     nodes: tuple[Node, ...]
     results: Mapping[
         str, Buffer
-    ]  # each is written by a Map, or on a CPU by whatever makes it, and no node reads it
+    ]  # each is written by a Map, or after `fuse` by whatever makes it, and no node reads it
     reads_frames_passed: bool = False  # then the last of `frames` is a 1×2 int32 image of those counts
     # For drawing: where each image result lies in the frame, and under None the box of `pipeline.cropped`.
     boxes: Mapping[str | None, Box] = field(default_factory=dict, compare=False)

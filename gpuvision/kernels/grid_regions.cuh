@@ -3,7 +3,7 @@
 //   count_runs, list_runs         the runs, numbered in raster order as in select.cuh
 //   join_all_runs                 union-find over the whole frame, one thread a run (label.cuh)
 //   count_roots, number_roots     a region's first run is its root, so roots come in raster order too
-//   name_runs, paint_pixels       each run takes its root's number, and if it is wanted, so does each pixel
+//   name_runs                     each run takes its root's number
 //
 // Joining runs and not pixels follows Hennequin and Lacassagne's HA4. Since runs are numbered before they are
 // joined, a tile's edge is nothing special, and a snake through every tile takes no further pass.
@@ -14,15 +14,12 @@ __device__ void count_runs(const unsigned* bits, int height, int width, int pitc
   count_rows(mask.words(), [&](int w) { return __popc(mask.firsts(w)); }, totals);
 }
 
-// `runs_before` gets, for each word that has a pixel, how many runs begin in earlier words.
 // Lists where each run starts and stops.
 __device__ void list_runs(const unsigned* bits, int height, int width, int pitch, const int* totals, int room,
-                          int* run_count, int* start, int* stop, int* parent, int* runs_before) {
+                          int* run_count, int* start, int* stop, int* parent) {
   const BitMask mask{bits, height, width, pitch};
   auto rows_of = [&](int w) { return __popc(mask.firsts(w)); };
   number_rows(mask.words(), rows_of, totals, room, run_count, [&](int w, int run) {
-    if (!bits[w]) return run;
-    runs_before[w] = run;
     for (const int end = mask.list(w, run, start, stop); run < end; run++) parent[run] = run;
     return run;
   });
@@ -55,25 +52,5 @@ __device__ void name_runs(int* parent, int runs, int* region) {
   for (int run = first_row(); run < runs; run += element_stride()) {
     const int root = find_root(parent, run);
     if (root != run) region[run] = region[root];
-  }
-}
-
-// Each lane looks at a word, and then the warp paints those words in turn, so that its stores lie together.
-// Writes each pixel's region, or -1.
-__device__ void paint_pixels(const unsigned* bits, int height, int width, int pitch, const int* runs_before,
-                             const int* region, int* labels) {
-  const BitMask mask{bits, height, width, pitch};
-  const int lane = threadIdx.x % 32;
-  for (int first = first_element() - lane; first < mask.words(); first += element_stride()) {
-    const int w = first + lane;
-    const unsigned word = w < mask.words() ? bits[w] : 0, begun = word ? mask.firsts(w) : 0;
-    const int last_before = word ? runs_before[w] - 1 : 0;
-#pragma unroll 8
-    for (int k = 0; k < 32; k++) {
-      const bool is_set = __shfl_sync(WHOLE_WARP, word, k) >> lane & 1;
-      const int run = __shfl_sync(WHOLE_WARP, last_before, k) + __popc(__shfl_sync(WHOLE_WARP, begun, k) << (31 - lane));
-      const unsigned bit = 32 * (first + k) + lane, y = bit / pitch, x = bit % pitch;
-      if (y < height && x < width) labels[y * width + x] = is_set ? region[run] : -1;
-    }
   }
 }

@@ -89,13 +89,13 @@ __device__ void label_runs(Start start, Stop stop, int runs, int width, int diag
     if (parent[run] < 0) region[run] = ~parent[run];
 }
 
-// Writes each pixel's region, or -1, a run a warp.
-template <class Start, class Stop, class Region>
-__device__ void paint_labels(Start start, Stop stop, int runs, Region region, int height, int width, int* labels) {
-  for (int pixel = threadIdx.x; pixel < height * width; pixel += blockDim.x) labels[pixel] = -1;
-  __syncthreads();  // wait for the background
-  for (int run = threadIdx.x / 32; run < runs; run += blockDim.x / 32) {
-    const int y = start[run] / (width + 1), end = stop[run] - y, label = region[run];
-    for (int pixel = start[run] - y + threadIdx.x % 32; pixel < end; pixel += 32) labels[pixel] = label;
+// A run's ends are y * pitch + x. Most runs are short, so a warp takes four at once.
+// Gives the pixels of each run its colour, eight neighbours at a time.
+template <class Start, class Stop, class Colours, class T>
+__device__ void paint_runs(Start start, Stop stop, Colours colours, int runs, int width, int pitch, T* image) {
+  for (int run = first_row() / 8; run < runs; run += element_stride() / 8) {
+    const int gaps = start[run] / pitch * (pitch - width), end = stop[run] - gaps;
+    const T colour = colours[run];
+    for (int pixel = start[run] - gaps + threadIdx.x % 8; pixel < end; pixel += 8) image[pixel] = colour;
   }
 }

@@ -11,7 +11,7 @@ from typing import Any
 from gpuvision.errors import PipelineError
 from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
-from gpuvision.graph.buffers import Axis, Rows, capacity, count_buffer, integer_buffer
+from gpuvision.graph.buffers import MAX_ELEMENTS, Axis, Rows, capacity, count_buffer, integer_buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Map, Reduce, ReduceBy, Select
 from gpuvision.language import axes, indexing, positions, sums, values
@@ -134,6 +134,8 @@ def fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Value
         output = new_buffer(kind, folded, ())
         record(Reduce(tuple(indices), (body,), (output,), kind))
         folded = ex.load(output)
+    elif not folded.loops and math.prod(at.high + 1 - at.low for at in indices) <= MAX_ELEMENTS:
+        folded = _by_search(kind, body, indices)
     result = values.Value(folded, term.shape).stored(kind)
     if kind in ("min", "max") and body.is_integer:
         for index in indices:
@@ -147,6 +149,17 @@ def fold(kind: str, term: values.Value, indices: Sequence[Expr]) -> values.Value
     elif not weights and len(indices) == 1:
         weights = indices[0].args[1]  # equal weights add up to the number of terms
     return replace(result, position=positions.summed(term.position, weights))
+
+
+def _by_search(kind: str, term: Expr, indices: Sequence[Expr]) -> Expr:
+    """A float's min or max, which threads can share only by position: of 0.0 and -0.0 the first counts."""
+    term, steps = sums.from_zero(term, indices)
+    flat = fold("arg" + kind, values.Value(term), steps)
+    place = indexing.by_raster(
+        values.Value(ex.apply("max", flat.expr, 0)), tuple(at.high + 1 for at in steps)
+    )
+    (best,) = ex.substitute([term], steps, [at.expr for at in place])
+    return values.where(flat >= 0, values.Value(best), math.nan).expr
 
 
 def _what_is_summed(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -63,14 +63,7 @@ def count(value: values.Value, axis: Any) -> Any:
 
 def reduce(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.Value:
     chosen = chosen_axes(value, axis)
-    if not chosen:
-        return replace(value)
-    if kind == "sum" or not value.expr.is_float or len(chosen) < value.ndim:
-        return kept(_along(kind, value, chosen), value, axis, keepdims)
-    plain = replace(value, shape=tuple(n if isinstance(n, Rows) else int(n) for n in value.shape))
-    flat = _fold("arg" + kind, plain, chosen)
-    found = loops.unravel(flat, plain.shape)
-    return kept(values.where(flat >= 0, plain[found], math.nan), value, axis, keepdims)
+    return kept(_along(kind, value, chosen), value, axis, keepdims) if chosen else replace(value)
 
 
 def extreme(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.Value:

@@ -41,7 +41,7 @@ def in_order(term: Expr, indices: Sequence[Expr]) -> Expr:
 
 def by_tree(term: Expr, indices: Sequence[Expr]) -> Expr:
     """The sum over a whole array. The tree follows a loop of changing length, or else the two longest."""
-    term, indices = _from_zero(term, indices)
+    term, indices = from_zero(term, indices)
     changing = [at for at in indices if not ex.is_fixed(at)]
     longest = sorted(indices, key=lambda at: -at.high)[:2]
     outer, total = changing[:1] or [at for at in indices if at in longest], ex.cast(term, FLOAT64)
@@ -52,7 +52,7 @@ def by_tree(term: Expr, indices: Sequence[Expr]) -> Expr:
     return ex.cast(ex.fold("sum", total, outer), term.dtype)
 
 
-def _from_zero(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+def from_zero(term: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
     """The same terms, over loops that start at 0 and never have a negative length."""
     steps = [ex.index(0, ex.apply("max", at.args[1] - at.args[0], 0)) for at in indices]
     places = [ex.clamped(step + at.args[0], at.low, at.high) for at, step in zip(indices, steps, strict=True)]

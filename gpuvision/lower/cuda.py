@@ -1,26 +1,14 @@
 """A kernel's launches on a GPU: one block a frame while frames are small, and otherwise the whole grid."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, Buffer
-from gpuvision.graph.nodes import (
-    Map,
-    Node,
-    Procedure,
-    Reduce,
-    ReduceBy,
-    Regions,
-    Scan,
-    Select,
-    Sort,
-    Sweep,
-    as_threshold,
-)
+from gpuvision.graph.nodes import Map, Node, Reduce, ReduceBy, Regions, Scan, Select, as_threshold
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import grid, sizes
 from gpuvision.lower.builder import WORDS, Builder
-from gpuvision.lower.launches import LaunchWork, Routine, ScanInPieces, Step
+from gpuvision.lower.launches import LaunchWork, Routine, ScanInPieces
 from gpuvision.lower.tiled import TiledSteps
 from gpuvision.lower.tiles import Tiles
 
@@ -29,44 +17,36 @@ MOST_BLOCKS = 65_535  # CUDA's limit for one frame; past it each thread takes se
 
 def launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, Node]) -> Iterator[LaunchWork]:
     plan, tiles = builder.plan, tiles_of(nodes, builder.plan)
-    lowered = {node: _row_by_row(lowered[node]) for node in nodes}
     if tiles or (len(nodes) == 1 and builder.is_large and sizes.needs_the_grid(nodes[0])):
         yield from _across_the_grid(builder, lowered[nodes[-1]], tiles, lowered)
         return
-    steps = list[Step]()
+    steps = list[Node]()
     if plan.launch == "persistent":  # a pixel may be read many times, and the ring is across the bus
         for frame in plan.graph.frames:
             arrived = builder.ring_frames[frame] = builder.like(f"{frame.name}_in_ring", frame, frame.size)
             steps.append(Routine.of("block_copy", frame, arrived, frame.nbytes, writes=(frame,)))
     bits = builder.scratch("bits", WORDS, mask_words(nodes))  # its masks take turns with it
     steps += (step for node in nodes for step in _in_one_block(builder, lowered[node], bits))
-    needs_barrier = isinstance(nodes[0], Reduce) or (
-        isinstance(nodes[0], Scan) and len(nodes[0].indices) == 1
-    )
-    yield LaunchWork(
-        steps, _blocks_for(lowered[nodes[0]], plan) if len(steps) == 1 and not needs_barrier else 1
-    )
+    first = steps[0]
+    needs_barrier = isinstance(first, Reduce | Routine) or (isinstance(first, Scan) and not first.indices[1:])
+    yield LaunchWork([*steps], 1 if steps[1:] or needs_barrier else _blocks_for(first, plan))
 
 
-def _row_by_row(node: Node) -> Node:
-    if not isinstance(node, Sweep):
-        return node
-    row = ex.index(node.values[0], node.values[1])
-    return Procedure((row,), (row + 1, *node.values[2:]), node.outputs, node.columns, node.names, node.text)
-
-
-def _in_one_block(builder: Builder, node: Node, bits: Buffer) -> Iterable[Node]:
-    match node:
-        case Regions():
-            return grid.pack(builder, node, bits), *_regions(builder, node, bits)
-        case Select():
-            listing = Routine.of("select_true", bits, grid.words_of(node), *node.outputs, writes=node.outputs)
-            return grid.pack(builder, node, bits), listing
-        case ReduceBy():
-            return _cleared(node), node
-        case Sort():
-            return grid.merge_passes(node)
-    return builder.with_room_for_rows(node)
+def _in_one_block(builder: Builder, node: Node, bits: Buffer) -> Iterator[Node]:
+    if not isinstance(node, Regions | Select):
+        yield from (step for step, _ in grid.steps(builder, node))
+        return
+    yield grid.pack(builder, node, bits)
+    if isinstance(node, Select):
+        yield Routine.of("select_true", bits, grid.words_of(node), *node.outputs, writes=node.outputs)
+        return
+    run_count, start, stop, region, count, *_ = node.outputs
+    runs, shape = (start, stop, ex.load(run_count)), (node.height, node.width)
+    yield Routine.of("find_runs", bits, *shape, run_count, start, stop, writes=(run_count, start, stop))
+    touching = node.width, int(node.connectivity == 8), node.layer_rows
+    skips = ex.const(builder.plan.skips_empty, BOOL)
+    yield Routine.of("label_runs", *runs, *touching, skips, region, count, writes=(region, count))
+    yield from (step for step, _ in grid.labels(node))
 
 
 def tiles_of(nodes: Sequence[Node], plan: Plan) -> Tiles | None:
@@ -101,18 +81,14 @@ def _across_the_grid(
             phases = [*grid.regions(builder, node, is_tiled=bool(tiled))]
         case Scan():
             phases = [*grid.scan(builder, node)]
-        case Sort():
-            phases = [(merge, grid.blocks_for(node.outputs[0].size)) for merge in grid.merge_passes(node)]
-        case ReduceBy():
-            yield LaunchWork([clear := _cleared(node)], _blocks_for(clear, builder.plan))
-            phases = [(node, grid.blocks_to_read(node))]
         case _:
-            *claims, node = builder.with_room_for_rows(node)
-            if claims:
-                yield LaunchWork([*claims], 1)
-            if isinstance(node, Map) and node.outputs[0].counts_rows:
-                builder.room_of(node.outputs[0])
-            phases = [(node, None)]
+            phases = [*grid.steps(builder, node)]
+    if isinstance(node, Map | ReduceBy) and phases[1:]:  # rows are claimed, or bins cleared, beforehand
+        *before, last = phases
+        yield LaunchWork([step for step, _ in before], _blocks_for(before[-1][0], builder.plan))
+        phases = [last]
+    if isinstance(node, Map) and node.outputs[0].counts_rows:
+        builder.room_of(node.outputs[0])
     if tiled:
         yield LaunchWork([*tiled.steps(lowered, phases.pop(0)[0])], tiled.blocks, tiled.layout)
     yield from (LaunchWork([phase], blocks or _blocks_for(phase, builder.plan)) for phase, blocks in phases)
@@ -124,20 +100,5 @@ def _blocks_for(node: Node, plan: Plan) -> int:
     return min(-(-threads // plan.block), MOST_BLOCKS) if is_fixed else grid.blocks_for(threads)
 
 
-def _cleared(node: ReduceBy) -> Map:
-    return Map((ex.index(0, node.bins),), tuple(node.initial_values), node.outputs)
-
-
 def mask_words(nodes: Sequence[Node]) -> int:
     return max(((node.size + 31) // 32 for node in nodes if isinstance(node, Regions | Select)), default=0)
-
-
-def _regions(builder: Builder, node: Regions, bits: Buffer) -> Iterator[Routine]:
-    run_count, start, stop, region, count, *labels = node.outputs
-    plan, runs, shape = builder.plan, (start, stop, ex.load(run_count)), (node.height, node.width)
-    yield Routine.of("find_runs", bits, *shape, run_count, start, stop, writes=(run_count, start, stop))
-    touching = node.width, int(node.connectivity == 8), node.layer_rows
-    skips = ex.const(plan.skips_empty, BOOL)
-    yield Routine.of("label_runs", *runs, *touching, skips, region, count, writes=(region, count))
-    if labels:
-        yield Routine.of("paint_labels", *runs, region, *shape, *labels, writes=(*labels,))

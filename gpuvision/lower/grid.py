@@ -6,7 +6,20 @@ from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, INT32, Buffer, round_up
-from gpuvision.graph.nodes import Map, Node, Reduce, Regions, Scan, Select, Sort, as_threshold
+from gpuvision.graph.nodes import (
+    Map,
+    Node,
+    Paint,
+    Procedure,
+    Reduce,
+    ReduceBy,
+    Regions,
+    Scan,
+    Select,
+    Sort,
+    Sweep,
+    as_threshold,
+)
 from gpuvision.graph.plan import USUAL_BLOCK
 from gpuvision.lower import sizes
 from gpuvision.lower.builder import MOST_GROWTH, WORDS, Builder
@@ -81,15 +94,14 @@ def select(builder: Builder, node: Select, is_tiled: bool) -> Phases:
 
 
 def regions(builder: Builder, node: Regions, is_tiled: bool) -> Phases:
-    run_count, start, stop, region, count, *labels = node.outputs
+    run_count, start, stop, region, count, *_ = node.outputs
     bits, width, pitch = _bits_for(builder, node, is_tiled)
     mask, runs, blocks = (bits, node.height, width, pitch), ex.load(run_count), blocks_for(run_count.high)
     parent = builder.like("parent", region, *region.axes)
-    runs_before = builder.scratch("runs_before", INT32, bits.size)
     totals = builder.scratch("rows_by_block", INT32, blocks)
     yield pack(builder, node, bits, is_tiled), blocks_to_read(node)
 
-    room, found = builder.room_of(run_count), (run_count, start, stop, parent, runs_before)
+    room, found = builder.room_of(run_count), (run_count, start, stop, parent)
     yield Routine.of("count_runs", *mask, totals, writes=(totals,)), blocks
     yield Routine.of("list_runs", *mask, totals, room, *found, writes=found), blocks
     touching = node.width, int(node.connectivity == 8), node.layer_rows
@@ -99,20 +111,51 @@ def regions(builder: Builder, node: Regions, is_tiled: bool) -> Phases:
     yield Routine.of("count_roots", parent, runs, totals, writes=(totals,)), blocks
     yield Routine.of("number_roots", parent, runs, totals, room, *numbered, writes=numbered), blocks
     yield Routine.of("name_runs", parent, runs, region, writes=(region, parent)), blocks
-    if labels:
-        paint = Routine.of("paint_pixels", *mask, runs_before, region, *labels, writes=(*labels,))
-        yield paint, blocks_for(bits.size, 1)
+    yield from labels(node)
 
 
-def merge_passes(node: Sort) -> Iterator[Routine]:
-    """Enough for a full table. They write to its two columns in turn, and the last to the first."""
-    (keys,), lengths = node.columns, [1]
-    while lengths[-1] * WAYS < keys.buffer.size:
+def labels(node: Regions) -> Phases:
+    """The image of region numbers, if it is wanted."""
+    _, start, stop, region, _, *wanted = node.outputs
+    for image in wanted:
+        yield from _paint(image, ex.const(-1), (start, stop, region), node.width + 1)
+
+
+def _paint(image: Buffer, background: ex.Expr, runs: tuple[Buffer, ...], pitch: int) -> Phases:
+    given = *runs, ex.length(runs[0].axes[0]), image.shape[-1], pitch, image
+    yield Map(ex.own_indices(image.axes), (background,), (image,)), None
+    yield Routine.of("paint_runs", *given, writes=(image,)), blocks_for(4 * runs[0].size)
+
+
+def steps(builder: Builder, node: Node) -> Phases:
+    """Of a node that takes the same steps in one block, with barriers between, as across the grid."""
+    match node:
+        case ReduceBy():
+            yield Map((ex.index(0, node.bins),), tuple(node.initial_values), node.outputs), None
+            yield node, blocks_to_read(node)
+        case Sort():
+            yield from _merge_passes(node.columns[0].buffer, *node.outputs[:2])
+        case Paint(outputs=(image,)):
+            yield from _paint(image, node.values[-1], tuple(c.buffer for c in node.columns), image.shape[-1])
+        case Sweep(values=(begin, end, *others)):
+            row = ex.index(begin, end)
+            yield (
+                Procedure((row,), (row + 1, *others), node.outputs, node.columns, node.names, node.text),
+                None,
+            )
+        case _:
+            yield from ((step, None) for step in builder.with_room_for_rows(node))
+
+
+def _merge_passes(keys: Buffer, order: Buffer, spare: Buffer) -> Phases:
+    """Enough for a full table. They write to the two columns in turn, and the last to `order`."""
+    lengths = [1]
+    while lengths[-1] * WAYS < keys.size:
         lengths.append(lengths[-1] * WAYS)
-    merged, lists = node.outputs[:2] if len(lengths) % 2 else node.outputs[1::-1]
+    merged, lists = (order, spare) if len(lengths) % 2 else (spare, order)
     for length in lengths:
-        given = keys.buffer, ex.length(keys.buffer.axes[0]), length, WAYS, lists, merged
-        yield Routine.of("merge_lists", *given, writes=(merged, lists))
+        given = keys, ex.length(keys.axes[0]), length, WAYS, lists, merged
+        yield Routine.of("merge_lists", *given, writes=(merged, lists)), blocks_for(keys.size)
         merged, lists = lists, merged
 
 

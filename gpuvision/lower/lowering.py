@@ -21,7 +21,7 @@ ENOUGH_BLOCKS = 1024  # as many as a large GPU holds at once
 MOST_ELEMENTS = 16  # for a thread
 
 VERBS = {"Map": "compute", "Delay": "remember", "ReduceBy": "gather", "Regions": "label"}
-VERBS |= {"PackBits": "pack", "Procedure": "find", "Sweep": "find", "Sort": "find", "ScanInPieces": "scan"}
+VERBS |= {"PackBits": "pack", "Procedure": "find", "Scan": "scan", "Reduce": "reduce"}
 
 
 def lower(plan: Plan) -> Lowered:
@@ -89,7 +89,7 @@ def action(node: Node) -> str:
         return node.function
     if node.name.startswith("result_"):
         return "write_results" if len(node.outputs) > 1 else f"write_{title(node.name)}"
-    kind = "Map" if isinstance(node, Map) else type(node).__name__
+    kind = next((each.__name__ for each in type(node).__mro__ if each.__name__ in VERBS), type(node).__name__)
     verb = "find" if isinstance(node, Reduce) and node.kind != "sum" else VERBS.get(kind, kind.lower())
     return f"{verb}_{title(node.name)}"
 

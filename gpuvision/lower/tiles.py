@@ -57,7 +57,7 @@ class Tiles:
         is_local = is_chain and all(tiles.halo_of(buffer) for buffer in passed_on)
         if not is_local or (type(last) is Map and not chain and not tiles.windowed):
             return None
-        return tiles if tiles.on_chip and tiles.shapes else None
+        return tiles if (tiles.on_chip or tiles.copies_of_bins) and tiles.shapes else None
 
     def loads_of(self, buffer: Buffer) -> list[tuple[Node, Expr]]:
         return [(node, load) for node in self.nodes for load in node.loads if load.buffer is buffer]

@@ -1,4 +1,4 @@
-"""Fewer passes over an image on a CPU, where each one costs a trip through memory."""
+"""Fewer passes over an image, since each one costs a trip through memory."""
 
 import math
 from collections.abc import Hashable
@@ -47,11 +47,15 @@ def _after_its_term(node: Node, names: Names, saved: int) -> list[Node]:
     return [Map(own, formula, (image,)), replace(node, values=values)]
 
 
-def reductions_together(graph: Graph) -> Graph:
-    """Sums and searches of the same large image, such as its mean and deviation, share one pass over it."""
+def reductions_together(graph: Graph, with_reduces: bool) -> Graph:
+    """Sums and searches of the same large image, such as its mean and deviation, share one pass over it.
+
+    They become one Map, so a GPU keeps its Reduces: a Map of one element would be one thread's work.
+    """
     alike: dict[Hashable, list[Node]] = {}
     for node in graph.nodes:
-        alike.setdefault(_pass_of(node) or node, []).append(node)
+        can_share = with_reduces or not isinstance(node, Reduce)
+        alike.setdefault((can_share and _pass_of(node)) or node, []).append(node)
 
     def together(nodes: list[Node]) -> Node:
         own, folds = _as_map(nodes[0])[0], [_as_map(node)[1][0] for node in nodes]

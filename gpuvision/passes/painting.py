@@ -9,7 +9,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.names import Names
-from gpuvision.graph.nodes import Graph, Map, Node, Procedure, Regions, reads_whole
+from gpuvision.graph.nodes import Graph, Map, Node, Paint, Regions, reads_whole
 
 PAINT = """\
 def _paint(runs, pixels, background, first, end, colour, image):
@@ -57,5 +57,5 @@ def _paint(formula: Expr, labels: Expr, regions: Regions, names: Names) -> list[
     arguments = "runs", "pixels", "background", *values, "image"
     return [
         Map(run, (*values.values(),), (*columns,)),
-        Procedure((), numbers, (image,), tuple(ex.load(column, run) for column in columns), arguments, PAINT),
+        Paint((), numbers, (image,), tuple(ex.load(column, run) for column in columns), arguments, PAINT),
     ]

@@ -37,7 +37,7 @@ def fuse(plan: Plan) -> Plan:
     graph = with_terms_stored(plan.graph) if plan.target == "cpu" else plan.graph
     while found := next((node for node in graph.frame_nodes if _is_worth_inlining(node, graph, plan)), None):
         graph = inline(graph, found)
-    graph = _just_in_time(without_last_copies(reductions_together(graph)) if plan.target == "cpu" else graph)
+    graph = _just_in_time(without_last_copies(reductions_together(graph, with_reduces=plan.target == "cpu")))
 
     fused = (
         _in_strips(replace(plan, graph=graph))

@@ -58,8 +58,8 @@ def vectorize(plan: Plan) -> Plan:
     )
     graph = bits.in_bits(graph, names) if is_cpu else graph
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
+    graph = each_node(graph, partial(painted_by_runs, graph=graph))
     if is_cpu:
-        graph = each_node(graph, partial(painted_by_runs, graph=graph))
         for split in (from_a_table, windows.with_borders_written, histograms.in_steps, terms_first):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))

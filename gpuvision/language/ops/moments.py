@@ -48,7 +48,7 @@ def intensity_terms(runs: Table, image: Value) -> Terms:
             return basics.float64(image[y, x]) if is_float else image[y, x]
 
         total, weighted = basics.sum(lambda x: (pixel(x), x * pixel(x)), span)
-        return total, weighted, basics.max(pixel, span)
+        return total, weighted, basics.max(lambda x: image[y, x], span)
 
     total, weighted, brightest = basics.map(along_run, runs, name="run_intensity")
     low, high = (bound * height * width for bound in (min(image.expr.low, 0), max(image.expr.high, 0)))
@@ -56,7 +56,12 @@ def intensity_terms(runs: Table, image: Value) -> Terms:
         "intensity_sum": ("sum", total, low, high),
         "intensity_x": ("sum", weighted, low * width, high * width),
         "intensity_y": ("sum", runs.y * total, low * height, high * height),
-        "intensity_max": ("max", brightest, image.expr.low, image.expr.high),
+        "intensity_max": (
+            "max",
+            basics.float64(brightest) if is_float else brightest,
+            image.expr.low,
+            image.expr.high,
+        ),
     }
 
 

@@ -43,7 +43,8 @@ def integral(image: Any) -> Value:
     """
     image = basics.as_image(image, "integral") + 0
     shape = [resized(axis, capacity(axis) + 1) for axis in image.shape]
-    padded = basics.map(lambda y, x: image.at(y - 1, x - 1, border=0), shape, name="padded")
+    plain, (y, x) = Value(image.expr, tuple(map(int, image.shape))), map(Value, ex.own_indices(shape))
+    padded = Value(plain.at(y - 1, x - 1, border=0).expr, tuple(shape), position=image.position)
     return cumsum(cumsum(padded, 1), 0)
 
 

@@ -91,7 +91,7 @@ def test_float32_becomes_int32_with_no_float64(backend):
 def test_a_float_extreme_of_one_s_own_is_shared_out_and_keeps_the_first_zero(gpu):  # noqa: F811
     @gv.pipeline
     def extremes(frame, start=-3):
-        rows = gv.Between(start, 200)
+        rows = gv.Between(-3, 250)
         most = gv.max(lambda y, x: frame.at(y, x, border=np.nan), (rows, SHAPE[1]))
         return {"most": most, "none": gv.min(lambda y: frame[y, 0], gv.Between(5, start))}
 

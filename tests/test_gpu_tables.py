@@ -52,14 +52,14 @@ def test_scans_in_pieces_equal_numpy(gpu, shape):  # noqa: F811
     def scans(frame):
         return {
             "down": gv.cumsum(frame, 0),
-            "along": gv.cumsum(frame * -(2**20), 1),
+            "along": gv.cumsum(frame * -(2**38), 1),
             "line": gv.cumsum(frame[0]),
         }
 
     frames = np.random.default_rng(2).integers(0, 256, (1, *shape), np.uint8)
     result = scans.run(frames, backend=gpu)
     np.testing.assert_array_equal(result["down"], frames.cumsum(1))
-    np.testing.assert_array_equal(result["along"], frames.cumsum(2, int) * -(2**20))
+    np.testing.assert_array_equal(result["along"], frames.cumsum(2, int) * -(2**38))
     np.testing.assert_array_equal(result["line"], frames[:, 0].cumsum(1))
 
 

@@ -1,4 +1,4 @@
-"""Nodes that need a barrier, spread over a whole GPU. Each phase is a launch, whose end is the barrier."""
+"""Nodes that take several steps, spread over a whole GPU. Each phase is a launch, whose end is the barrier."""
 
 import math
 from collections.abc import Iterator
@@ -139,10 +139,8 @@ def steps(builder: Builder, node: Node) -> Phases:
             yield from _paint(image, node.values[-1], tuple(c.buffer for c in node.columns), image.shape[-1])
         case Sweep(values=(begin, end, *others)):
             row = ex.index(begin, end)
-            yield (
-                Procedure((row,), (row + 1, *others), node.outputs, node.columns, node.names, node.text),
-                None,
-            )
+            given = node.outputs, node.columns, node.names, node.text
+            yield Procedure((row,), (row + 1, *others), *given), None
         case _:
             yield from ((step, None) for step in builder.with_room_for_rows(node))
 
@@ -174,6 +172,8 @@ def scan(builder: Builder, node: Scan) -> Phases:
     within = ex.index(piece * length, ex.apply("min", piece * length + length, end), along.loop)
     (term,) = ex.substitute(node.values, [along], [within])
     totals = builder.like(f"{node.name}_by_piece", output, *(at.high + 1 for at in (piece, *others)))
+    totals.low, totals.high = ex.sum_range(term, [ex.index(0, length)])  # so that their sum is known to fit
+    totals.total = None if others else max(-output.low, output.high)
     yield Map((piece, *others), (ex.fold("sum", term, [within]),), (totals,)), None
 
     earlier = ex.index(0, piece)

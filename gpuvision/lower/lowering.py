@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.names import title
-from gpuvision.graph.nodes import Call, Map, Node, Reduce
+from gpuvision.graph.nodes import Call, Node, Reduce
 from gpuvision.graph.plan import Plan
 from gpuvision.lower import calls, cpu, cuda, schedule
 from gpuvision.lower.builder import Builder

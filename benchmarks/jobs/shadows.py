@@ -19,8 +19,8 @@ SQUARE = np.ones((5, 5), "uint8")
 
 @gv.pipeline
 def droplets(frame):
-    found = gv.regions(frame <= gv.otsu(frame))
-    drops = found[~found.touches_border & (found.contour_area > 500)]
+    found = gv.regions(gv.clear_border(frame <= gv.otsu(frame)))
+    drops = found[found.contour_area > 500]
     return {"area": drops.contour_area, "circularity": drops.circularity}
 
 

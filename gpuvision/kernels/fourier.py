@@ -42,7 +42,7 @@ def correlate_by_transform(
         twiddles[2 * k], twiddles[2 * k + 1] = cos(2 * pi * k / side), cos(2 * pi * k / side + pi / 2)
     _fill(tile, 0, side, taps, 0, width, height, width)
     _fill(tile, LANES, side, taps, 0, width, 0, 0)
-    _down_and_turn(tile, spectrum, side, twiddles)
+    _down_and_turn(tile, spectrum, side, width, twiddles)
     for first in range(0, side * side * 2, band):
         _forward(spectrum, first, side, twiddles)
 
@@ -63,7 +63,7 @@ def correlate_by_transform(
                 rows,
                 columns + width - 1 - x,
             )
-        _down_and_turn(tile, turned, side, twiddles)
+        _down_and_turn(tile, turned, side, columns + width - 1, twiddles)
         for first in range(0, side * side * 2, band):
             _forward(turned, first, side, twiddles)
             for at in range(first, first + band, ROW):
@@ -71,7 +71,7 @@ def correlate_by_transform(
                 turned[at], turned[at + LANES] = a * c + b * d, b * c - a * d
             _inverse(turned, first, side, twiddles)
             _turn(turned, first, tile, side)
-        for first in range(0, side * side * 2, band):
+        for first in range(0, min(along, columns) * side * 2, band):  # the other columns are not kept
             _inverse(tile, first, side, twiddles)
         for part in range(2):
             y, x = top + (pair + part) // across * down, (pair + part) % across * along
@@ -120,9 +120,10 @@ def _keep(
                     sums[first + y * stride + x + lane] = int64(rint(tile[at + lane] / (side * side)))
 
 
-def _down_and_turn(tile: Pointer, turned: Pointer, side: int, twiddles: Pointer) -> None:
+def _down_and_turn(tile: Pointer, turned: Pointer, side: int, columns: int, twiddles: Pointer) -> None:
     for first in range(0, side * side * 2, side * ROW):
-        _forward(tile, first, side, twiddles)
+        if first < columns * side * 2:  # further columns are 0, as is their transform
+            _forward(tile, first, side, twiddles)
         _turn(tile, first, turned, side)
 
 

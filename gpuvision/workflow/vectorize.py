@@ -56,9 +56,9 @@ def vectorize(plan: Plan) -> Plan:
     graph = rewrite(
         graph, lambda expr: _narrow_comparison(expr if is_cpu and _runs_along_rows(expr) else _unroll(expr))
     )
+    graph = each_node(graph, partial(painted_by_runs, graph=graph))
     graph = bits.in_bits(graph, names) if is_cpu else graph
     graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
-    graph = each_node(graph, partial(painted_by_runs, graph=graph))
     if is_cpu:
         for split in (from_a_table, windows.with_borders_written, histograms.in_steps, terms_first):
             graph = each_node(graph, split)

@@ -110,9 +110,7 @@ def run_on_host(arenas: Arenas, launch: Launch, call: Call, stream: CudaStream, 
     has_clock = arenas.device.has_clock
     with events.during("wait", f"for the values of {launch.title}", has_clock):
         for arena in (arena for arena in launch.arguments if arena not in written.values()):
-            target, source = arenas.downward(arena.key)
-            if target != source:  # a frame has just one copy, where the GPU shares the host's memory
-                stream.copy(target, source, frame_stride(arena) * count or arena.stride)
+            stream.copy(*arenas.downward(arena.key), frame_stride(arena) * count or arena.stride)
         stream.wait()
     arrays = arrays_of(call, arenas.lowered, count, lambda arena: arenas.host[arena.key].array)
     with events.during("kernel", launch.title, has_clock):

@@ -63,14 +63,14 @@ def test_a_damaged_png_is_refused(tmp_path, damage):
         gv.open(tmp_path / "a.png")
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (4, 9), (6, 22), (9, 36), (40, 132)])
+@pytest.mark.parametrize("shape", [(2, 2), (4, 9), (6, 22), (9, 36), (7, 64), (40, 132)])
 @pytest.mark.parametrize("bits", [8, 10, 12, 16])
-@pytest.mark.parametrize("is_flipped", [False, True])
-def test_a_cines_wanted_rows_are_right(tmp_path, monkeypatch, shape, bits, is_flipped):
+@pytest.mark.parametrize(("down", "along"), [(1, 1), (1, -1), (-1, 1), (-1, -1)])
+def test_a_cines_wanted_rows_are_right(tmp_path, monkeypatch, shape, bits, down, along):
     monkeypatch.setattr(packed, "FEW_BYTES", 0)
     stored = RANDOM.integers(2**bits, size=(5, *shape), dtype="uint8" if bits == 8 else "uint16")
-    recording = gv.open(write_cine(tmp_path / "a.cine", stored, bits, flip_v=is_flipped))
-    frames = (LINEAR_LEVELS[stored] if bits == 10 else stored)[:, :: -1 if is_flipped else 1]
+    recording = gv.open(write_cine(tmp_path / "a.cine", stored, bits, flip_v=down < 0, flip_h=along < 0))
+    frames = (LINEAR_LEVELS[stored] if bits == 10 else stored)[:, ::down, ::along]
     assert_array_equal(recording[:], frames)
     for rows in (slice(0, 1), slice(1, shape[0])):
         lent = [piece[:, rows].copy() for piece in recording.lend(1, 5, 3, rows)]

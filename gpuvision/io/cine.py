@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvision.io import packed
+from gpuvision.io import packed, recycling
 from gpuvision.io.byte_file import ByteFile, Run
 from gpuvision.io.cine_header import PACKED_BITS, CineHeader, damaged
 from gpuvision.io.clock import Timing
@@ -89,20 +89,17 @@ class CineRecording(PlainRecording):
     def _decode(self, out: np.ndarray, rows: np.ndarray, wanted: slice) -> None:
         header = self._header
         if self._is_packed:
-            wanted = wanted if self._row_step == 1 else EVERY_ROW
-            packed.unpack(rows, header.stored_bits, self._is_linear, out, wanted)
-            if self._row_step == -1 or self._column_step == -1:
-                out[:] = out[:, :: self._row_step, :: self._column_step]
-            return
+            if self._row_step == self._column_step == 1:
+                return packed.unpack(rows, header.stored_bits, self._is_linear, out, wanted)
+            unpacked = recycling.empty(out.shape, out.dtype)
+            packed.unpack(rows, header.stored_bits, self._is_linear, unpacked, EVERY_ROW)
+            return packed.copy_flipped(unpacked[:, :: self._row_step, :: self._column_step], out)
         out, lines = out[:, wanted], rows.reshape(len(rows), header.height, -1)[:, :: self._row_step]
         pixels = lines[:, wanted, : header.width * header.stored_bits // 8].view(self.dtype)
         if header.stored_bits > 16:
             rgb = pixels.reshape(*out.shape, 3)[..., ::-1]  # blue is stored first
             pixels = only_grey(rgb, str(self.path), self._channel)
-        if header.stored_bits > 16 or self._column_step == -1:
-            out[:] = pixels[:, :, :: self._column_step]
-        else:
-            packed.copy_lines(pixels, out)
+        packed.copy_flipped(pixels[:, :, :: self._column_step], out)
 
 
 def _count_alike(rows: np.ndarray, skip: int, frame_bytes: int) -> int:

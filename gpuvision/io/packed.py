@@ -22,7 +22,9 @@ GROUPS_AT_ONCE = 32  # of 16 pixels
 SPARE = (
     16  # after each row of the table of pairs. Rows 4,096 bytes apart would share their place in the cache
 )
-AT_ONCE, AHEAD = 64, 4096  # bytes that are copied together, and that are asked for before they are needed
+AT_ONCE = 64  # pixels that are copied together
+BACKWARDS = [*reversed(range(AT_ONCE))]
+AHEAD = 2048  # elements that are asked for before they are needed
 FEW_BYTES = 2**20  # are copied sooner than compiled code is loaded
 
 
@@ -38,12 +40,12 @@ def unpack(rows: np.ndarray, bits: int, is_linear: bool, out: np.ndarray, wanted
         compiled.run(_unpack_10, *given, _pairs(is_linear))
 
 
-def copy_lines(pixels: np.ndarray, out: np.ndarray) -> None:
-    """As `out[:] = pixels`, where each line is in one piece. NumPy takes twice as long over a flip."""
-    if out.nbytes < FEW_BYTES or out.strides[1] < AT_ONCE:
+def copy_flipped(pixels: np.ndarray, out: np.ndarray) -> None:
+    """As `out[:] = pixels`, which may go backwards either way. NumPy takes two to four times as long."""
+    steps = [step // out.itemsize for step in (*pixels.strides, out.strides[0])]
+    if out.nbytes < FEW_BYTES or out.shape[2] < AT_ONCE or abs(steps[2]) != 1 or not pixels.flags.aligned:
         return np.copyto(out, pixels)
-    pixels, out = pixels.view(np.uint8), out.view(np.uint8)
-    compiled.run(_copy_lines, pixels, *pixels.strides[:2], out, out.strides[0], *out.shape)
+    compiled.run(_copy, pixels, out, *steps, *out.shape)
 
 
 @cache
@@ -53,24 +55,29 @@ def _pairs(is_linear: bool) -> np.ndarray:
     return np.pad(levels[:, np.newaxis] | levels << 16, ((0, 0), (0, SPARE)))
 
 
-def _copy_lines(
-    stored: Pointer,
-    stride: int,
-    step: int,
+def _copy(
+    pixels: Pointer,
     out: Pointer,
+    stride: int,
+    down: int,
+    along: int,
     out_stride: int,
     frames: int,
-    lines: int,
+    height: int,
     width: int,
 ) -> None:
     for frame in range(frames):
-        for count in range(lines):
-            line = count if step > 0 else lines - 1 - count  # in the order of storing
-            source, target = frame * stride + line * step, frame * out_stride + line * width
+        for count in range(height):
+            y = count if down > 0 else height - 1 - count  # in the order of storing
+            source, target = frame * stride + y * down, frame * out_stride + y * width
             for start in range(0, width, AT_ONCE):
-                at = min(start, width - AT_ONCE)
-                prefetch(stored, source + at + AHEAD, AT_ONCE)
-                out[target + at] = vector(stored, source + at, AT_ONCE)
+                x = min(start, width - AT_ONCE)
+                if along == 1:
+                    prefetch(pixels, source + x + AHEAD, AT_ONCE)
+                    out[target + x] = vector(pixels, source + x, AT_ONCE)
+                else:
+                    prefetch(pixels, source - x + AHEAD, AT_ONCE)
+                    out[target + x] = pick(vector(pixels, source - x - (AT_ONCE - 1), AT_ONCE), BACKWARDS)
 
 
 def _unpack_12(stored: Pointer, stride: int, out: Pointer, out_stride: int, frames: int, size: int) -> None:

@@ -12,19 +12,21 @@ from gpuvision.io import compiled
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from gpuvision.io.statistics import EVERY_ROW
 from gpuvision.translator.intrinsics import Pointer, bitcast, on_stack, prefetch, view, where
-from gpuvision.translator.vectors import lane_numbers, pick, vector
+from gpuvision.translator.vectors import REGISTER_BYTES, lane_numbers, pick, vector
 
 # Each of 16 pixels gets a word of the two bytes that it lies in: AAAAAAAA AAAABBBB, and AAAABBBB BBBBBBBB.
 TWO_BYTES_EACH = [3 * pair + byte for pair in range(8) for byte in (1, 0, 2, 1)]
-# Each of 8 pairs of 10-bit pixels gets a word of four bytes, which by turns start and end with it.
-FOUR_BYTES_EACH = [5 * four + pair + byte for four in range(4) for pair in (0, 1) for byte in (3, 2, 1, 0)]
-GROUPS_AT_ONCE = 32  # of 16 pixels
+# Each pair of 10-bit pixels gets a word of four bytes, which by turns start and end with it.
+PAIRS = REGISTER_BYTES // 4
+FOUR_BYTES_EACH = [5 * (pair // 2) + pair % 2 + byte for pair in range(PAIRS) for byte in (3, 2, 1, 0)]
+EVERY_SECOND = tuple(range(0, PAIRS, 2))
+GROUPS_AT_ONCE = 32  # of so many pairs
 SPARE = (
     16  # after each row of the table of pairs. Rows 4,096 bytes apart would share their place in the cache
 )
 AT_ONCE = 64  # pixels that are copied together
 BACKWARDS = [*reversed(range(AT_ONCE))]
-AHEAD = 2048  # elements that are asked for before they are needed
+AHEAD = 4096  # elements that are asked for before they are needed
 FEW_BYTES = 2**20  # are copied sooner than compiled code is loaded
 
 
@@ -96,22 +98,23 @@ def _unpack_12(stored: Pointer, stride: int, out: Pointer, out_stride: int, fram
 def _unpack_10(
     stored: Pointer, stride: int, out: Pointer, out_stride: int, frames: int, size: int, table: Pointer
 ) -> None:
-    groups, places = max(size // 16 - 1, 0), on_stack(8 * GROUPS_AT_ONCE, np.uint32)
+    groups, places = max(size // (2 * PAIRS) - 1, 0), on_stack(PAIRS * GROUPS_AT_ONCE, np.uint32)
     for frame in range(frames):
         packed, pairs = view(stored, frame * stride, np.uint8), view(out, frame * out_stride, np.uint32)
         for first in range(0, groups, GROUPS_AT_ONCE):
             stop = min(first + GROUPS_AT_ONCE, groups)
             for group in range(first, stop):  # each pair's place in the table, and then what is there
-                prefetch(packed, 20 * group + AHEAD, 1)
-                words = bitcast(pick(vector(packed, 20 * group, 32), FOUR_BYTES_EACH), np.uint32)
-                codes = where(lane_numbers(8) & 1 != 0, words & 0xFFFFF, words >> 12)
-                places[8 * (group - first)] = codes + (codes >> 10) * SPARE
+                at = 5 * PAIRS // 2 * group
+                prefetch(packed, at + AHEAD, 1)
+                words = bitcast(pick(vector(packed, at, REGISTER_BYTES), FOUR_BYTES_EACH), np.uint32)
+                codes = where(lane_numbers(PAIRS) & 1 != 0, words, words >> 12) & 0xFFFFF
+                places[PAIRS * (group - first)] = codes + (codes >> 10) * SPARE
             for group in range(first, stop):
-                for pair in (0, 2, 4, 6):
-                    two = bitcast(vector(places, 8 * (group - first) + pair, 2), np.int64)
-                    pairs[8 * group + pair] = table[two & 0xFFFFFFFF]
-                    pairs[8 * group + pair + 1] = table[two >> 32]
-        for pair in range(8 * groups, size // 2):
+                for pair in EVERY_SECOND:
+                    two = bitcast(vector(places, PAIRS * (group - first) + pair, 2), np.int64)
+                    pairs[PAIRS * group + pair] = table[two & 0xFFFFFFFF]
+                    pairs[PAIRS * group + pair + 1] = table[two >> 32]
+        for pair in range(PAIRS * groups, size // 2):
             at = 5 * pair // 2
             both = (packed[at] << 16 | packed[at + 1] << 8 | packed[at + 2]) >> (4 - pair % 2 * 4) & 0xFFFFF
             pairs[pair] = table[both + (both >> 10) * SPARE]

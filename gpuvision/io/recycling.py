@@ -11,6 +11,8 @@ from collections import deque
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuvision.graph.buffers import aligned_bytes
+
 KEPT = 4  # of each size
 _spare: dict[int, deque[np.ndarray]] = {2**power: deque(maxlen=KEPT) for power in range(18, 25)}
 
@@ -24,7 +26,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     try:
         memory = _spare[size].pop()
     except IndexError:
-        memory = np.empty(size, np.uint8)
+        memory = aligned_bytes(size)
     # Through a memoryview, so that every view keeps `lent` alive and not just the memory under it.
     lent = np.frombuffer(memory.data, np.uint8, nbytes)
     weakref.finalize(lent, _spare[size].append, memory)

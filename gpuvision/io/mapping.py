@@ -15,11 +15,12 @@ import sys
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-HUGE_PAGE = 2**21
+from gpuvision.graph.buffers import HUGE_PAGE, round_up
+
 FEWEST_PAGES = 3  # mapping fewer costs more than it saves
 MADV_POPULATE_READ = 22
 
@@ -28,7 +29,7 @@ def rows(
     descriptor: int, first: int, step: int, count: int, length: int, at_once: int
 ) -> Generator[np.ndarray, None, None]:
     """As `ByteFile.stretches`, but it may stop at any point, and the rest has to be read."""
-    span = (count - 1) * step + length
+    before, span = first % HUGE_PAGE, (count - 1) * step + length
     if sys.platform != "linux" or span < FEWEST_PAGES * HUGE_PAGE:
         return
     import fcntl
@@ -39,15 +40,20 @@ def rows(
             fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)  # ignored, unlike the usual notice of a writer
             fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             stack.callback(_give_up, leased)
-            window = _window(leased.fileno(), first, span)
+            pages = _window(leased.fileno(), first - before, before + span)
         except OSError:  # it is being written, or is another user's, or lies on a server
             return
-        if window is not None:
-            every_row = np.ndarray((count, length), np.uint8, window, strides=(step, 1))
-            for start in range(0, count, at_once):
-                if fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_RDLCK:  # a writer is waiting
-                    return
-                yield every_row[start : start + at_once]
+        if pages is None:
+            return
+        every_row = np.ndarray((count, length), np.uint8, pages, before, (step, 1))
+        address = every_row.ctypes.data
+        for start in range(0, count, at_once):  # what is not cached yet is read ahead meanwhile
+            some = every_row[start : start + at_once]
+            if fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_RDLCK:  # a writer is waiting
+                return
+            if not _fetch(address + start * step, (len(some) - 1) * step + length):
+                return
+            yield some
 
 
 def _give_up(leased: IO[bytes]) -> None:
@@ -59,38 +65,35 @@ def _give_up(leased: IO[bytes]) -> None:
 
 
 def _window(descriptor: int, start: int, length: int) -> np.ndarray | None:
-    first, size = start // HUGE_PAGE * HUGE_PAGE, os.fstat(descriptor).st_size
-    stop = min(-(-(start + length) // HUGE_PAGE) * HUGE_PAGE, size)
-    if stop < start + length:
+    whole = min(round_up(length, HUGE_PAGE), os.fstat(descriptor).st_size - start)
+    if whole < length:
         return None
-    mapped = mmap.mmap(descriptor, stop - first, access=mmap.ACCESS_READ, offset=first)
+    mapped = mmap.mmap(descriptor, whole, access=mmap.ACCESS_READ, offset=start)
     mapped.madvise(mmap.MADV_HUGEPAGE)  # so that what is not cached yet comes in huge pages
     pages = np.frombuffer(mapped, np.uint8)
-    middle = pages[len(pages) // HUGE_PAGE // 2 * HUGE_PAGE :][:HUGE_PAGE]
-    # A file's header has been read, and Linux would carry on from there in small pages. So that comes last.
-    is_fetched = _is_one_page(middle) and _fetch(pages[HUGE_PAGE:]) and _fetch(pages[:HUGE_PAGE])
-    return pages[start - first :] if is_fetched else None
+    second, middle = (pages.ctypes.data + page * HUGE_PAGE for page in (1, whole // HUGE_PAGE // 2))
+    # Linux would carry on from a file's header in small pages, unless the second page is there first.
+    return pages if _is_one_page(middle) and _fetch(second, 1) else None
 
 
-def _is_one_page(pages: np.ndarray) -> bool:
+def _is_one_page(address: int) -> bool:
     """Whether the end comes with the start."""
     import resource
 
-    if not _fetch(pages[:1]):
-        return False
+    is_there = _fetch(address, 1)
     before = resource.getrusage(resource.RUSAGE_THREAD)
-    is_there = _fetch(pages[-mmap.PAGESIZE :])
+    is_there &= _fetch(address + HUGE_PAGE - 1, 1)
     after = resource.getrusage(resource.RUSAGE_THREAD)
     return is_there and after.ru_minflt + after.ru_majflt == before.ru_minflt + before.ru_majflt
 
 
-def _fetch(pages: np.ndarray) -> bool:
+def _fetch(address: int, length: int) -> bool:
     """Fetched now, a failing disk is an error and not a signal. ctypes lets other threads run."""
-    return not _libc().madvise(
-        ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(len(pages)), MADV_POPULATE_READ
-    )
+    spare = address % mmap.PAGESIZE
+    return not _madvise()(address - spare, spare + length, MADV_POPULATE_READ)
 
 
 @cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+def _madvise() -> Any:
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return kind(("madvise", ctypes.CDLL(None)))

@@ -20,14 +20,12 @@ TWO_BYTES_EACH = [3 * pair + byte for pair in range(8) for byte in (1, 0, 2, 1)]
 PAIRS = REGISTER_BYTES // 4
 FOUR_BYTES_EACH = [5 * (pair // 2) + pair % 2 + byte for pair in range(PAIRS) for byte in (3, 2, 1, 0)]
 EVERY_SECOND = tuple(range(0, PAIRS, 2))
-GROUPS_AT_ONCE = 32  # of so many pairs
-SPARE = (
-    16  # after each row of the table of pairs. Rows 4,096 bytes apart would share their place in the cache
-)
+GROUPS_AT_ONCE = 32  # of `PAIRS` each
+SPARE = 16  # after each row of the table of pairs, or else all would share one place in the cache
 AT_ONCE = 64  # pixels that are copied together
 BACKWARDS = [*reversed(range(AT_ONCE))]
 AHEAD = 4096  # elements that are asked for before they are needed
-FEW_BYTES = 2**20  # are copied sooner than compiled code is loaded
+FEW_BYTES = 2**20  # NumPy copies these in less time than compiled code takes to load
 
 
 def unpack(rows: np.ndarray, bits: int, is_linear: bool, out: np.ndarray, wanted: slice) -> None:

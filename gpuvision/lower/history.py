@@ -2,7 +2,8 @@
 
 Each history is a ring of slots in memory that outlives the frame. Frame t is written to slot t % slots, so
 nothing is ever moved, and running a frame twice does no harm. A CPU reads earlier frames of the same batch
-where they lie, so of the frames themselves it keeps only a batch's last few.
+where they lie, so of the frames themselves it keeps only a batch's last few. And where no frame can run
+twice, it updates a running mean or sum in a single slot.
 """
 
 from dataclasses import replace

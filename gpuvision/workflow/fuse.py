@@ -16,13 +16,15 @@ from operator import itemgetter
 
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import Buffer
-from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select
+from gpuvision.graph.expressions import Expr
+from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select, is_picture
 from gpuvision.graph.plan import NotApplicable, Plan, has_large_images
 from gpuvision.graph.rewriting import inline
 from gpuvision.lower import sizes
 from gpuvision.lower.correlation import is_much_matching
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
+from gpuvision.lower.reach import reach
 from gpuvision.lower.strips import Strips, strips
 from gpuvision.lower.tiles import cost_of
 from gpuvision.lower.wide import operations
@@ -31,6 +33,7 @@ from gpuvision.passes.merging import reductions_together, with_terms_stored, wit
 NEEDS = ()
 
 LIGHT = 60  # operations an element; a heavier Map may have a GPU to itself while others run beside it
+FEW_TAPS = 5
 
 
 def fuse(plan: Plan) -> Plan:
@@ -138,6 +141,8 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
         if plan.target == "cpu" and _has_inner_loop(reader):  # alone, it takes many rows at once
             return False
         return {load.args[1:] for load in reads} == {node.indices} == {reader.indices}
+    if plan.target == "cuda" and sizes.is_large(graph) and _is_first_half_of_a_resampling(node, reader, reads):
+        return True
     if any(
         ex.distance(*pair) is None
         for load in reads
@@ -153,6 +158,16 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
         return True
     computed = {output for other in graph.frame_nodes if other is not node for output in other.outputs}
     return is_read_once and not (_is_heavy(node) and not computed.isdisjoint(reader.inputs))
+
+
+def _is_first_half_of_a_resampling(node: Node, reader: Node, reads: Sequence[Expr]) -> bool:
+    """As in a pyramid. The two cannot share a tile, but a thread's group of outputs shares what it works out."""
+    if not is_picture(node) or not is_picture(reader) or node.size <= sizes.SMALL or _is_heavy(node):
+        return False
+    y, x = reader.indices
+    is_in_row = all(load.args[1] is y and load.args[2].loops == {x.loop} for load in reads)
+    is_scaled = not any(reach(load.args[2], x) or load.args[2].reads_memory for load in reads)
+    return is_in_row and is_scaled and len(reads) <= FEW_TAPS and reader.size <= 2 * node.size
 
 
 def _has_inner_loop(node: Node) -> bool:

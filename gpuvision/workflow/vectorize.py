@@ -57,14 +57,21 @@ def vectorize(plan: Plan) -> Plan:
         graph, lambda expr: _narrow_comparison(expr if is_cpu and _runs_along_rows(expr) else _unroll(expr))
     )
     graph = each_node(graph, partial(painted_by_runs, graph=graph))
-    graph = bits.in_bits(graph, names) if is_cpu else graph
-    graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph) for node in graph.nodes))
+    graph = bits.in_bits(graph, names)
+    graph = graph if is_cpu else each_node(graph, _as_plain_map)
+    graph = replace(graph, nodes=tuple(_threshold_in_place(node, graph, is_cpu) for node in graph.nodes))
     if is_cpu:
         for split in (from_a_table, windows.with_borders_written, histograms.in_steps, terms_first):
             graph = each_node(graph, split)
     graph = each_node(graph, partial(in_bytes, has_transform=is_cpu))
     graph = graph if is_cpu else _parameters_once(graph)
     return replace(plan.with_graph(without_unused(graph)), vectorized=True)
+
+
+def _as_plain_map(node: Node, _: Names) -> list[Node]:
+    """A GPU's thread packs a word by itself, from one wide load."""
+    is_packing = isinstance(node, bits.Packing)
+    return [Map(node.indices, ex.transform(node.values, _unroll), node.outputs) if is_packing else node]
 
 
 def _parameters_once(graph: Graph) -> Graph:
@@ -160,14 +167,14 @@ def _narrow_comparison(expr: Expr) -> Expr:
     return ex.apply("gt", pixel, narrow.expr) ^ invert.expr
 
 
-def _threshold_in_place(node: Node, graph: Graph) -> Node:
+def _threshold_in_place(node: Node, graph: Graph, takes_bits: bool) -> Node:
     if not isinstance(node, Regions):
         return node
     for maker in graph.nodes:
         if isinstance(maker, Map) and node.threshold.image in maker.outputs:
             mask = maker.values[maker.outputs.index(node.threshold.image)]
             if maker.indices == node.indices and (
-                as_threshold(mask, node.indices) or bits.BITS in maker.inputs
+                as_threshold(mask, node.indices) or (takes_bits and bits.BITS in maker.inputs)
             ):
                 return replace(node, values=(mask,))
     return node

@@ -96,3 +96,9 @@ def test_whole_numbers_in_float64_are_integers_again_where_that_is_exact(emulato
     ours, theirs = (pipeline.run(frames, backend=backend) for backend in ("emulator", "reference"))
     assert [ours[name].tobytes() for name in "abc"] == [theirs[name].tobytes() for name in "abc"]
     assert counted(lambda frame: formula(frame)[0], (9, 9), "uint16")[0].float64_instructions == 0
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_transpose_reads_and_writes_along_rows(emulator, dtype):
+    (kernel,) = counted(lambda frame: frame.T, (256, 512), dtype)
+    assert kernel.sectors == kernel.ideal_sectors and not kernel.bank_conflicts

@@ -70,12 +70,16 @@ def _launches(builder: Builder, nodes: Sequence[Node], lowered: Mapping[Node, No
     parts = [*cuda.launches(builder, nodes, lowered)]
     if builder.plan.launch == "persistent":
         parts = [part._replace(steps=[*with_turns(builder, part.steps)]) for part in parts]
-    is_wide, frames = builder.plan.vectorized, builder.plan.batch
+    is_wide = builder.plan.vectorized
+    frames = 1 if any(node.is_feedback for node in nodes) else builder.plan.batch  # at once
     return [_in_groups(part, frames) if is_wide and not part.tile else part for part in parts]
 
 
 def _in_groups(work: LaunchWork, frames: int) -> LaunchWork:
-    steps = [widened(step, work.blocks > 1) if isinstance(step, Node) else step for step in work.steps]
+    steps = [
+        widened(step, frames if work.blocks > 1 else None) if isinstance(step, Node) else step
+        for step in work.steps
+    ]
     if work.blocks == 1 or not isinstance(steps[-1], WideMap):
         return work._replace(steps=steps)
     # A thread's start costs as much as a few light elements, so it takes several while the GPU stays full.

@@ -15,7 +15,7 @@ from gpuvision.lower.correlation import Correlation
 from gpuvision.lower.launches import LANE, Routine, View
 from gpuvision.lower.reach import Reach, box_read
 from gpuvision.lower.tiles import Halo, Tiles, strips_of
-from gpuvision.lower.wide import WIDEST, WideMap, in_groups, stores_of
+from gpuvision.lower.wide import WIDEST, WideMap, in_groups, is_turned, stores_of
 
 ALL_BANKS = 128  # bytes
 
@@ -109,11 +109,14 @@ class TiledSteps:
         return replace(node, indices=(ex.index(top, bottom, y.loop), ex.index(left, right, x.loop)))
 
     def _in_groups(self, node: Map, halo: Halo) -> WideMap:
-        groups = in_groups(node.indices, node.values, stores_of(node), self.tiles.group)
-        across, indices = self.shape[1] + halo[1].span, self._boxed(node, halo).indices
+        turns = is_turned(node.indices, node.values)
+        longest = WIDEST if turns and halo[1] == Reach() else self.tiles.group
+        groups = in_groups(node.indices, node.values, stores_of(node), longest, turns)
+        rows, across = (side + along.span for side, along in zip(self.shape, halo, strict=True))
         if across % ALL_BANKS:  # a warp that runs on into the next row must skip as much as its reads do
             across = max([across, *(b.shape[1] for b in node.inputs if b in self.tile_of.values())])
-        return WideMap(indices, node.values, node.outputs, groups, groups.middle != node.indices, across)
+        indices, has_edge = self._boxed(node, halo).indices, groups.middle != node.indices
+        return WideMap(indices, node.values, node.outputs, groups, has_edge, (rows, across), turns)
 
     def _correlate(self, found: Correlation, node: Node, halo: Halo) -> Iterator[Node]:
         """Taps of zero before the first make up for a window that starts in mid-word."""

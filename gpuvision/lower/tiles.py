@@ -17,7 +17,7 @@ from gpuvision.graph.nodes import Delay, Graph, Map, Node, Reduce, ReduceBy, Reg
 from gpuvision.lower import sizes
 from gpuvision.lower.correlation import Correlation, is_much_matching, of_bytes
 from gpuvision.lower.reach import Reach, reach, spanning
-from gpuvision.lower.wide import WIDEST, operations
+from gpuvision.lower.wide import WIDEST, is_turned, operations
 
 SHARED_BYTES = 46 * 1024  # every GPU gives a block 48 KiB, and the reductions need a little of it
 MULTIPROCESSOR_BYTES, FULL_HOUSE = 64 * 1024, 4  # a T4's shared memory, and the most blocks that share it
@@ -55,7 +55,7 @@ class Tiles:
         passed_on = {output for node in chain for output in node.outputs if tiles.loads_of(output)}
         is_chain = all(not passed_on.isdisjoint(node.outputs) for node in chain)
         is_local = is_chain and all(tiles.halo_of(buffer) for buffer in passed_on)
-        if not is_local or (type(last) is Map and not chain and not tiles.windowed):
+        if not is_local or (type(last) is Map and not chain and not tiles.windowed and not tiles.turned):
             return None
         return tiles if (tiles.on_chip or tiles.copies_of_bins) and tiles.shapes else None
 
@@ -104,6 +104,12 @@ class Tiles:
         return {buffer for buffer, halo in halos.items() if halo and any(each.span for each in halo)}
 
     @cached_property
+    def turned(self) -> set[Buffer]:
+        """Those that are written down their columns, so that warps can read along their sources' rows."""
+        maps = (node for node in self.nodes if isinstance(node, Map) and is_turned(node.indices, node.values))
+        return {output for node in maps for output in node.outputs}
+
+    @cached_property
     def on_chip(self) -> dict[Buffer, Halo]:
         """What is passed on or read more than once, and what threads could not take in groups otherwise."""
         found: dict[Buffer, Halo] = {}
@@ -115,7 +121,10 @@ class Tiles:
                 if halo and (buffer in self.windowed or is_scattered):
                     found[buffer] = halo
             for output in node.outputs if is_map else ():
-                if (halo := self.halo_of(node)) and (output.shape[-1] % GROUP or node is not self.nodes[-1]):
+                is_direct = (
+                    node is self.nodes[-1] and output.shape[-1] % GROUP == 0 and output not in self.turned
+                )
+                if (halo := self.halo_of(node)) and not is_direct:
                     found[output] = halo
         copied = {buffer: WIDEST // buffer.dtype.itemsize for buffer in found if buffer not in self.private}
         return {b: _rounded(halo, max(self.group, copied.get(b, 0))) for b, halo in found.items()}
@@ -162,7 +171,8 @@ class Tiles:
 
     def sides(self, buffer: Buffer, shape: Shape) -> Shape:
         rows, columns = self.on_chip[buffer]
-        return shape[0] + rows.span, shape[1] + columns.span
+        spare = WIDEST // buffer.dtype.itemsize * (buffer in self.turned)  # so a column lies in many banks
+        return shape[0] + rows.span, shape[1] + columns.span + spare
 
     def storage(self, shape: Shape) -> dict[Buffer, int]:
         """The elements of each home."""
@@ -182,8 +192,8 @@ class Tiles:
         """Those that fit, each with its bytes of shared memory."""
         others = self.copies_of_bins * sum(output.nbytes for output in self.nodes[-1].outputs)
         others += sum(4 * math.prod(strips_of(found)) for found in self.correlations.values())
-        heights = [min(height, self.extent[0]) for height in HEIGHTS]
-        widths = [min(width, round_up(self.extent[1], 8)) for width in WIDTHS]
+        heights = [min(height, self.extent[0]) for height in HEIGHTS if height % 32 == 0 or not self.turned]
+        widths = [min(width, round_up(self.extent[1], WIDEST)) for width in WIDTHS]
         nbytes = {
             shape: others + sum(size * home.dtype.itemsize for home, size in self.storage(shape).items())
             for shape in product(heights, widths)

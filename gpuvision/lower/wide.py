@@ -26,7 +26,7 @@ WIDEST = 16  # bytes that a thread can load at once
 # By a group's lanes, the most operations that its formula may have. Each lane's is written out.
 MOST_OPERATIONS = {16: 24, 8: 40, 4: 400, 2: 800, 1: 2000}
 FEWEST_GROUPS = 512  # or threads would stand idle
-ENOUGH_THREADS = 2**16  # for a whole GPU. With fewer, groups would only make long inner loops longer
+ENOUGH_THREADS = 2**16  # for a whole GPU
 
 
 class Groups(NamedTuple):
@@ -54,11 +54,15 @@ class WideMap(Map):
 
     groups: Groups
     has_edge: bool
-    across: int = 0  # in a tile, the most elements in a row
+    sides: tuple[int, int] = (0, 0)  # in a tile, the most rows, and the most elements in one
+    is_turned: bool = False  # then neighbouring threads take neighbouring rows
 
 
-def widened(node: Node, is_spread: bool) -> Node:
-    """A WideMap in the place of a Map that is large enough. Where it can, it goes as one long row."""
+def widened(node: Node, frames: int | None) -> Node:
+    """A WideMap in the place of a Map that is large enough. Where it can, it goes as one long row.
+
+    `frames` is how many the grid works on at once, or None if the Map has only one block.
+    """
     if type(node) is not Map or not node.has_fixed_size or node.size <= sizes.SMALL:
         return node
     if sizes.loops_for_warps(node):
@@ -72,10 +76,19 @@ def widened(node: Node, is_spread: bool) -> Node:
         row, formulas = found
     else:
         indices = (row,)
-    has_loops = any(expr.op == "fold" for expr in ex.walk(node.values))
-    longest = max(node.size // ENOUGH_THREADS, 1) if is_spread and has_loops else WIDEST
+    longest = WIDEST
+    if frames:  # long inner loops would be slow in a short batch
+        has_loops = any(expr.op == "fold" for expr in ex.walk(node.values))
+        longest = max(node.size * (1 if has_loops else frames) // ENOUGH_THREADS, 1)
     groups = in_groups(indices, formulas[: len(node.values)], formulas[len(node.values) :], longest)
     return WideMap(node.indices, node.values, node.outputs, groups, groups.middle != indices)
+
+
+def is_turned(indices: Sequence[Expr], values: Sequence[Expr]) -> bool:
+    """Whether it reads images only down their columns, as a transpose does."""
+    reads = [load for load in ex.loads(values) if len(load.args) > 2 and load.loops]
+    own = [{at.loop} for at in reversed(indices)]
+    return bool(reads) and all([at.loops for at in load.args[-2:]] == own for load in reads)
 
 
 def stores_of(node: Node) -> list[Expr]:
@@ -84,7 +97,11 @@ def stores_of(node: Node) -> list[Expr]:
 
 
 def in_groups(
-    indices: Sequence[Expr], values: Sequence[Expr], stores: Sequence[Expr] = (), longest: int = WIDEST
+    indices: Sequence[Expr],
+    values: Sequence[Expr],
+    stores: Sequence[Expr] = (),
+    longest: int = WIDEST,
+    is_turned: bool = False,
 ) -> Groups:
     """The longest that suit these formulas. Only a pair of loops may be left with an edge."""
     loads = ex.loads(values)
@@ -92,7 +109,8 @@ def in_groups(
     for lanes, loops in _candidates(indices, values, longest):
         group, places = loops[-1], ([*loops[:-1], loops[-1] * lanes + k] for k in range(lanes))
         first = _at([*values, *stores], indices, next(places))
-        if lanes > 1 and not all(_suits(load, group, lanes) for load in ex.loads(first)):
+        along_rows = ex.loads(first[len(values) :] if is_turned else first)
+        if lanes > 1 and not all(_suits(load, group, lanes) for load in along_rows):
             continue
         by_lane = [first[: len(values)], *(_at(values, indices, place) for place in places)]
         if all(_is_within(load, group, read) for lane in by_lane for load in ex.loads(lane)):

@@ -141,7 +141,11 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
         if plan.target == "cpu" and _has_inner_loop(reader):  # alone, it takes many rows at once
             return False
         return {load.args[1:] for load in reads} == {node.indices} == {reader.indices}
-    if plan.target == "cuda" and sizes.is_large(graph) and _is_first_half_of_a_resampling(node, reader, reads):
+    if (
+        plan.target == "cuda"
+        and sizes.is_large(graph)
+        and _is_first_half_of_a_resampling(node, reader, reads)
+    ):
         return True
     if any(
         ex.distance(*pair) is None

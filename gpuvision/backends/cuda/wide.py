@@ -41,23 +41,24 @@ def _each_group(writer: CudaWriter, node: WideMap) -> Iterator[None]:
         with writer.in_one_loop(indices, names):
             yield
         return
-    # Every tile's rows are counted as whole, since a GPU is slow to divide by anything but a constant.
+    # Every tile is counted as whole, since a GPU is slow to divide by anything but a constant.
     (y, group), (rows, columns) = indices, node.indices
-    step, start, stop = (
-        ex.index(0, node.across // lanes),
-        *(ex.apply("quotient", e, lanes) for e in columns.args),
-    )
-    with writer.in_one_loop([_within(y, *rows.args), step], ["y", writer.new_name("step")]):
-        start, stop = _within(group, start, stop).args
-        at, end = (code.within(SUM) for code in writer.codes(start + step, stop))
-        with writer.block(
-            f"if (const int {names[-1]} = {at}; {names[-1]} < {end}) {{", {group.loop: names[-1]}
-        ):
+    down, across = steps = ex.index(0, node.sides[0]), ex.index(0, node.sides[1] // lanes)
+    top, bottom = _within(y, *rows.args)
+    first, stop = _within(group, *(ex.apply("quotient", end, lanes) for end in columns.args))
+    order = -1 if node.is_turned else 1
+    with writer.in_one_loop(steps[::order], [*map(writer.new_name, ("down", "across"))][::order]):
+        row, place, *ends = (
+            code.within(SUM) for code in writer.codes(top + down, first + across, bottom, stop)
+        )
+        name = names[-1]
+        header = f"if (const int y = {row}, {name} = {place}; y < {ends[0]} && {name} < {ends[1]}) {{"
+        with writer.block(header, {y.loop: "y", group.loop: name}):
             yield
 
 
-def _within(index: Expr, start: Expr, stop: Expr) -> Expr:
-    return ex.index(ex.apply("max", start, index.low), ex.apply("min", stop, index.high + 1), index.loop)
+def _within(index: Expr, start: Expr, stop: Expr) -> tuple[Expr, Expr]:
+    return ex.apply("max", start, index.low), ex.apply("min", stop, index.high + 1)
 
 
 def _box(writer: CudaWriter, indices: Sequence[Expr]) -> str:

@@ -1,4 +1,4 @@
-"""Morphology of masks at a bit a pixel, so that a CPU's register holds eight times as many.
+"""Morphology of masks at a bit a pixel, so that a register holds eight times as many.
 
 A Map that only combines nearby pixels of masks becomes a Map over words. Rows stay rows, and a step along
 a row is a shift:
@@ -50,6 +50,7 @@ class Packing(Map):
 def in_bits(graph: Graph, names: Names) -> Graph:
     chosen, words, nodes = _worth_packing(graph), dict[Buffer, Buffer](), list[Node]()
     makers = {node.outputs[0]: node for node in graph.nodes if _is_light(node)}
+    written = {b: node.indices for node in graph.nodes if is_picture(node) for b in node.outputs}
 
     def packed(image: Buffer) -> tuple[Buffer, Expr]:
         """A buffer for its words, and an index along a row of them."""
@@ -60,7 +61,7 @@ def in_bits(graph: Graph, names: Names) -> Graph:
     for node in graph.nodes:
         if node in chosen:
             for image in (image for image in node.inputs if image not in words):
-                own = ex.own_indices(image.axes)
+                own = written.get(image) or ex.own_indices(image.axes)
                 maker = makers.get(image) or Map(own, (ex.load(image, own),), (image,))
                 nodes.append(_packing(maker, *packed(image)))
             (y, x), (output, word) = node.indices, packed(node.outputs[0])
@@ -137,7 +138,7 @@ def _is_light(node: Node) -> bool:
 
 def _packing(maker: Node, words: Buffer, word: Expr) -> Packing:
     (y, x), bit = maker.indices, ex.index(0, WORD)
-    (mask,) = ex.substitute(maker.values[:1], [x], [ex.apply("min", word * WORD + bit, x.high)])
+    (mask,) = ex.substitute(maker.values[:1], [x], [ex.clamped(word * WORD + bit, x.low, x.high)])
     total = ex.fold("sum", ex.apply("where", ex.cast(mask, BOOL), ex.load(BITS, [bit]), 0), [bit])
     return Packing((y, word), (total,), (words,), x.high + 1)
 

@@ -15,6 +15,7 @@ from itertools import groupby, takewhile
 from operator import itemgetter
 
 from gpuvision.graph import expressions as ex
+from gpuvision.graph import linear
 from gpuvision.graph.buffers import Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.graph.nodes import Call, Graph, Map, Node, Reduce, ReduceBy, Regions, Scan, Select, is_picture
@@ -24,7 +25,6 @@ from gpuvision.lower import sizes
 from gpuvision.lower.correlation import is_much_matching
 from gpuvision.lower.cuda import tiles_of
 from gpuvision.lower.memory import that_fit_on_chip
-from gpuvision.lower.reach import reach
 from gpuvision.lower.strips import Strips, strips
 from gpuvision.lower.tiles import cost_of
 from gpuvision.lower.wide import operations
@@ -141,11 +141,7 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
         if plan.target == "cpu" and _has_inner_loop(reader):  # alone, it takes many rows at once
             return False
         return {load.args[1:] for load in reads} == {node.indices} == {reader.indices}
-    if (
-        plan.target == "cuda"
-        and sizes.is_large(graph)
-        and _is_first_half_of_a_resampling(node, reader, reads)
-    ):
+    if plan.target == "cuda" and sizes.is_large(graph) and _is_first_half_of_a_halving(node, reader, reads):
         return True
     if any(
         ex.distance(*pair) is None
@@ -164,14 +160,14 @@ def _is_worth_inlining(node: Node, graph: Graph, plan: Plan) -> bool:
     return is_read_once and not (_is_heavy(node) and not computed.isdisjoint(reader.inputs))
 
 
-def _is_first_half_of_a_resampling(node: Node, reader: Node, reads: Sequence[Expr]) -> bool:
-    """As in a pyramid. The two cannot share a tile, but a thread's group of outputs shares what it works out."""
+def _is_first_half_of_a_halving(node: Node, reader: Node, reads: Sequence[Expr]) -> bool:
+    """As in a pyramid. The two cannot share a tile, but a thread's outputs share what it works out."""
     if not is_picture(node) or not is_picture(reader) or node.size <= sizes.SMALL or _is_heavy(node):
         return False
     y, x = reader.indices
-    is_in_row = all(load.args[1] is y and load.args[2].loops == {x.loop} for load in reads)
-    is_scaled = not any(reach(load.args[2], x) or load.args[2].reads_memory for load in reads)
-    return is_in_row and is_scaled and len(reads) <= FEW_TAPS and reader.size <= 2 * node.size
+    places = [load.args[2].args[0] if load.args[2].op == "mirror" else load.args[2] for load in reads]
+    is_halved = all(linear.terms_of(at).get(x) == 2 for at in places)
+    return is_halved and len(reads) <= FEW_TAPS and all(load.args[1] is y for load in reads)
 
 
 def _has_inner_loop(node: Node) -> bool:

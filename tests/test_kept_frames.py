@@ -69,15 +69,20 @@ def test_an_empty_clip_is_never_saved(tmp_path):
 
 
 def test_frames_that_the_camera_reaches_during_the_copy_count_as_gone(monkeypatch):
+    def finish(frames):
+        live.push(frames)
+        live.flush()
+        live.poll()
+
     class Overtaken(list):
         def __getitem__(self, key):
             monkeypatch.undo()
-            live.push(FRAMES[:6])
+            finish(FRAMES[:2])
             return super().__getitem__(key)
 
     with program().stream(slots=4, keep=4) as live:
         for copy in (live.clip, live.frames):
-            live.push(FRAMES)
+            finish(FRAMES)
             first = live.set() - 4
             monkeypatch.setattr(live.worker.ring, "frames", Overtaken(live.worker.ring.frames))
             if copy == live.frames:
@@ -85,7 +90,7 @@ def test_frames_that_the_camera_reaches_during_the_copy_count_as_gone(monkeypatc
                     copy(first, first + 4)
             else:
                 clip = copy(first, first + 4)
-                assert len(clip["frames"]) <= 2
+                assert len(clip["frames"]) == 2
                 np.testing.assert_array_equal(clip["frames"], FRAMES[clip["frame_id"]])
 
 

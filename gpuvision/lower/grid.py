@@ -1,4 +1,4 @@
-"""Nodes that take several steps, spread over a whole GPU. Each phase is a launch, whose end is the barrier."""
+"""Nodes of several steps, spread over a whole GPU. Each phase is a launch, whose end is the barrier."""
 
 import math
 from collections.abc import Iterator

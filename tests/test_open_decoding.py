@@ -111,7 +111,7 @@ def test_damaged_lzw_is_left_to_libtiff_or_read_as_it_reads_it():
     places, out = np.stack([page.dataoffsets, page.databytecounts], 1), np.empty(page.shape, page.dtype)
     for at in RANDOM.integers(places[0, 0], places[-1].sum(), 300):
         stored = whole[:at] + RANDOM.bytes(1) + whole[at + 1 :]
-        if lzw.decode(page, stored, places, out):
+        if lzw.decode(page, [stored], places, out):
             assert_array_equal(out, imagecodecs.tiff_decode(stored))
             taken += 1
     assert 0 < taken < 300

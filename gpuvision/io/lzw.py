@@ -16,16 +16,17 @@ CLEAR, END, CODES = 256, 257, 4096
 AT_ONCE = 16  # bytes that are copied
 
 
-def decode(model: TiffPage, stored: bytes, places: np.ndarray, out: np.ndarray) -> bool:
-    """Fill an image from strips with these starts and lengths. False leaves it to libtiff, as if damaged."""
+def decode(model: TiffPage, parts: list[bytes], places: np.ndarray, out: np.ndarray) -> bool:
+    """Fill an image from strips with these starts and lengths in the joined parts, or leave it to libtiff."""
     if model.compression != COMPRESSION.LZW or model.predictor > PREDICTOR.HORIZONTAL:
         return False
     size = min(model.rowsperstrip, model.imagelength) * out[0].nbytes
-    if len(places) * size < out.nbytes or places.sum(axis=1, dtype=float).max() > len(stored):
+    if len(places) * size < out.nbytes or places.sum(axis=1, dtype=float).max() > sum(map(len, parts)):
         return False
-    padded, room = np.frombuffer(stored + bytes(2), np.uint8), np.empty(CLEAR + size + 2 * CODES, np.uint8)
+    stored = np.frombuffer(b"".join([*parts, bytes(2)]), np.uint8)  # a code is cut from three bytes
+    room = np.empty(CLEAR + size + 2 * CODES, np.uint8)
     places, target = np.ascontiguousarray(places, np.int64), out.view(np.uint8)
-    if not compiled.run(_decode, padded, places, room, size, target, out.nbytes):
+    if not compiled.run(_decode, stored, places, room, size, target, out.nbytes):
         return False
     if not out.dtype.newbyteorder(model.parent.byteorder).isnative:
         out.byteswap(inplace=True)

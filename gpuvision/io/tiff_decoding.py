@@ -36,10 +36,10 @@ def decode(file: ByteFile, model: TiffPage, strips: list[np.ndarray], out: np.nd
     spans = zip(
         starts[is_first].tolist(), np.add.reduceat(lengths, is_first.nonzero()[0]).tolist(), strict=True
     )
-    stored = b"".join([file.read(start, length, is_promised=True) for start, length in spans])
+    parts = [file.read(start, length, is_promised=True) for start, length in spans]
     places, tall = np.stack([lengths.cumsum() - lengths, lengths], 1), out.reshape(count * height, width)
-    if not lzw.decode(model, stored, places, tall):
-        imagecodecs.tiff_decode(_header(model, places, len(tall)) + stored, out=tall)
+    if not lzw.decode(model, parts, places, tall):
+        imagecodecs.tiff_decode(b"".join([_header(model, places, len(tall)), *parts]), out=tall)
 
 
 def _header(model: TiffPage, places: np.ndarray, height: int) -> bytes:
@@ -88,7 +88,8 @@ def twin_reader(file: ByteFile, model: TiffPage) -> TwinReader:
                 return False
             places = np.stack([values(model.tags[code], stored, header) for code in (273, 279)], 1)
             return (
-                lzw.decode(model, stored, places, out) or imagecodecs.tiff_decode(stored, out=out) is not None
+                lzw.decode(model, [stored], places, out)
+                or imagecodecs.tiff_decode(stored, out=out) is not None
             )
         except (struct.error, LookupError, ValueError, OverflowError, imagecodecs.TiffError):
             return False  # the slow way says what is wrong

@@ -196,7 +196,7 @@ class Launch:
     buffers: tuple[Buffer, ...] = ()  # all that it touches
     shared: tuple[Buffer, ...] = ()  # those in shared memory
     arguments: tuple[Arena, ...] = ()
-    prefetched: Mapping[Node, list[Buffer]] = field(default_factory=dict)  # on the CPU, images far away
+    prefetched: Mapping[Node, dict[Buffer, int]] = field(default_factory=dict)  # on the CPU; bytes ahead
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

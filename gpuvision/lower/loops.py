@@ -13,6 +13,8 @@ from gpuvision.lower.widths import lanes_for
 
 LONGEST_ON_STACK = 2**17  # bytes of a row
 CACHED = 2**19  # bytes of an image that stay in the cache from one step to the next
+FAR_AHEAD = 13 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
+NEAR_AHEAD = 4096  # for a loop so quick that more would crowd the nearest cache
 OPERATIONS_A_LOOKUP = 8  # with fewer, the extra loops cost more than SIMD gains
 MOST_LOOKUPS = 16
 BAND = 4  # rows
@@ -83,10 +85,10 @@ def _lookups(values: Sequence[Expr], x: Expr) -> list[Expr]:
     return found if is_plain and is_worth_it and all(expr.op != "fold" for expr in work) else []
 
 
-def prefetched(nodes: Sequence[Node], plan: Plan) -> dict[Node, list[Buffer]]:
-    """The processor fetches ahead by itself, until other passes over the image break its stride.
+def prefetched(nodes: Sequence[Node], plan: Plan) -> dict[Node, dict[Buffer, int]]:
+    """By how many bytes. The processor fetches ahead by itself, until other passes break its stride.
 
-    Nor does it keep up with a sum or a search of floats.
+    Nor does it quite keep up with a sum or a search.
     """
     given = {*plan.graph.frames, *plan.graph.results.values()}
 
@@ -96,9 +98,10 @@ def prefetched(nodes: Sequence[Node], plan: Plan) -> dict[Node, list[Buffer]]:
     def passes(node: Node) -> int:
         return sum(each.has_fixed_size and each.size * 16 > node.size for each in nodes)
 
-    def reduces_floats(node: Node) -> bool:
-        exprs = [node.fold] if isinstance(node, Reduce) else node.values
-        return any(e.op == "fold" and any(load.is_float for load in ex.loads([e])) for e in exprs)
+    def ahead(node: Node) -> int:
+        reduces = isinstance(node, Reduce) or any(value.op == "fold" for value in node.values)
+        if passes(node) > 1 or (reduces and any(load.is_float and load.loops for load in node.loads)):
+            return FAR_AHEAD
+        return NEAR_AHEAD if isinstance(node, Reduce) and len(node.inputs) == 1 else 0
 
-    chosen = [node for node in nodes if passes(node) > 1 or reduces_floats(node)]
-    return {node: [*filter(is_far, node.inputs + node.outputs)] for node in chosen}
+    return {node: dict.fromkeys(filter(is_far, node.inputs + node.outputs), ahead(node)) for node in nodes}

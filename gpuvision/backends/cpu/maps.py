@@ -46,7 +46,7 @@ def write_bands(writer: VectorWriter, node: BandMap, strip: Rows | None) -> None
     outputs = list(node.outputs)
     for row, output in product(range(1, BAND), node.outputs):
         outputs.append(below := replace(output, name=writer.new_name(f"{output.name}_below")))
-        writer.far |= {below.name} if output.name in writer.far else set()
+        writer.ahead[below.name] = writer.ahead.get(output.name, 0)
         offset = row * width * output.dtype.itemsize
         writer.line(f"{below.name} = view({writer.name(output)}, {offset}, {stored_type(output.dtype)})")
     end = bottom - ex.apply("remainder", ex.apply("max", bottom - top, 0), BAND)

@@ -78,7 +78,7 @@ def step_of(frame: Buffer) -> str:
 class _Launch:
     def __init__(self, lowered: Lowered, launch: Launch, names: Names) -> None:
         self.lowered, self.launch, self.names = lowered, launch, names
-        self.writer = ReducingWriter(lowered.names_in(launch), False)
+        self.writer = ReducingWriter(lowered.names_in(launch), False, {})
         self.steps: list[list[str]] = []
 
     def functions(self) -> list[list[str]]:
@@ -166,7 +166,7 @@ class _Launch:
 
     def _call_step(self, node: Node, rows: Rows | None) -> None:
         buffers = [*map(self.writer.name, dict.fromkeys(node.inputs + node.outputs))]
-        writer = ReducingWriter(buffers, self.lowered.plan.vectorized, self.launch.prefetched.get(node, ()))
+        writer = ReducingWriter(buffers, self.lowered.plan.vectorized, self.launch.prefetched.get(node, {}))
         write_node(writer, node, rows)
         words = set(re.findall(r"\w+", "\n".join(writer.lines)))
         numbers = [e.name for e in ex.walk([*node.indices, *node.values, *(rows or ())]) if e.op == "name"]

@@ -5,7 +5,7 @@ An inner loop stays a loop, over vectors, and each pixel's terms keep their orde
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -18,15 +18,14 @@ from gpuvision.graph.expressions import Expr
 from gpuvision.lower.lanes import Stretch, in_lanes, is_scattered, stretches
 from gpuvision.lower.widths import FEW_OPERATIONS, lane_type, lanes_for, type_for
 
-AHEAD = 13 * 1024  # bytes: about a strip, and for a loop down columns, a little to the right
 ROUNDER = 1.5 * 2**52
 MAY_WRAP = ("add", "sub", "mul", "neg", "and", "or", "xor")  # their low bits follow from low bits alone
 
 
 class VectorWriter(PythonWriter):
-    def __init__(self, taken: Iterable[str], uses_vectors: bool, prefetched: Iterable[Buffer] = ()) -> None:
+    def __init__(self, taken: Iterable[str], uses_vectors: bool, prefetched: Mapping[Buffer, int]) -> None:
         super().__init__(taken)
-        self.uses_vectors, self.far = uses_vectors, {buffer.name for buffer in prefetched}
+        self.uses_vectors, self.ahead = uses_vectors, {image.name: n for image, n in prefetched.items()}
         self._prefetched: Counter[str] = Counter()  # for this vector
         self.rows_at_once = 1  # as many reads are prefetched, and one more, since a halving moves on two rows
 
@@ -121,8 +120,8 @@ class VectorWriter(PythonWriter):
 
     def _prefetch(self, image: Buffer, at: Code, count: int) -> None:
         self._prefetched[image.name] += 1
-        if image.name in self.far and self._prefetched[image.name] <= 1 + self.rows_at_once:
-            ahead = f"{at.within(SUM)} + {AHEAD // image.dtype.itemsize}"
+        if self.ahead.get(image.name) and self._prefetched[image.name] <= 1 + self.rows_at_once:
+            ahead = f"{at.within(SUM)} + {self.ahead[image.name] // image.dtype.itemsize}"
             self.line(f"prefetch({self.name(image)}, {ahead}, {count})")
 
     def _cast(self, expr: Expr, code: Code) -> Code:

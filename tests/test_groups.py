@@ -102,3 +102,14 @@ def test_whole_numbers_in_float64_are_integers_again_where_that_is_exact(emulato
 def test_a_transpose_reads_and_writes_along_rows(emulator, dtype):
     (kernel,) = counted(lambda frame: frame.T, (256, 512), dtype)
     assert kernel.sectors == kernel.ideal_sectors and not kernel.bank_conflicts
+
+
+def test_a_small_array_that_is_read_as_a_window_may_start_anywhere(emulator):
+    @gv.pipeline
+    def weighted(frame, level=1.0, weights=np.arange(8, dtype=np.float32).reshape(2, 4)):  # noqa: B008
+        def pixel(y, x):
+            return level * frame[y, x] * weights.at(y, x, border="nearest")
+
+        return {"image": gv.map(pixel, frame.shape)}
+
+    same_as_the_reference(weighted, random_frames(0, 1, (48, 48), "uint8"))

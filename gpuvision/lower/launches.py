@@ -164,7 +164,7 @@ class View(NamedTuple):
 
     whole: Buffer
     start: Expr
-    aligned_with: Buffer | None = None  # the image that it is copied from or to, as a tile is
+    copy_of: Buffer | None = None  # the image that it is copied from
     age: Expr | None = None  # if it is a copy of an earlier frame, which the batch itself may still hold
 
 

@@ -15,7 +15,7 @@ from gpuvision.lower.correlation import Correlation
 from gpuvision.lower.launches import LANE, Routine, View
 from gpuvision.lower.reach import Reach, box_read
 from gpuvision.lower.tiles import Halo, Tiles, strips_of
-from gpuvision.lower.wide import WIDEST, WideMap, in_groups, is_turned, stores_of
+from gpuvision.lower.wide import WIDEST, WideMap, in_groups, is_turned, longest_piece, stores_of
 
 ALL_BANKS = 128  # bytes
 
@@ -81,11 +81,9 @@ class TiledSteps:
 
     def _copy(self, to: Buffer, source: Buffer, image: Buffer, halo: Halo, within: Sequence[Expr]) -> Routine:
         """In the longest pieces that are aligned in every row. What is not `within` may be unwritten."""
-        piece = math.gcd(WIDEST // image.dtype.itemsize, image.shape[1], within[1].low, within[1].high + 1)
+        piece = math.gcd(longest_piece(image), within[1].low, within[1].high + 1)
         arguments = to, to.shape[1], source, source.shape[1], *self._box(halo, within)
         pieces = (self.shape[1] + halo[1].span) // piece
-        if pieces < 32:  # a warp takes whole rows, so that no two fetch the same sector
-            pieces = 1 << (pieces - 1).bit_length()
         return Routine.of("copy_patch", *arguments, pieces, piece, writes=(to,))
 
     def _in_tile(self, original: Node, node: Node) -> Iterator[Node]:

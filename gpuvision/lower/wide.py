@@ -28,6 +28,8 @@ MOST_OPERATIONS = {16: 24, 8: 40, 4: 400, 2: 800, 1: 2000}
 FEWEST_GROUPS = 512  # or threads would stand idle
 ENOUGH_THREADS = 2**16  # for a whole GPU
 
+Exprs = tuple[Expr, ...]
+
 
 class Groups(NamedTuple):
     """Besides plain loads, their formulas have:
@@ -37,12 +39,12 @@ class Groups(NamedTuple):
     """
 
     lanes: int  # elements in each
-    indices: tuple[Expr, ...]  # the last counts groups
-    values: tuple[tuple[Expr, ...], ...]  # for each formula, each lane's
-    offsets: tuple[Expr, ...]  # for each store, of the first lane
+    indices: Exprs  # the last counts groups
+    values: tuple[Exprs, ...]  # for each formula, each lane's
+    offsets: Exprs  # for each store, of the first lane
 
     @property
-    def middle(self) -> tuple[Expr, ...]:
+    def middle(self) -> Exprs:
         """The elements that they cover."""
         *outer, group = self.indices
         return (*outer, ex.index(group.low * self.lanes, (group.high + 1) * self.lanes, group.loop))
@@ -68,20 +70,26 @@ def widened(node: Node, frames: int | None) -> Node:
     if sizes.loops_for_warps(node):
         return node
     whole = (*node.values, *stores_of(node))
-    row, formulas = node.indices[-1], whole
-    for outer in reversed(node.indices[:-1]):
-        if not (found := as_one_row(outer, row, formulas)):
-            indices, formulas = node.indices, whole
-            break
-        row, formulas = found
-    else:
-        indices = (row,)
+    indices, formulas = _in_one_row(node.indices, whole) or (node.indices, whole)
     longest = WIDEST
     if frames:  # long inner loops would be slow in a short batch
         has_loops = any(expr.op == "fold" for expr in ex.walk(node.values))
         longest = max(node.size * (1 if has_loops else frames) // ENOUGH_THREADS, 1)
     groups = in_groups(indices, formulas[: len(node.values)], formulas[len(node.values) :], longest)
     return WideMap(node.indices, node.values, node.outputs, groups, groups.middle != indices)
+
+
+def _in_one_row(indices: Exprs, formulas: Exprs) -> tuple[Exprs, Exprs] | None:
+    if len(indices) == 1:
+        return indices, formulas
+    found = as_one_row(indices[-2], indices[-1], formulas)
+    return found and _in_one_row((*indices[:-2], found[0]), found[1])
+
+
+def longest_piece(buffer: Buffer) -> int:
+    """The most elements that one access can move, if such pieces are to be aligned in every row."""
+    is_aligned = buffer.nbytes >= CACHE_LINE and not buffer.rows
+    return math.gcd(WIDEST // buffer.dtype.itemsize, buffer.shape[-1]) if is_aligned else 1
 
 
 def is_turned(indices: Sequence[Expr], values: Sequence[Expr]) -> bool:
@@ -119,9 +127,7 @@ def in_groups(
     return Groups(1, (*indices,), tuple((value,) for value in values), _offsets(stores))
 
 
-def _candidates(
-    indices: Sequence[Expr], values: Sequence[Expr], longest: int
-) -> Iterator[tuple[int, tuple[Expr, ...]]]:
+def _candidates(indices: Sequence[Expr], values: Sequence[Expr], longest: int) -> Iterator[tuple[int, Exprs]]:
     """Lanes and loops, the best first. One group less at each end helps where wide loads reach too far."""
     may_have_edge, size = len(indices) == 2, _count(indices)
     *outer, x = [without_margins(at, values) for at in indices] if may_have_edge else indices
@@ -146,11 +152,11 @@ def _count(indices: Sequence[Expr]) -> int:
     return math.prod(at.high + 1 - at.low for at in indices)
 
 
-def _at(formulas: Sequence[Expr], indices: Sequence[Expr], place: Sequence[Expr]) -> tuple[Expr, ...]:
+def _at(formulas: Sequence[Expr], indices: Sequence[Expr], place: Sequence[Expr]) -> Exprs:
     return ex.transform(ex.substitute(formulas, indices, place), linear.without_whole_multiples)
 
 
-def _offsets(loads: Sequence[Expr]) -> tuple[Expr, ...]:
+def _offsets(loads: Sequence[Expr]) -> Exprs:
     """With the constant last, so that neighbours share the rest."""
     return tuple(linear.sum_of(linear.terms_of(ex.flat_offset(e.args[1:], e.buffer.shape))) for e in loads)
 
@@ -159,12 +165,11 @@ def _piece(load: Expr, group: Expr) -> tuple[int, int] | None:
     """If neighbouring threads read from neighbouring aligned pieces: their length, and its place in one."""
     if load.op != "load" or group.loop not in load.loops or load.args[0] is not ex.TRUE:
         return None
-    buffer, terms = load.buffer, linear.terms_of(load.args[-1])
+    terms = linear.terms_of(load.args[-1])
     length, constant = abs(terms.pop(group, 0)), terms.pop(linear.ONE, 0)
     if not length or any(group.loop in at.loops for at in (*load.args[1:-1], *terms)):
         return None
-    start = WIDEST // buffer.dtype.itemsize if buffer.nbytes >= CACHE_LINE and not buffer.rows else 1
-    is_aligned = math.gcd(start, buffer.shape[-1], *terms.values()) % length == 0
+    is_aligned = math.gcd(longest_piece(load.buffer), *terms.values()) % length == 0
     return (length, constant % length) if is_aligned else None
 
 

@@ -90,8 +90,8 @@ class _Launch:
             if self.lowered.first_frame in launch.buffers:
                 writer.line(f"frame_number = {self.lowered.first_frame.name}[0] + slot")
             for buffer in launch.buffers:
-                if (view := self.lowered.views.get(buffer)) and view.aligned_with and view.age:
-                    self._point_to_earlier_frame(buffer, view, view.aligned_with, view.age)
+                if (view := self.lowered.views.get(buffer)) and view.copy_of and view.age:
+                    self._point_to_earlier_frame(buffer, view, view.copy_of, view.age)
             for step in launch.steps:
                 if isinstance(step, StripLoop):
                     with self._each_strip(step):

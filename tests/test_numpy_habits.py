@@ -33,7 +33,7 @@ round(g[3, 4], 1); np.cbrt(g); np.hypot(g, f); np.exp(g); np.log(f); np.log2(f);
 np.log10(f); np.log1p(g / 1e9); np.sin(g); np.cos(g); np.tan(g); np.tanh(g); np.arcsin(g); np.arccos(g)
 np.arctan(g); np.arctan2(g, f - 80); np.degrees(g); np.rad2deg(g); np.radians(f); np.deg2rad(f)
 np.where(m, f, 0); np.where(DISC, g, np.nan); f.astype(float); g.astype(int); f.astype(np.uint32) * 9
-f.astype("f4", copy=False); np.astype(f, bool)
+f.astype("f4", copy=False); np.astype(f, bool); np.positive(g); divmod(999, f + 1)
 """
 REDUCTIONS = """
 np.cov(*np.nonzero(m)); np.corrcoef(p, f[0]); np.polyfit(X[0], p, 1); np.nanpercentile(n, [10, 50])

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,31 +18,21 @@ from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer
 from gpuvision.graph.expressions import Expr
 from gpuvision.language import axes, indexing, positions, reductions
 from gpuvision.language.positions import Corner, Position
-from gpuvision.language.recorder import note_caller, recorder, store
+from gpuvision.language.recorder import note_caller, store
 
-# What stands in for each of NumPy's functions, and for `array[key] = value`. `language/dispatch/` fills it.
+# What stands in for each of NumPy's functions and operators, and for `array[key] = value`. See `dispatch/`.
 IMPLEMENTED: dict[Any, Callable[..., Any]] = {}
 # An array's methods that are NumPy's function of the same name.
 AS_FUNCTIONS = ("clip", "cumsum", "dot", "nonzero", "ptp", "ravel", "repeat", "round", "squeeze", "swapaxes")
 
 
-def _operator(function: Callable[[Expr, Expr], Expr], **options: Any) -> tuple[Any, Any]:
+def _method(function: np.ufunc) -> Any:
+    return lambda value, *other: IMPLEMENTED[function](value, *other)
+
+
+def _operator(function: np.ufunc) -> tuple[Any, Any]:
     """The method for `value op other`, and the one for `other op value`."""
-
-    def forward(value: Value, other: Any) -> Value:
-        return combine(function, value, other, **options)
-
-    def reflected(value: Value, other: Any) -> Value:
-        return combine(function, other, value, **options)
-
-    return forward, reflected
-
-
-def _comparison(op: str) -> Any:
-    def compare(value: Value, other: Any) -> Value:
-        return combine(partial(ex.apply, op), value, other, op="compare", exact=True)
-
-    return compare
+    return _method(function), lambda value, other: IMPLEMENTED[function](as_value(other), value)
 
 
 def _reduction(kind: str) -> Any:
@@ -167,73 +156,28 @@ class Value:
         lengths = shape[0] if shape and isinstance(shape[0], tuple | list) else shape
         return indexing.view_of(self, indexing.reshaped(self, lengths))
 
-    __add__, __radd__ = _operator(partial(ex.apply, "add"), op="add")
-    __mul__, __rmul__ = _operator(partial(ex.apply, "mul"), op="mul")
-    __truediv__, __rtruediv__ = _operator(partial(ex.apply, "div"), op="div", floats=True)
-    __floordiv__, __rfloordiv__ = _operator(arithmetic.floor_divide, op="floordiv", exact=True)
-    __mod__, __rmod__ = _operator(arithmetic.modulo, op="mod", exact=True)
-    __and__, __rand__ = _operator(partial(arithmetic.bitwise, "and"), masks=True)
-    __or__, __ror__ = _operator(partial(arithmetic.bitwise, "or"), masks=True)
-    __xor__, __rxor__ = _operator(partial(arithmetic.bitwise, "xor"), masks=True)
-    __gt__, __ge__, __lt__, __le__, __eq__, __ne__ = map(_comparison, ("gt", "ge", "lt", "le", "eq", "ne"))
+    __add__, __radd__ = _operator(np.add)
+    __sub__, __rsub__ = _operator(np.subtract)
+    __mul__, __rmul__ = _operator(np.multiply)
+    __truediv__, __rtruediv__ = _operator(np.divide)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide)
+    __mod__, __rmod__ = _operator(np.remainder)
+    __divmod__, __rdivmod__ = _operator(np.divmod)
+    __pow__, __rpow__ = _operator(np.power)
+    __matmul__, __rmatmul__ = _operator(np.matmul)
+    __lshift__, __rlshift__ = _operator(np.left_shift)
+    __rshift__, __rrshift__ = _operator(np.right_shift)
+    __and__, __rand__ = _operator(np.bitwise_and)
+    __or__, __ror__ = _operator(np.bitwise_or)
+    __xor__, __rxor__ = _operator(np.bitwise_xor)
+    __gt__, __ge__, __lt__, __le__ = map(_method, (np.greater, np.greater_equal, np.less, np.less_equal))
+    __eq__, __ne__ = map(_method, (np.equal, np.not_equal))
+    __neg__, __pos__, __abs__, __invert__ = map(_method, (np.negative, np.positive, np.absolute, np.invert))
     __hash__ = object.__hash__
-
-    def __sub__(self, other: Any) -> Value:
-        difference = combine(partial(ex.apply, "sub"), self, other, op="sub")
-        return replace(difference, position=None) if isinstance(other, Corner) else difference
-
-    def __rsub__(self, other: Any) -> Value:
-        return as_value(other) - self
-
-    def __divmod__(self, other: Any) -> tuple[Value, Value]:
-        return self // other, self % other
-
-    def __matmul__(self, other: Any) -> Value:
-        return np.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Value:
-        return np.matmul(other, self)
 
     def __round__(self, decimals: int | None = None) -> Value:
         rounded = IMPLEMENTED[np.round](self, decimals or 0)
         return rounded.astype("int64") if decimals is None else rounded
-
-    def __neg__(self) -> Value:
-        return combine(partial(ex.apply, "neg"), self, op="neg")
-
-    def __pos__(self) -> Value:
-        return replace(self)
-
-    def __abs__(self) -> Value:
-        return combine(partial(ex.apply, "abs"), self)
-
-    def __invert__(self) -> Value:
-        if self.dtype.kind == "u" and self.expr.op == "load" and self.expr.buffer in recorder().frames:
-            return LIMITS[self.dtype][1] - self  # only a frame's type is sure to be NumPy's
-        if self.dtype != BOOL:
-            raise PipelineError(f"~ flips a mask, not {self.dtype}. Write `value == 0`, or `255 - image`.")
-        return combine(partial(ex.apply, "not"), self, masks=True)
-
-    def __pow__(self, exponent: Any) -> Value:
-        if not isinstance(exponent, Real) or not (exponent == 0.5 or float(exponent).is_integer()):
-            return IMPLEMENTED[pow](self, as_value(exponent))
-        if exponent == 0.5:
-            return combine(partial(ex.apply, "sqrt"), self, floats=True)
-        return combine(lambda base: arithmetic.power(base, int(float(exponent))), self)
-
-    def __rpow__(self, base: Any) -> Value:
-        return as_value(base) ** self
-
-    def __lshift__(self, bits: Any) -> Value:
-        return self * _power_of_two(bits)
-
-    def __rshift__(self, bits: Any) -> Value:
-        return self // _power_of_two(bits)
-
-    def __rlshift__(self, other: Any) -> NoReturn:
-        raise PipelineError("A shift is by a fixed number of bits. Write 2 ** value.")
-
-    __rrshift__ = __rlshift__
 
     def __len__(self) -> int:
         if not self.shape or isinstance(self.shape[0], Rows):
@@ -306,12 +250,6 @@ class Value:
 
 class TupleParameter(Value):
     """An array like any other, but `frame[corner]` takes one index from each of its elements."""
-
-
-def _power_of_two(bits: Any) -> int:
-    if not isinstance(bits, Integral) or not 0 <= int(bits) <= 62:
-        raise PipelineError(f"A shift is by a fixed 0 to 62 bits, not {bits}. Annotate a parameter gv.Const.")
-    return 2 ** int(bits)
 
 
 USUAL_WAY_OUT = (

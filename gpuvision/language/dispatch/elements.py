@@ -25,7 +25,7 @@ def _in_float64(formula: Callable[..., Value]) -> Callable[..., Value]:
     return function
 
 
-def _power(base: Value, exponent: Value) -> Value:
+def any_power(base: Value, exponent: Value) -> Value:
     """For a fraction, or an exponent that is not fixed. It is a float, even of whole numbers."""
 
     def formula(base: Value, exponent: Value) -> Value:
@@ -81,28 +81,6 @@ def _unless_nan(pick: Callable[[Any, Any], Value], a: Value, b: Any) -> Value:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.divide: operator.truediv,
-    np.floor_divide: operator.floordiv,
-    np.remainder: operator.mod,
-    np.divmod: divmod,
-    np.power: operator.pow,
-    pow: _power,
-    np.negative: operator.neg,
-    np.left_shift: operator.lshift,
-    np.right_shift: operator.rshift,
-    np.bitwise_and: operator.and_,
-    np.bitwise_or: operator.or_,
-    np.bitwise_xor: operator.xor,
-    np.invert: operator.invert,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.less: operator.lt,
-    np.less_equal: operator.le,
     np.logical_and: partial(_logical, operator.and_),
     np.logical_or: partial(_logical, operator.or_),
     np.logical_xor: partial(_logical, operator.xor),
@@ -118,7 +96,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fmin: partial(_unless_nan, minimum),
     np.fmax: partial(_unless_nan, maximum),
     np.clip: _clip,
-    np.absolute: abs,
     np.fabs: lambda x: abs(x * 1.0),
     np.sign: lambda x: where(x > 0, 1, where(x < 0, -1, x)),
     np.floor: floor,

@@ -105,6 +105,10 @@ ASSIGNMENTS = [
     "f = np.zeros_like(g); f[m] = g[m]",
     "m[:, 4:] = 0; f = m",
     "f = g; g[g < 0] = np.nan",
+    "f = f[2:]; f -= 3; f *= 2; f[0] = 1",
+    "f[np.argmax(p) // 2 :, 3:] *= 2; f[0] += 1",
+    "part = f[2:]; part += 1; f[2:] = part",
+    "old = f + 0; f += 1; f = f * old",
 ]
 GROUPS = {"elements": ELEMENTS, "reductions": REDUCTIONS, "indexing": INDEXING, "layout": LAYOUT}
 
@@ -167,6 +171,45 @@ def test_an_assignment_that_numpy_would_make_to_two_arrays_is_refused(lines):
     pipeline = gv.pipeline(lambda frame, dark=FRAME: exec(lines, {"f": frame, "dark": dark}))
     with pytest.raises(gv.PipelineError, match=r"image.copy\(\)"):
         pipeline.run(FRAME[None], backend="reference")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "part = f[2:]; part *= 0",
+        "other = f; other += 1",
+        "whole = f; f = whole[2:]; whole -= 1",
+        "for row in f: row -= row.min()",
+        "same = f.astype(f.dtype, copy=False); same //= 2",
+        "a, f = f[1:], f[:-1]; a -= f",
+        "part = f[:2]; part += 1; f[2:4] = part",
+    ],
+)
+def test_an_array_that_numpy_would_have_changed_through_another_name_is_refused(lines):
+    def changed(frame):
+        exec(lines, names := {"f": frame})
+        return names["f"]
+
+    with pytest.raises(gv.PipelineError, match=r"image\[10:\] \+= 1"):
+        one(changed, FRAME)
+
+
+def test_a_change_in_place_leaves_what_was_made_from_the_array():
+    @gv.pipeline
+    def spread(frame, dark=FRAME):
+        whole = frame
+        image = whole * 2
+        blobs, earlier = gv.regions(frame >= 0, intensity=image), gv.delay(frame)
+        measured = blobs.measure(image)
+        image += dark
+        earlier -= 1
+        dark //= 2
+        frame -= dark
+        return {"least": blobs.intensity_min + measured.intensity_min, "frame": frame, "earlier": earlier}
+
+    found = spread.with_variables().run(FRAME[None] | 1, backend="reference")
+    assert found["least"][0].tolist() == [4]
+    np.testing.assert_array_equal(found["frame"][0], (FRAME | 1).astype(int) - FRAME // 2)
 
 
 @pytest.mark.parametrize(

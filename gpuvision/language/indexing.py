@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -95,13 +94,6 @@ def _read(value: values.Value, parts: Sequence[tuple[Any, Axis]]) -> values.Valu
 def _is_pick(part: Any) -> bool:
     """A number or an array of them, and not a slice or a new axis."""
     return part is not None and not isinstance(part, slice)
-
-
-def view_of(base: values.Value, view: values.Value) -> values.Value:
-    """In NumPy the two would share their pixels, which an assignment to either must know."""
-    if view.shape:
-        recorder().views.append((weakref.ref(view), base))
-    return view
 
 
 def by_axis(value: values.Value, key: tuple[Any, ...]) -> list[tuple[Any, Axis]]:

@@ -6,7 +6,6 @@ import inspect
 import linecache
 import math
 import sys
-import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -32,7 +31,6 @@ class Recorder:
         self.box_axes: list[Axis] = []  # of what `pipeline.cropped` shows of the frames
         self.loops_on_a_crop: set[int] = set()  # those over a plain length, whose index has read a crop
         self.numpy_rows: dict[Axis, bool] = {}  # of what a mask or a slice picks; and whether it is a window
-        self.views: list[tuple[weakref.ref, Any]] = []  # each slice, and the array whose pixels it shares
         self.nodes: list[Node] = []
         self.stored: dict[tuple[Expr, tuple[Axis, ...]], Buffer] = {}
         self.shared: dict[Hashable, Any] = {}  # what ops have made once, for later calls to reuse

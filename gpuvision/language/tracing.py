@@ -1,7 +1,6 @@
 """Tracing: call the user's function once, on values that hold no pixels, and keep what it did."""
 
 import inspect
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, FLOAT64, INT64, Axis, Buffer, limits, narrowest
 from gpuvision.graph.names import Names
 from gpuvision.graph.nodes import Graph, Map, reads_whole
-from gpuvision.language import axes, dispatch, foreign, positions, recorder  # noqa: F401
+from gpuvision.language import axes, dispatch, foreign, positions, recorder, sharing  # noqa: F401
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import TupleParameter, Value, as_array, as_value
 
@@ -69,9 +68,9 @@ def trace(
     current = recorder.Recorder(inspect.currentframe(), [buffers[name] for name in frames])
     token = recorder.active.set(current)
     try:
-        current.views += [(weakref.ref(traced[name]), None) for name in parameters]  # the user's own arrays
         images = [_as_frame(traced.pop(name)) for name in frames]
-        returned = function(*images, **traced, **constants)
+        views = {name: sharing.view_of(own, +own) for name, own in traced.items()}  # of the user's own arrays
+        returned = function(*images, **views, **constants)
         _name_after_variables(current)
         _label_formulas(current)
         results, shapes = _record_results(returned)
@@ -138,7 +137,7 @@ def _name_after_variables(current: recorder.Recorder) -> None:
             for buffer in written.intersection(held.buffers):
                 buffer.name = f"{name}_{buffer.name}"
                 written.remove(buffer)
-        elif isinstance(held, Value):
+        elif isinstance(held, Value) and not held.is_outdated:
             is_stored = reads_whole(held.expr, ex.own_indices(held.shape))
             found = held.expr.buffer if is_stored else current.stored.get((held.expr, held.shape))
             if found in written:
@@ -160,7 +159,7 @@ def _label_formulas(current: recorder.Recorder) -> None:
     ):
         columns = {f"{name}_{key}": v for key, v in held.columns.items()} if isinstance(held, Table) else {}
         for label, value in ({name: held} if isinstance(held, Value) else columns).items():
-            if value.expr.reads_memory and value.expr.op != "load":
+            if not value.is_outdated and value.expr.reads_memory and value.expr.op != "load":
                 value.expr.labels.append(label)
 
 

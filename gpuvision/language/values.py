@@ -16,9 +16,9 @@ from gpuvision.graph import arithmetic
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import BOOL, FLOAT32, FLOAT64, LIMITS, Axis, Buffer, Rows, capacity, narrowest
 from gpuvision.graph.expressions import Expr
-from gpuvision.language import axes, indexing, positions, reductions
+from gpuvision.language import axes, indexing, positions, reductions, sharing
 from gpuvision.language.positions import Corner, Position
-from gpuvision.language.recorder import note_caller, store
+from gpuvision.language.recorder import is_users, note_caller, store
 
 # What stands in for each of NumPy's functions and operators, and for `array[key] = value`. See `dispatch/`.
 IMPLEMENTED: dict[Any, Callable[..., Any]] = {}
@@ -30,9 +30,17 @@ def _method(function: np.ufunc) -> Any:
     return lambda value, *other: IMPLEMENTED[function](value, *other)
 
 
-def _operator(function: np.ufunc) -> tuple[Any, Any]:
-    """The method for `value op other`, and the one for `other op value`."""
-    return _method(function), lambda value, other: IMPLEMENTED[function](as_value(other), value)
+def _operator(function: np.ufunc) -> tuple[Any, Any, Any]:
+    """The methods for `value op other`, `other op value` and `value op= other`."""
+
+    def in_place(value: Value, other: Any) -> Value:
+        result = IMPLEMENTED[function](value, other)
+        is_array = type(value) is Value and value.shape and not axes.has_rows(value.shape)
+        if is_array and is_users(sys._getframe(1)):
+            sharing.outdate(value)
+        return result
+
+    return _method(function), lambda value, other: IMPLEMENTED[function](as_value(other), value), in_place
 
 
 def _reduction(kind: str) -> Any:
@@ -82,6 +90,10 @@ class Value:
         """Whether it depends on the index of a gv.map or gv.sum that is still being written."""
         return any(loop >= 0 for loop in self.expr.loops)
 
+    @property
+    def is_outdated(self) -> bool:
+        return "expr" not in vars(self)
+
     def astype(self, dtype: Any, copy: bool = True) -> Value:
         """Convert without wrapping: towards zero, then to the nearest value that fits. NaN becomes 0."""
         dtype = np.dtype(dtype)
@@ -92,7 +104,8 @@ class Value:
         converted = arithmetic.convert(self.expr, dtype)
         is_rounded = self.expr.is_float and converted.is_integer
         position = positions.after("round", [self]) if is_rounded else self.position
-        return Value(converted, self.shape, position=None if dtype == BOOL else position)
+        result = Value(converted, self.shape, position=None if dtype == BOOL else position)
+        return result if copy or dtype != self.dtype else sharing.view_of(self, result)
 
     def copy(self) -> Value:
         """The same pixels, with a corner of their own, as in NumPy. Example: `frame[50:].copy().argmax()`"""
@@ -112,7 +125,7 @@ class Value:
     def __getitem__(self, key: Any) -> Value:
         key = tuple(key) if isinstance(key, tuple | TupleParameter) else (key,)
         found = indexing.get(self, key)
-        return found if any(getattr(part, "shape", ()) for part in key) else indexing.view_of(self, found)
+        return found if any(getattr(part, "shape", ()) for part in key) else sharing.view_of(self, found)
 
     def __setitem__(self, key: Any, new: Any) -> None:
         IMPLEMENTED[Value.__setitem__](self, key if isinstance(key, tuple) else (key,), new)
@@ -154,22 +167,22 @@ class Value:
     def reshape(self, *shape: Any) -> Value:
         """The same elements in raster order. One length may be -1. Positions in it are its own."""
         lengths = shape[0] if shape and isinstance(shape[0], tuple | list) else shape
-        return indexing.view_of(self, indexing.reshaped(self, lengths))
+        return sharing.view_of(self, indexing.reshaped(self, lengths))
 
-    __add__, __radd__ = _operator(np.add)
-    __sub__, __rsub__ = _operator(np.subtract)
-    __mul__, __rmul__ = _operator(np.multiply)
-    __truediv__, __rtruediv__ = _operator(np.divide)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide)
-    __mod__, __rmod__ = _operator(np.remainder)
-    __divmod__, __rdivmod__ = _operator(np.divmod)
-    __pow__, __rpow__ = _operator(np.power)
-    __matmul__, __rmatmul__ = _operator(np.matmul)
-    __lshift__, __rlshift__ = _operator(np.left_shift)
-    __rshift__, __rrshift__ = _operator(np.right_shift)
-    __and__, __rand__ = _operator(np.bitwise_and)
-    __or__, __ror__ = _operator(np.bitwise_or)
-    __xor__, __rxor__ = _operator(np.bitwise_xor)
+    __add__, __radd__, __iadd__ = _operator(np.add)
+    __sub__, __rsub__, __isub__ = _operator(np.subtract)
+    __mul__, __rmul__, __imul__ = _operator(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operator(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operator(np.remainder)
+    __divmod__, __rdivmod__, _ = _operator(np.divmod)
+    __pow__, __rpow__, __ipow__ = _operator(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operator(np.matmul)
+    __lshift__, __rlshift__, __ilshift__ = _operator(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operator(np.right_shift)
+    __and__, __rand__, __iand__ = _operator(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operator(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operator(np.bitwise_xor)
     __gt__, __ge__, __lt__, __le__ = map(_method, (np.greater, np.greater_equal, np.less, np.less_equal))
     __eq__, __ne__ = map(_method, (np.equal, np.not_equal))
     __neg__, __pos__, __abs__, __invert__ = map(_method, (np.negative, np.positive, np.absolute, np.invert))
@@ -211,6 +224,8 @@ class Value:
     __int__ = __float__
 
     def __getattr__(self, name: str) -> Any:
+        if name == "expr":
+            raise PipelineError(sharing.OUTDATED)
         if name in AS_FUNCTIONS:
             return partial(getattr(np, name), self)
         if name == "flatten":

@@ -43,5 +43,6 @@ def with_variables(
 
 
 def _can_be_returned(value: Value) -> bool:
-    lacks_a_corner = value.position and value.position.in_crop
-    return not (value.varies_in_loop or lacks_a_corner or value.ndim > 3 or has_rows(value.shape[1:]))
+    if value.is_outdated or (value.position and value.position.in_crop):
+        return False
+    return not (value.varies_in_loop or value.ndim > 3 or has_rows(value.shape[1:]))

@@ -4,9 +4,8 @@ from typing import Any
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
-from gpuvision.language import axes, indexing, positions
+from gpuvision.language import axes, indexing, positions, sharing
 from gpuvision.language.ops.scans import cumsum
-from gpuvision.language.recorder import recorder
 from gpuvision.language.values import Value, as_value, broadcast, where
 
 
@@ -17,13 +16,7 @@ def held_by(array: Value, given: Any) -> Value:
 
 
 def _assign(array: Value, key: tuple[Any, ...], given: Any) -> None:
-    views = [(view(), base) for view, base in recorder().views if view() is not None]
-    is_shared = any(view is array or (base is array and view is not given) for view, base in views)
-    if is_shared or type(array) is not Value:
-        raise PipelineError(
-            "This array shares its pixels with a slice, a parameter or a table, and an assignment would have "
-            "to change both. Write image = image.copy() first."
-        )
+    sharing.before_assignment(array, given, lambda: indexing.get(array, key))
     if axes.has_rows(array.shape):
         raise PipelineError("A column cannot be assigned to. Write np.where(mask, new, column).")
     is_masked = len(key) == 1 and indexing.is_mask(key[0]) and key[0].shape == array.shape

@@ -8,7 +8,7 @@ import numpy as np
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import FLOAT64, Axis, Rows, capacity
-from gpuvision.language import axes, indexing
+from gpuvision.language import axes, indexing, sharing
 from gpuvision.language.dispatch.assignment import held_by
 from gpuvision.language.ops import basics, scans
 from gpuvision.language.reductions import chosen_axes
@@ -40,7 +40,7 @@ def _transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     shape = tuple(a.shape[n] for n in order)
     own = ex.own_indices(shape)
     element = a.read([own[order.index(n)] for n in range(a.ndim)])
-    return indexing.view_of(a, Value(element, shape, position=a.position))
+    return sharing.view_of(a, Value(element, shape, position=a.position))
 
 
 def _swapaxes(a: Value, axis1: int, axis2: int) -> Value:

@@ -54,6 +54,9 @@ p @ p; f @ f.T; np.dot(g, p); p.dot(2); np.outer(p, p[:3]); m @ m.T; f.reshape(1
 f.reshape(8, 3, 10, 3).max(3).max(1); f.sum().item(); np.bincount(f.ravel())
 np.bincount(f.ravel(), minlength=256); np.bincount(X.ravel(), g.ravel()); np.histogram(f)
 np.histogram(f, 256, (0, 256)); np.histogram(g, bins=7); np.histogram(f, [0, 9, 80, 255])
+np.max(m); m.min(0); f[(f > 250).max(1)]; np.all(f[f > 999]); np.outer(m[0], m[1]); np.dot(m, True)
+f.argmax() == np.argmax(f); f.argmax() != 7; 2 * f.argmax(); np.nan_to_num(f.astype(float) / m)
+np.searchsorted([0, 1, np.nan], n); np.searchsorted([0, 1, np.nan], n, "right")
 np.histogram(f - 80, 5, weights=g); np.histogram(n, 4, range=(-1, 1), density=True); np.histogram(f[m], 3)
 """
 INDEXING = """
@@ -67,7 +70,8 @@ np.average(np.arange(3), weights=p[(i := np.argmax(p[2:-2]) + 2) - 1 : i + 2])
 np.where(m.any(0))[0][[0, -1]]; p[[np.argmin(p), 2]]; np.isin(f, [0, 255]); np.subtract(f, 9, dtype="float32")
 f[-1]; f[-1, -2]; f[:, -1]; f[-5:, :-3]; p[:, None]; p[None]; f - p[None, :]; f[..., None]; f[:, None, ::-2]
 f[[1, 5]]; f[:, [0, 2]]; f[[1, 2], [3, 4]]; f[None][:, [1, 2], 3]; f[Y // 2, X]; f[:, np.arange(4)[:, None]]
-f[m]; f[m].mean(); g[~m].std(); f[DISC].max(); f[m] * g[m]; f[m].size; f[m][-1]; f[m][2:-1]; f[m][f[m] > 99]
+f[m]; f[m].mean(); g[~m].std(); f[DISC].max(); f[m] * g[m]; f[m].size; f[m][-1]; f[m][-1 - f[0, 0] % 5]
+f[m][2:-1]; f[m][f[m] > 99]
 f[m.any(1)]; f[:, p > 1900].sum(0); np.median(f[f > 0]); f[f > 999].sum(); f[np.nonzero(m)]
 np.where(p > 1900)[0][-1]; np.nonzero(m); np.where(m); m.nonzero(); np.flatnonzero(m); np.argwhere(m)
 np.diff(np.flatnonzero(p > 1900)); f[np.argmax(p) // 2 :].sum()
@@ -92,6 +96,9 @@ np.vstack([f, p]); np.column_stack([f[m], g[m]]); np.dstack([m, m]); np.stack([f
 np.diff(g, axis=0); np.diff(m); np.diff(p, 2); np.gradient(f); np.gradient(p, 0.5); np.gradient(g, axis=0)
 np.cumsum(f); f.cumsum(axis=1); np.cumsum(g, 0); np.cumsum(g[m]); np.convolve(p, np.ones(5) / 5, "same")
 np.convolve(p, [1, -1, 3, 2]); np.convolve([1, 2], p, "valid"); np.convolve(p, [1, 2, 3, 4], mode="same")
+np.convolve(m[0], m[1]); np.convolve(p, [1, np.nan]); np.roll(f, np.arange(30), 1); np.roll(f, (1,), (0, 1))
+np.roll(f[:2, :2], np.array([1, 0]), (0, 1)); np.roll(f, f[0, :2], (1, 0)); np.dstack([p, p])
+np.vstack([f.min(), f.max()]); np.column_stack([f.min(), f.max()])
 """
 ASSIGNMENTS = [
     "f[m] = 0",
@@ -105,6 +112,7 @@ ASSIGNMENTS = [
     "f = np.zeros_like(g); f[m] = g[m]",
     "m[:, 4:] = 0; f = m",
     "f = g; g[g < 0] = np.nan",
+    "f[np.argmax(p) // 9 - 5] = 0",
     "f = f[2:]; f -= 3; f *= 2; f[0] = 1",
     "f[np.argmax(p) // 2 :, 3:] *= 2; f[0] += 1",
     "part = f[2:]; part += 1; f[2:] = part",
@@ -192,6 +200,20 @@ def test_an_array_that_numpy_would_have_changed_through_another_name_is_refused(
 
     with pytest.raises(gv.PipelineError, match=r"image\[10:\] \+= 1"):
         one(changed, FRAME)
+
+
+@pytest.mark.parametrize("formula", ["p[-np.argmax(p)]", "f[2, -1 - f[0] % 7]"])
+def test_an_index_that_is_written_to_count_from_the_end_is_not_mirrored(formula):
+    with pytest.raises(gv.PipelineError, match="Write index % 30"):
+        one(lambda f: evaluated(formula, f)[0], FRAME)
+
+
+@pytest.mark.parametrize(
+    "formula", ["f.mean(dtype=int)", "m.sum(dtype=bool)", "m.cumsum(dtype=bool)", "np.less(f, 9, dtype=bool)"]
+)
+def test_a_dtype_that_does_more_than_convert_is_refused(formula):
+    with pytest.raises(gv.PipelineError, match="Leave out dtype="):
+        one(lambda f: evaluated(formula, f)[0], FRAME)
 
 
 def test_a_change_in_place_leaves_what_was_made_from_the_array():

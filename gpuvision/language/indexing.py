@@ -151,7 +151,10 @@ def by_raster(flat: values.Value, shape: Sequence[Axis]) -> list[values.Value]:
 
 def _from_the_end(index: Any, axis: Axis) -> Any:
     """A table's row -1 is the row that does not exist. Elsewhere it is the last, as in NumPy."""
-    is_negative = isinstance(index, int | np.integer | np.ndarray) and np.any(index < 0)
+    is_negative = isinstance(index, int | np.integer | np.ndarray) and bool(np.any(index < 0))
+    if isinstance(index, values.Value) and index.expr.is_integer:  # as in -k, or -1 - y
+        terms = linear.terms_of(index.expr)
+        is_negative = bool(terms.keys() - {linear.ONE}) and max(terms.values()) < 0
     if isinstance(axis, Rows):
         is_last = is_negative and axis in recorder().numpy_rows
         return values.as_value(axis) * (index < 0) + index if is_last else index

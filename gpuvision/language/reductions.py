@@ -19,22 +19,19 @@ from gpuvision.language.recorder import recorder
 LONG_AXIS = 256
 
 
+def _on_flat(name: str) -> Any:
+    return lambda place, *arguments: getattr(place.flat, name)(*arguments)
+
+
 class Place(tuple):
-    """(y, x) of an image's best pixel. NumPy gives one number there, so this also divides as that would."""
+    """(y, x) of an image's best pixel. NumPy gives one number there, so in arithmetic it is that number."""
 
     flat: values.Value
 
-    def __floordiv__(self, width: int) -> values.Value:
-        return self.flat // width
-
-    def __mod__(self, width: int) -> values.Value:
-        return self.flat % width
-
-    def __divmod__(self, width: int) -> tuple[values.Value, values.Value]:
-        return divmod(self.flat, width)
-
-    def __array_function__(self, *arguments: Any) -> Any:
-        return self.flat.__array_function__(*arguments)
+    __floordiv__, __mod__, __divmod__ = map(_on_flat, ("__floordiv__", "__mod__", "__divmod__"))
+    __mul__, __rmul__, __eq__, __ne__ = map(_on_flat, ("__mul__", "__rmul__", "__eq__", "__ne__"))
+    __array_function__ = _on_flat("__array_function__")
+    __hash__ = tuple.__hash__
 
 
 def chosen_axes(value: values.Value, axis: Any) -> tuple[int, ...]:
@@ -67,7 +64,8 @@ def reduce(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.
 
 
 def extreme(kind: str, value: values.Value, axis: Any, keepdims: bool) -> values.Value:
-    return _unless_empty(reduce(kind, value, axis, keepdims), value, axis)
+    found = reduce(kind, value, axis, keepdims)
+    return found != 0 if value.dtype == bool else _unless_empty(found, value, axis)
 
 
 def _unless_empty(found: values.Value, value: values.Value, axis: Any) -> values.Value:

@@ -139,14 +139,14 @@ class Value:
         return ex.substitute([self.expr], ex.own_indices(self.shape), indices)[0]
 
     def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-        return reductions.reduce("sum", self if dtype is None else self.astype(dtype), axis, keepdims)
+        return reductions.reduce("sum", worked_in(dtype, self), axis, keepdims)
 
     def mean(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-        mean = self.sum(axis, dtype, keepdims=keepdims) / reductions.count(self, axis)
+        mean = worked_in(dtype, self, "f").sum(axis, keepdims=keepdims) / reductions.count(self, axis)
         return replace(mean, position=self.position)
 
     def var(self, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Value:
-        return reductions.variance(self if dtype is None else self.astype(dtype), axis, ddof, keepdims)
+        return reductions.variance(worked_in(dtype, self, "f"), axis, ddof, keepdims)
 
     def std(self, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Value:
         return self.var(axis, dtype, ddof=ddof, keepdims=keepdims) ** 0.5
@@ -155,10 +155,10 @@ class Value:
     argmin, argmax = _reduction("argmin"), _reduction("argmax")  # an index, or (y, x). -1 if there is none
 
     def any(self, axis: Any = None, *, keepdims: bool = False) -> Value:
-        return (self != 0).max(axis, keepdims=keepdims) > 0
+        return (self != 0).max(axis, keepdims=keepdims)
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> Value:
-        return (self == 0).max(axis, keepdims=keepdims) == 0
+        return ~(self == 0).max(axis, keepdims=keepdims)
 
     @property
     def T(self) -> Value:
@@ -255,8 +255,7 @@ class Value:
         # NumPy comes here for `array + value`, too.
         if method != "__call__" or options.keys() - {"dtype"} or ufunc not in IMPLEMENTED:
             raise NotForTracedValues(f"np.{ufunc.__name__}")
-        if options.get("dtype") is not None:
-            operands = tuple(as_value(each).astype(options["dtype"]) for each in operands)
+        operands = tuple(worked_in(options.get("dtype"), each) for each in operands)
         return IMPLEMENTED[ufunc](as_value(operands[0]), *operands[1:])
 
     def __repr__(self) -> str:
@@ -297,6 +296,13 @@ def as_value(given: Any) -> Value:
             ex.const(given, dtype), is_weak=True, position=Position() if isinstance(given, Corner) else None
         )
     return Value.of(known_buffer("constant", as_array(given)))
+
+
+def worked_in(dtype: Any, given: Any, kinds: str = "iuf") -> Any:
+    """An operand, for a function's `dtype=`. With other kinds of type, NumPy does more than convert it."""
+    if dtype is not None and np.dtype(dtype).kind not in kinds:
+        raise PipelineError(f"Leave out dtype={np.dtype(dtype)}, and convert the result with .astype().")
+    return given if dtype is None else as_value(given).astype(dtype)
 
 
 def as_array(given: Any) -> np.ndarray:

@@ -45,7 +45,8 @@ def _at_slices(array: Value, key: tuple[Any, ...], new: Value) -> tuple[Value, V
     for (part, axis), own in zip(parts, ex.own_indices(array.shape), strict=True):
         at = Value(own, array.shape)
         if not isinstance(part, slice):
-            inside &= at == Value(indexing.local_index(part, axis).expr)
+            index = Value(indexing.local_index(part, axis).expr)
+            inside &= at == (index if axes.is_in_crop(axis) else where(index < 0, index + axis, index))
             continue
         start, step, length = indexing.span(part, axis)
         number, rest = divmod(Value(own - start, array.shape), step)

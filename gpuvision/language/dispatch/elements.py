@@ -59,7 +59,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 def _nan_to_num(x: Value, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
     if not x.expr.is_float:
         return +x
-    largest = float(np.finfo(x.dtype).max)
+    largest = np.array(np.finfo(x.dtype).max)
     ends = where(x > 0, largest if posinf is None else posinf, -largest if neginf is None else neginf)
     return where(isnan(x), nan, where(abs(x) == math.inf, ends, x))
 

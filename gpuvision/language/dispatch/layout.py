@@ -12,7 +12,7 @@ from gpuvision.language import axes, indexing, sharing
 from gpuvision.language.dispatch.assignment import held_by
 from gpuvision.language.ops import basics, scans
 from gpuvision.language.reductions import chosen_axes
-from gpuvision.language.values import NotForTracedValues, Value, as_value, where
+from gpuvision.language.values import NotForTracedValues, Value, as_value, where, worked_in
 
 
 def _numbers_along(a: Value, axis: int, length: Axis | None = None) -> Value:
@@ -70,16 +70,13 @@ def _squeeze(a: Value) -> Value:
 def _roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
         return _roll(a.reshape(-1), shift, 0).reshape(a.shape) if a.ndim > 1 else _roll(a, shift, 0)
-    if isinstance(axis, tuple | list):
-        for by, each in zip(
-            shift if isinstance(shift, tuple | list) else [shift] * len(axis), axis, strict=True
-        ):
-            a = _roll(a, by, each)
-        return a
-    axis, by = _fixed(a, axis), as_value(shift)
-    if axes.is_in_crop(a.shape[axis]) and by.position:
-        raise PipelineError("To roll a crop by a position, take the crop's origin off that first.")
-    return _read_along(a, axis, (_numbers_along(a, axis) - Value(by.expr, by.shape)) % int(a.shape[axis]))
+    shifts = [*shift] if isinstance(shift, tuple | list) or np.ndim(shift) else [shift]
+    for number, each in np.broadcast(range(len(shifts)), axis):
+        along, by = _fixed(a, each), as_value(shifts[number])
+        if axes.is_in_crop(a.shape[along]) and by.position:
+            raise PipelineError("To roll a crop by a position, take the crop's origin off that first.")
+        a = _read_along(a, along, (_numbers_along(a, along) - Value(by.expr)) % int(a.shape[along]))
+    return +a
 
 
 def _repeat(a: Value, repeats: int, axis: int | None = None) -> Value:
@@ -125,9 +122,11 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
     return _concatenate([_expand_dims(each, axis) for each in arrays], axis)
 
 
-def _joined(tup: Sequence[Any], axis: int, new: int, ndim: int) -> Value:
-    """Parts with fewer than `ndim` axes first get another, at `new`."""
-    return _concatenate([_expand_dims(each, new) if np.ndim(each) < ndim else each for each in tup], axis)
+def _joined(tup: Sequence[Any], axis: int, new: Sequence[int]) -> Value:
+    """A part with no axes first gets one at `new[0]`, then a part with one gets another at `new[1]`..."""
+    for ndim, place in enumerate(new):
+        tup = [_expand_dims(each, place) if np.ndim(each) == ndim else each for each in tup]
+    return _concatenate(tup, axis)
 
 
 def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
@@ -161,7 +160,7 @@ def _gradient(f: Value, *varargs: Any, axis: Any = None) -> Any:
 
 
 def _cumsum(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
-    a = a if dtype is None else a.astype(dtype)
+    a = worked_in(dtype, a)
     a, (axis,) = (a.reshape(-1) if a.ndim != 1 else a, (0,)) if axis is None else (a, chosen_axes(a, axis))
     if not a.expr.is_float:
         return scans.cumsum(a, axis)
@@ -183,9 +182,14 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Value:
     first, length = spans[mode]
 
     def total(i: Value) -> Value:
-        return basics.sum(lambda k: long.at(i + first - k, border=0) * short[k], m)
+        def term(k: Value) -> Value:
+            at = i + first - k
+            return where((at >= 0) & (at < n), long.at(at, border="nearest") * short[k], 0)  # 0 × NaN is no 0
 
-    return basics.map(total, axes.resized(long.shape[0], length), name="convolved")
+        return basics.sum(term, m)
+
+    found = basics.map(total, axes.resized(long.shape[0], length), name="convolved")
+    return found > 0 if long.dtype == short.dtype == bool else found
 
 
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Value:
@@ -218,10 +222,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.pad: _pad,
     np.concatenate: _concatenate,
     np.stack: _stack,
-    np.hstack: lambda tup: _joined(tup, axis=int(np.ndim(tup[0]) > 1), new=0, ndim=1),
-    np.vstack: lambda tup: _joined(tup, axis=0, new=0, ndim=2),
-    np.column_stack: lambda tup: _joined(tup, axis=1, new=1, ndim=2),
-    np.dstack: lambda tup: _joined(tup, axis=2, new=2, ndim=3),
+    np.hstack: lambda tup: _joined(tup, axis=int(np.ndim(tup[0]) > 1), new=[0]),
+    np.vstack: lambda tup: _joined(tup, axis=0, new=[0, 0]),
+    np.column_stack: lambda tup: _joined(tup, axis=1, new=[0, 1]),
+    np.dstack: lambda tup: _joined(tup, axis=2, new=[0, 0, 2]),
     np.diff: _diff,
     np.gradient: _gradient,
     np.cumsum: _cumsum,

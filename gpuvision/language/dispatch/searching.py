@@ -62,7 +62,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Value:
     found, most = as_value(0), capacity(a.shape[0])
     for step in (2**k for k in reversed(range(most.bit_length()))):
         last = a.at(found + step - 1, border="nearest")
-        is_past = (last < v if side == "left" else last <= v) | basics.isnan(v)
+        # NaN sorts after every number.
+        is_past = ~(last >= v) & (last == last) if side == "left" else (last <= v) | basics.isnan(v)
         found = where(is_past & (found + step <= a.size), found + step, found)
     return indexing.position(Value(ex.clamped(found.expr, 0, most), v.shape), _unsliced(a.shape)[0])
 

@@ -101,6 +101,11 @@ def _norm(x: Value, *, axis: Any = None, keepdims: bool = False) -> Value:
     return size.astype("float32") if x.dtype == "float32" else size
 
 
+def _product(a: Any, b: Any) -> Value:
+    a, b = as_value(a), as_value(b)
+    return a & b if a.dtype == b.dtype == bool else a * b
+
+
 def _matmul(a: Any, b: Any) -> Value:
     a, b = as_value(a), as_value(b)
     if not {a.ndim, b.ndim} <= {1, 2} or a.shape[-1] != b.shape[0]:
@@ -180,8 +185,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.polyfit: _polyfit,
     np.linalg.norm: _norm,
     np.matmul: _matmul,
-    np.dot: lambda a, b: _matmul(a, b) if np.ndim(a) and np.ndim(b) else as_value(a) * b,
-    np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
+    np.dot: lambda a, b: _matmul(a, b) if np.ndim(a) and np.ndim(b) else _product(a, b),
+    np.outer: lambda a, b: _product(np.ravel(a)[:, None], np.ravel(b)),
     np.bincount: _bincount,
     np.histogram: _histogram,
 }

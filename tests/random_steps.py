@@ -76,9 +76,30 @@ def floor_divisions(b):
     return *by_image, *b.check(lambda a: (a // divisor, a % divisor, *divmod(a, 7)), None, b.image())
 
 
+def _in_place(a):
+    a = a + 0
+    a += 3
+    a -= 1
+    a %= 50
+    a *= 3
+    a //= 2
+    a **= 2
+    a <<= 2
+    a >>= 1
+    a &= 1021
+    a |= 2
+    a ^= 9
+    square = a[:1, :1] + 0
+    square @= square.copy()
+    ratio = a * 1.0
+    ratio /= 4
+    return a, a + square, ratio, *divmod(999, a + 1)
+
+
 @gives("image")
 def bits(b):
     k, number = b.pick(1, 3, 9, 20), b.pick(5, -6, 300)
+    b.check(_in_place, None, b.whole())
 
     def formulas(a, c):
         return a & c, a | c, a ^ c, number & a, number | a, number ^ a, a << k, a >> k

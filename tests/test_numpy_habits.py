@@ -32,6 +32,7 @@ np.square(f); np.sqrt(f); np.round(g); np.around(g, 1); np.round(f, -1); g.round
 round(g[3, 4], 1); np.cbrt(g); np.hypot(g, f); np.exp(g); np.log(f); np.log2(f); np.floor(np.log2(f))
 np.log10(f); np.log1p(g / 1e9); np.sin(g); np.cos(g); np.tan(g); np.tanh(g); np.arcsin(g); np.arccos(g)
 np.arctan(g); np.arctan2(g, f - 80); np.degrees(g); np.rad2deg(g); np.radians(f); np.deg2rad(f)
+np.arctan2(g * m, g[::-1] * m)
 np.where(m, f, 0); np.where(DISC, g, np.nan); f.astype(float); g.astype(int); f.astype(np.uint32) * 9
 f.astype("f4", copy=False); np.astype(f, bool); np.positive(g); divmod(999, f + 1)
 """

@@ -45,6 +45,14 @@ def _log1p(x: Value) -> Value:
     return where((1 + x == 1) | (x == math.inf), x, log(1 + x) * (x / (1 + x - 1)))
 
 
+def _arctan2(y: Value, x: Any) -> Value:
+    """Unlike `gv.atan2`, it tells -0.0 from 0.0, as dividing by them does."""
+    angle = atan2(y, x)
+    if as_value(x).expr.is_float:
+        angle = where((y == 0) & (1 / as_value(x) < 0), math.pi, angle)
+    return where((y == 0) & (1 / y < 0), -angle, angle) if y.expr.is_float else angle
+
+
 def _round(a: Value, decimals: int = 0) -> Value:
     if decimals < 0:
         rounded = round(a.astype(FLOAT64) / 10.0**-decimals) * 10.0**-decimals
@@ -120,7 +128,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.arcsin: _in_float64(lambda x: atan2(x, sqrt((1 - x) * (1 + x)))),
     np.arccos: _in_float64(lambda x: atan2(sqrt((1 - x) * (1 + x)), x)),
     np.arctan: lambda x: atan2(x, 1),
-    np.arctan2: atan2,
+    np.arctan2: _arctan2,
     **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
     **dict.fromkeys([np.radians, np.deg2rad], lambda x: x * (math.pi / 180)),
 }

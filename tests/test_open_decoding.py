@@ -2,7 +2,10 @@
 
 import io
 import struct
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cv2
 import imagecodecs
@@ -12,7 +15,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuvision as gv
-from gpuvision.io import lzw, packed, png
+from gpuvision.io import compiled, lzw, packed, png
 from gpuvision.io.cine_levels import LINEAR_LEVELS
 from tests.cameras import write_cine, write_mraw
 
@@ -115,3 +118,19 @@ def test_damaged_lzw_is_left_to_libtiff_or_read_as_it_reads_it():
             assert_array_equal(out, imagecodecs.tiff_decode(stored))
             taken += 1
     assert 0 < taken < 300
+
+
+def test_threads_that_want_one_loop_at_once_compile_it_once(monkeypatch):
+    def loop(number):
+        return number
+
+    def compile_slowly(module, **signatures):
+        compiles.append(signatures)
+        time.sleep(0.02)
+        return SimpleNamespace(loop=loop)
+
+    compiles = []
+    monkeypatch.setattr(compiled, "compile_module", compile_slowly)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(compiled.run, [loop] * 4, range(4))) == [0, 1, 2, 3]
+    assert len(compiles) == 1

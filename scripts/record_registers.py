@@ -43,10 +43,10 @@ def ladders() -> Iterator[Plan]:
 
 
 def surveys() -> Iterator[Plan]:
-    """Lesson 12: its table of block sizes, and every setting of its widget."""
+    """Lesson 12: its two kernels, and every setting of its widget."""
     ours = {"smoothing": particles.GAUSSIAN, "measure_shape": True, "dark": 4, "flat": 0.9}
-    for stage, block in product([None, "batch"], [256, 512, 1024]):
-        yield particles.survey.plan(*SMALL_FRAME, target="cuda", stage=stage, **ours).with_knobs(block=block)
+    for stage in (None, "batch"):
+        yield particles.survey.plan(*SMALL_FRAME, target="cuda", stage=stage, **ours)
     boxes = [name for name, value in particles.survey.arguments.defaults.items() if isinstance(value, bool)]
     filters = particles.NO_FILTER, particles.GAUSSIAN, particles.BOX, particles.OWN_KERNEL
     for smoothing, *ticks in product(filters, *[(False, True)] * len(boxes)):

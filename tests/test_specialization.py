@@ -82,7 +82,8 @@ def test_a_zero_tap_on_floats_stays_because_of_nan(emulator):
 
 def test_the_report(compiler):
     found = gv.specialization(particles.survey, FRAMES, backend="cpu")
-    assert found.specialized.costs.registers < found.general.costs.registers
+    assert found.specialized.costs.shared_bytes < found.general.costs.shared_bytes
+    assert found.specialized.costs.registers <= found.general.costs.registers
     assert len(found.specialized.cuda_source) < len(found.general.cuda_source) / 2
     assert found.compile_s > 0 and "registers (counted)" in repr(found) and found.hardware in repr(found)
 

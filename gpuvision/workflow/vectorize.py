@@ -4,7 +4,8 @@ A 64-byte register holds 64 pixels only while they stay bytes, so a comparison w
 the pixels' own type. Short inner loops are written out, and windows go one axis at a time. And a threshold
 that feeds Regions goes straight to one bit a pixel, from which runs are found a word at a time.
 
-CUDA: 16-byte loads, filters in tiles, no byte mask, and formulas of parameters left to the host.
+CUDA: a thread takes several neighbours by wide loads, filters go in tiles, and formulas of parameters are
+left to the host.
 CPU: each formula is written for whole vectors, in the narrowest types that hold its steps.
 The price is longer code. It gains little on pure noise, where the runs cost more than finding them.
 """

@@ -122,10 +122,8 @@ def modelled(program, recordings, gpu=T4):
     count = max(min(plan.batch, COUNTED_FRAMES, COUNTED_PIXELS // pixels, len(recordings[0]) - 1), 1)
     recordings = [np.ascontiguousarray(each[-count - bool(plan.graph.lookback) :]) for each in recordings]
     counts = _remembered_counts(program, lowered, recordings, count, gpu)
-    resources, _ = count_registers(lowered, gpu.limits.architecture)
     kernels = [
-        kernel_time(launch, counts[launch.name], resources[launch.name], plan.batch / count, gpu)
-        for launch in lowered.generated
+        kernel_time(launch, counts[launch.name], plan.batch / count, gpu) for launch in lowered.generated
     ]
     results = (buffer for buffer in set(plan.graph.results.values()) if not buffer.rows)
     moved = sum(frame.nbytes for frame in plan.graph.frames), sum(buffer.nbytes for buffer in results)
@@ -148,21 +146,20 @@ def resident_seconds(program, frames, gpu):
         server.functions.publish(ring.words, passed, len(frames), 0, 0, 0)
         while ring.words[FINISHED] < len(frames):
             server.serve()
-    lowered, (kernel,) = server.runner.lowered, meter.combined()
-    (launch,), counts = lowered.launches, {name: getattr(kernel, name) for name in COUNTS}
+    lowered = server.runner.lowered
+    (launch,), (counts,) = lowered.launches, _by_name(meter.combined(), lowered, gpu).values()
     if any(node.is_feedback for node in lowered.plan.graph.nodes):
         raise ValueError("The model does not know how long a step takes inside a turn.")
-    resources = count_registers(lowered, gpu.limits.architecture)[0][launch.name]
-    limits = kernel_time(replace(launch, is_in_order=True), counts, resources, 1 / len(frames), gpu).limits
+    limits = kernel_time(replace(launch, is_in_order=True), counts, 1 / len(frames), gpu).limits
     latency = max(limits.values()) + HOST_TRIPS * HOST_TRIP_S
     turn = TRIPS_A_TURN * gpu.second_level_cycles / gpu.hertz
     return latency, max(latency / min(MOST_BLOCKS, gpu.limits.multiprocessors), turn)
 
 
-def kernel_time(launch, counts, resources, scale, gpu):
+def kernel_time(launch, counts, scale, gpu):
     """`scale` is a batch's frames over those that were counted."""
     blocks = counts["blocks"] if launch.is_in_order else round(counts["blocks"] * scale)
-    resident = gpu.limits.resident_blocks(counts["threads"], resources.registers, resources.shared_bytes)
+    resident = gpu.limits.resident_blocks(counts["threads"], counts["registers"], counts["shared_bytes"])
     busy = min(blocks, gpu.limits.multiprocessors)
     longest = counts["longest_path"] * (scale if launch.is_in_order else 1)
     passes = max(counts["requests"], counts["sectors"] / 4) + counts["atomics"] / 4
@@ -174,28 +171,34 @@ def kernel_time(launch, counts, resources, scale, gpu):
         "float64": scale * 32 * counts["float64_instructions"] / gpu.float64_results / busy,
     }
     seconds = {name: each / gpu.hertz for name, each in cycles.items()}
-    return KernelTime(launch.name, blocks, resources.registers, resident, seconds)
+    return KernelTime(launch.name, blocks, counts["registers"], resident, seconds)
 
 
 def _remembered_counts(program, lowered, recordings, count, gpu):
     """Emulating is slow and its counts repeat, so they are cached under all that they depend on."""
 
     def build(folder):
-        (folder / "counts.json").write_text(json.dumps(_counts(program, recordings, count, gpu)))
+        (folder / "counts.json").write_text(json.dumps(_counts(program, lowered, recordings, count, gpu)))
 
     values = program.executable.parameter_block(program.parameters).packed
     contents = [each.tobytes().decode("latin-1") for each in (values, *recordings)]
     counter = [path.read_text("utf-8") for path in sorted(Path(emulator.__file__).parent.glob("*.py"))]
     setting = [launch.blocks for launch in lowered.launches], count, gpu.limits.architecture, gpu.latencies
     key = cache.digest(whole_source(lowered), *contents, *counter, str(setting))
-    return json.loads((cache.entry("model", key, build) / "counts.json").read_text())
+    kind = f"model-{recordings[0].dtype}"  # one folder would be too full, and so be trimmed
+    return json.loads((cache.entry(kind, key, build) / "counts.json").read_text())
 
 
-def _counts(program, recordings, count, gpu):
-    """By the kernel's name. Any frame before the last `count` only gives them a past."""
+def _counts(program, lowered, recordings, count, gpu):
+    """Any frame before the last `count` only gives them a past."""
     with emulator.optimised(gpu.limits.architecture), open_engine(program) as engine:
         engine.feed([Frames(each[:-count]) for each in recordings])
         with Meter(gpu.latencies) as meter:
             engine.feed([Frames(each[-count:]) for each in recordings])
-    # A kernel that was launched again, once its table had grown, counts as it ran last.
-    return {kernel.name: {name: getattr(kernel, name) for name in COUNTS} for kernel in meter.kernels}
+    return _by_name(meter.kernels, lowered, gpu)
+
+
+def _by_name(kernels, lowered, gpu):
+    """With its registers. A kernel that was launched again, once a table had grown, counts as it ran last."""
+    resources, _ = count_registers(lowered, gpu.limits.architecture)
+    return {k.name: {name: getattr(k, name) for name in COUNTS} | vars(resources[k.name]) for k in kernels}

@@ -3,6 +3,7 @@
 With `--only`, such as `--only shapes,2048 median,3,uint16`, each kernel's limits are printed too.
 """
 
+import math
 import statistics
 import sys
 from functools import partial
@@ -53,7 +54,7 @@ def report_applications(options):
         cpu, targets = cpu_seconds(*given, options), application.targets_us
         ratios.append(cpu / times[0].seconds)
         cells = [
-            page.bold_if(page.duration(t.seconds), t.seconds > 1e-6 * targets.get(t.gpu.name, 1e6 * cpu))
+            page.bold_if(page.duration(t.seconds), 1e6 * t.seconds > targets.get(t.gpu.name, math.inf))
             for t in times
         ]
         names = [f"Model: {gpu.name}" for gpu in gpus]

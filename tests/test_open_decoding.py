@@ -5,6 +5,7 @@ import struct
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import cv2
@@ -64,6 +65,19 @@ def test_a_damaged_png_is_refused(tmp_path, damage):
     (tmp_path / "a.png").write_bytes(DAMAGE[damage](any_lines(40, 8)))
     with pytest.raises(gv.RecordingError, match=r"a\.png"):
         gv.open(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_no_changed_bit_of_a_png_changes_a_pixel(tmp_path, channels):
+    image = np.random.default_rng(0).integers(0, 4, (9, 30, *channels), "uint8")
+    whole = imagecodecs.png_encode(image)
+    for at in range(len(whole)):
+        (tmp_path / "a.png").write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with (
+            suppress(gv.RecordingError),
+            gv.open(tmp_path / "a.png", channel=0 if channels else None) as read,
+        ):
+            assert_array_equal(read[0], np.atleast_3d(image)[..., 0])
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (4, 9), (6, 22), (9, 36), (7, 64), (40, 132)])

@@ -1,5 +1,6 @@
 """Single PNG, JPEG and BMP images. They are small, so they are decoded on opening."""
 
+import io
 import struct
 from pathlib import Path
 from typing import Any
@@ -66,9 +67,11 @@ def _grey(encoded: bytes) -> np.ndarray | None:
 
 def _any_kind(path: Path, encoded: bytes, channel: Channel) -> np.ndarray:
     import imageio.v3 as iio
+    from PIL import Image
 
     # imageio is given bytes, since it reads some file names as addresses or as members of an archive.
     try:
+        Image.open(io.BytesIO(encoded)).verify()  # decoding alone skips a PNG's checksums
         with iio.imopen(encoded, "r", plugin="pillow") as file:
             convert: dict[str, Any] = {"mode": "RGB"} if file.metadata()["mode"] == "CMYK" else {}
             pixels = file.read(**convert)

@@ -7,6 +7,7 @@ from scipy import ndimage
 import gpuvision as gv
 from benchmarks.operations.rows import frames_of
 from benchmarks.shapes import shapes
+from gpuvision.backends.cuda import memory
 from gpuvision.backends.cuda.source import cuda_source, whole_source
 from gpuvision.lower.lowering import lower
 from tests.support import assert_same, hard_masks
@@ -116,3 +117,20 @@ def test_formulas_of_labels_are_painted(gpu, shape):  # noqa: F811
     result = painted.run(masks, backend=gpu)
     assert_same(result, painted.run(masks, backend="reference"))
     np.testing.assert_array_equal(result["filled"], [ndimage.binary_fill_holes(mask) for mask in masks])
+
+
+def test_a_crowded_batch_uses_its_tables_in_shifts(gpu, monkeypatch):  # noqa: F811
+    @gv.pipeline
+    def changes(frame):
+        blobs = gv.regions(frame > gv.delay(frame, 2))
+        return {"area": blobs.area, "mean": gv.running_mean(blobs.count(), 0.5)}
+
+    frames = np.zeros((13, 366, 366), np.uint8)
+    frames[1:, :16] = np.random.default_rng(0).integers(0, 256, (12, 16, 366))
+    program = changes.compile((366, 366), "uint8", backend=gpu, batch=5)
+    limit = 7 * lower(program.plan).stride("tables")  # enough for a batch until they grow
+    monkeypatch.setattr(memory, "SCRATCH_BYTES", limit)
+    assert_same(program.run(frames), changes.run(frames, backend="reference"))
+    arenas = program.executable.runner.batches[-1].arenas
+    assert 1 < arenas.frames_a_shift < 5
+    assert arenas.frames_a_shift * arenas.growth * lower(program.plan).stride("tables") <= limit

@@ -74,7 +74,7 @@ class BatchInFlight:
         arenas.on_device.update(self.own_frames)
         arenas.on_device["history"] = past.memory
         arenas.rows.begin(past.clock)
-        past.clock += len(batch)
+        self.clock, past.clock = past.clock, past.clock + len(batch)
         for recording, frame in zip(recordings, self.lowered.plan.graph.frames, strict=True):
             if recording.is_on_gpu:
                 arguments = arenas.on_device[frame].address, recording.data[batch.start : batch.stop]
@@ -118,7 +118,7 @@ class BatchInFlight:
 
     def launch(self) -> None:
         hides_times = bool(events.log)  # of the kernels in a graph
-        is_usual = len(self.batch) == self.capacity and not self.is_in_place
+        is_usual = len(self.batch) == self.capacity == self.arenas.frames_a_shift and not self.is_in_place
         if self.lowered.plan.launch != "graph" or not is_usual or hides_times:
             return self._queue_batch()
         key = (self.arenas.on_device["history"].address, bool(self.kept), *self.uploads)
@@ -132,9 +132,19 @@ class BatchInFlight:
             self.upload()
             if self.lowered.has("header"):
                 self._copy("header", *self.arenas.upward("header"), self.lowered.stride("header"))
-            self._queue_kernels(with_calls)
+            slots, most = range(len(self.batch)), self.arenas.frames_a_shift
+            for first in slots[::most]:
+                if first and self.lowered.has("history"):
+                    self._count_from(first)
+                self._queue_kernels(slots[first : first + most], with_calls)
             if not self.arenas.writes_in_place:
                 self._download_results()
+
+    def _count_from(self, slot: int) -> None:
+        """Tell the next kernels that their first frame is this slot's."""
+        numbers, (target, _) = self.arenas.frame_numbers, self.arenas.place(self.lowered.first_frame)
+        numbers.array.view(np.int64)[slot] = self.clock + slot
+        self._copy("header", target, numbers.address + 8 * slot, 8)
 
     def _held(self) -> AbstractContextManager[None]:
         """An idle GPU would start each piece of work as it is queued, and a profile would time Python."""
@@ -163,8 +173,8 @@ class BatchInFlight:
     def _copy(self, name: str, *arguments: Any) -> None:
         self._queue("copy", name, 0, self.streams[0].copy, *arguments)
 
-    def _queue_kernels(self, with_calls: bool) -> None:
-        count, (main, *others), waited_for = len(self.batch), self.streams, set().union(*self.waits)
+    def _queue_kernels(self, slots: range, with_calls: bool) -> None:
+        count, (main, *others), waited_for = len(slots), self.streams, set().union(*self.waits)
         has_arrived = main.signal() if others else None
         for stream in others:
             stream.wait_for(has_arrived)
@@ -181,7 +191,7 @@ class BatchInFlight:
                     kernel,
                     grid,
                     self.lowered.plan.block,
-                    [*self.arenas.arguments(launch), np.int32(count)],
+                    [*self.arenas.arguments(launch, slots.start), np.int32(count)],
                 )
                 self._queue("kernel", launch.title, launch.stream, stream.launch, *arguments)
             if number in waited_for:

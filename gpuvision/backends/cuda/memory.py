@@ -6,9 +6,10 @@ from gpuvision.backends.common.calls import frame_stride
 from gpuvision.backends.common.rows import RowRoom
 from gpuvision.backends.cuda.interface import Device, DeviceMemory, HostMemory
 from gpuvision.graph.buffers import Buffer
+from gpuvision.graph.plan import SCRATCH_BYTES
 from gpuvision.lower.builder import MOST_GROWTH
 from gpuvision.lower.crops import is_read_once
-from gpuvision.lower.launches import Launch, Lowered
+from gpuvision.lower.launches import SLOT, Arena, Launch, Lowered
 
 Key = Buffer | str
 
@@ -41,9 +42,15 @@ class Arenas:
         self._resize_tables(1)
 
     def _resize_tables(self, growth: int) -> None:
-        self.growth, nbytes = growth, len(self.records) * self.lowered.stride("tables")
-        self.on_device["tables"] = self.device.allocate(growth * nbytes)
-        self.rows.tell(self.lowered.growth, growth)
+        """Where a crowded batch's would be too large, its frames use them in shifts."""
+        lowered, frames = self.lowered, len(self.records)
+        self.growth, nbytes = growth, growth * lowered.stride("tables")
+        must_stay_whole = lowered.is_resident or lowered.plan.graph.calls
+        self.frames_a_shift = frames if must_stay_whole else min(max(SCRATCH_BYTES // nbytes, 1), frames)
+        self.on_device["tables"] = self.device.allocate(self.frames_a_shift * nbytes)
+        self.rows.tell(lowered.growth, growth)
+        if self.frames_a_shift < frames:  # for the header, which needs the number of each shift's first frame
+            self.frame_numbers = self.device.allocate_host(8 * frames)
 
     def grow_if_short(self, slots: slice) -> bool:
         """Make room if one of a batch's tables overflowed. Then the batch has to run again."""
@@ -73,9 +80,12 @@ class Arenas:
         arena = self.lowered.places[buffer]
         return self.on_device[arena.key].address + arena.layout.offsets[buffer], frame_stride(arena)
 
-    def arguments(self, launch: Launch) -> list[np.generic]:
+    def arguments(self, launch: Launch, first_slot: int = 0) -> list[np.generic]:
+        def skipped(arena: Arena) -> int:
+            return first_slot * arena.stride if arena.index is SLOT and arena.name != "tables" else 0
+
         return [
-            np.uint64(self.on_device[arena.key].address)
+            np.uint64(self.on_device[arena.key].address + skipped(arena))
             for arena in launch.arguments
             if arena.key in self.on_device
         ]

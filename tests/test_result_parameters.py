@@ -40,6 +40,19 @@ def test_a_result_keeps_the_values_of_its_own_run(way, monkeypatch):
         second.parameters["dark"][0] = 1
 
 
+def test_a_change_to_a_program_s_own_parameters_is_refused():
+    program = above.compile(FRAMES.shape[1:], "uint16", backend="reference", dark=np.zeros(16))
+    with program.stream() as live:
+        for values in (program.parameters, pickle.loads(pickle.dumps(program)).parameters, live.parameters):
+            with pytest.raises(TypeError, match=r"program.run\(frames, level=90\)"):
+                values["level"] = 7
+            with pytest.raises(TypeError, match="live.set"):
+                values.update(level=7)
+            with pytest.raises(ValueError, match="read-only"):
+                values["dark"][0] = 1
+    assert program.run(FRAMES, **program.parameters | {"level": 7})["area"][0] == 184
+
+
 def test_a_function_among_the_values_stays_itself_and_the_rows_still_pickle():
     @gv.pipeline
     def chosen(frame, step: gv.Const = lambda image: image.max(), level=3):

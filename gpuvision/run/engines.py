@@ -11,7 +11,6 @@ Each is left out where it has nothing to do, so most runs are Launched inside Co
 Checked run some frames twice, so they are also left out where a user's function must see each frame once.
 """
 
-import copy
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -25,7 +24,7 @@ from gpuvision.backends.common.results import PLAIN, Result
 from gpuvision.backends.cuda.transfers import GpuCollector, on_gpu
 from gpuvision.backends.executable import Executable
 from gpuvision.graph.plan import BLOCK_ELEMENTS
-from gpuvision.graph.reads import bytes_of, fingerprint
+from gpuvision.graph.reads import fingerprint
 from gpuvision.run import auto
 from gpuvision.run.engine import Counting, Engine, Opener, feed_once
 from gpuvision.run.first_check import Checked, made_up
@@ -45,7 +44,7 @@ class LastCall:
 
     def __init__(self, key: object, program: Planned, keep_on_gpu: bool, settled: Collection[str]) -> None:
         """The `key` covers the `settled` parameters. An array among the others could still be written to."""
-        held = with_copies(program)
+        held = program.with_copies()
         self.key, self.reads, self.opener = key, program.trace.reads, opener_for(held, keep_on_gpu)
         names = [n for n, v in held.parameters.items() if n not in settled and not isinstance(v, PLAIN)]
         self.arrays = [program.parameters[name] for name in names]
@@ -55,27 +54,12 @@ class LastCall:
         return [*map(fingerprint, self.arrays)] != self._contents
 
 
-def with_copies(program: Planned) -> Planned:
-    """So that writing to a parameter later changes neither an engine nor what a result says it ran with."""
-
-    def copied(name: str, value: Any) -> Any:
-        if type(value) is np.ndarray and not value.dtype.hasobject:
-            return np.ndarray(value.shape, value.dtype, bytes_of(value))
-        if name in program.pipeline.arguments.constants:  # it may be a model, which has to stay itself
-            return value.copy() if type(value) in (list, dict) else value
-        return copy.deepcopy(value)
-
-    held = program.as_last_traced()
-    held.parameters = {n: v if isinstance(v, PLAIN) else copied(n, v) for n, v in held.parameters.items()}
-    return held
-
-
 def open_engine(program: Planned) -> Engine:
     return opener_for(program.held())()
 
 
 def opener_for(program: Planned, keep_on_gpu: bool = False, on_workers: AnyOrder | None = None) -> Opener:
-    program = with_copies(program)
+    program = program.with_copies()
     if keep_on_gpu:
         program = _on_gpu(program) if program.spec.backend == "auto" else program
         return partial(KeptOnGpu, _counting(program, _tuned(program, keep_on_gpu)), program.executable)

@@ -13,7 +13,7 @@ from gpuvision.errors import counting_frames_from
 from gpuvision.io.recording import PIECE_BYTES, Recording
 from gpuvision.io.window import Window
 from gpuvision.run.engine import Engine, first_needed
-from gpuvision.run.engines import opener_for, with_copies
+from gpuvision.run.engines import opener_for
 from gpuvision.run.planned import Planned
 
 EXACT_IN_FLOAT32 = 2**24
@@ -39,7 +39,7 @@ class Computing:
     """Gives any range of the images. Going straight on is cheapest, since history then carries on."""
 
     def __init__(self, program: Planned, inputs: Sequence[Any]) -> None:
-        self.program, self.inputs = with_copies(program), inputs
+        self.program, self.inputs = program.with_copies(), inputs
         self.graph = self.program.plan.graph
         ((self.name, self.result),) = self.graph.results.items()
         if self.result.rows or len(self.result.shape) != 2:

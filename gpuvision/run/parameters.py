@@ -1,19 +1,21 @@
 """A pipeline's arguments: which are frames, which are parameters, and which changes need new code."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from gpuvision.backends.common.frames import Frames, frame_type
+from gpuvision.backends.common.results import PLAIN
 from gpuvision.backends.runners import as_frames
 from gpuvision.errors import PipelineError
-from gpuvision.graph.reads import fingerprint
+from gpuvision.graph.reads import bytes_of, fingerprint
 from gpuvision.language.tracing import Slot
 
 if TYPE_CHECKING:
@@ -44,6 +46,21 @@ class ByType:
 
     def __repr__(self) -> str:
         return f"ByType({', '.join(f'{dtype}={default!r}' for dtype, default in self.defaults.items())})"
+
+
+class Values(dict[str, Any]):
+    """The parameters of a program or a stream. Its code was made for them, so they cannot be assigned to."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            "These parameters are fixed. Pass another value to the call, as in program.run(frames, level=90), "
+            "or for a stream write live.set(level=90)."
+        )
+
+    __setitem__ = __delitem__ = __ior__ = update = pop = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Values, (dict(self),)
 
 
 class Arguments:
@@ -88,7 +105,19 @@ class Arguments:
             raise TypeError(
                 f"Pass {' and '.join(f'{name}=...' for name in missing)}.{why if is_typed else ''}"
             )
-        return values
+        return Values(values)
+
+    def copies(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """So that writing to a parameter later changes neither a run nor what a result says it ran with."""
+
+        def copied(name: str, value: Any) -> Any:
+            if type(value) is np.ndarray and not value.dtype.hasobject:
+                return np.ndarray(value.shape, value.dtype, bytes_of(value))
+            if name in self.constants:  # it may be a model, which has to stay itself
+                return value.copy() if type(value) in (list, dict) else value
+            return copy.deepcopy(value)
+
+        return Values({n: v if isinstance(v, PLAIN) else copied(n, v) for n, v in values.items()})
 
     def describe(self, values: Mapping[str, Any], dtype: np.dtype) -> list[str]:
         """A line for each value, with the default too where that differs, as it can in a loaded plan."""

@@ -89,6 +89,11 @@ class Planned:
         held.executables = self.executables.held(self.trace)
         return held
 
+    def with_copies(self: Self) -> Self:
+        held = self.as_last_traced()
+        held.parameters = self.pipeline.arguments.copies(self.parameters)
+        return held
+
     def first_half(self: Self) -> Self:
         """Where the plan has `halves`, the program that takes frames in any order."""
         half = self._copy()

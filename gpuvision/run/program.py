@@ -34,7 +34,8 @@ class Program(Planned):
         self, pipeline: Definition, spec: PlanSpec, parameters: Mapping, shared: Executables | None = None
     ) -> None:
         values = copy.deepcopy(pipeline.arguments.bind(parameters, spec.frames[0].dtype))
-        super().__init__(pipeline, spec, values, shared)
+        arrays = {name: value for name, value in values.items() if name not in pipeline.arguments.constants}
+        super().__init__(pipeline, spec, values | pipeline.arguments.copies(arrays), shared)
 
     def _use(self, spec: PlanSpec) -> None:
         super()._use(spec)

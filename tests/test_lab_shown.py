@@ -146,6 +146,25 @@ def test_arrows_are_the_move_between_the_frames_shown_and_outliers_are_marked():
     assert "the move in 8 frames" in viewer.readout.value and "1 of 16" in viewer.readout.value
 
 
+@pytest.mark.parametrize("is_by_camera", [False, True])
+@pytest.mark.parametrize("given", ["result", "pipeline"])
+def test_your_own_flow_is_drawn_as_long_as_the_move(is_by_camera, given):
+    @gv.pipeline
+    def flow(frame):
+        y, x = frame.argmax()
+        dx = (x - gv.delay(x)) / (gv.frames_passed() if is_by_camera else 1)
+        return {"x": x, "y": y, "dx": dx, "dy": 0 * dx}
+
+    pixels = np.zeros((2, 64, 64), np.uint8)
+    pixels[0, 9, 20] = pixels[1, 9, 24] = 255
+    frames = EveryEighth(pixels=pixels, shape=pixels.shape, dtype=pixels.dtype)
+    source = {"result": flow.run(frames, backend="reference")} if given == "result" else {"pipeline": flow}
+    viewer = lab.view(frames, frame=1, show=["arrows"], **source)
+    viewer.screen.size = [384, 384]
+    ((tail, tip, *_),) = drawn(viewer, 0)
+    assert tip - tail == pytest.approx(4, abs=0.01)
+
+
 def test_tracks_that_are_returned_are_drawn_once(frames):
     @gv.pipeline
     def tracked(frame):

@@ -24,7 +24,7 @@ RING, ARROW, LARGEST_PIXEL = 9, 14, 60  # pixels on screen. An ellipse inside a 
 CROWD = 500  # marks in view. Past this, they are thinned so as not to cover the frame
 TAIL = 30  # frames
 OF_TAILS = ("x", "y", "track", "particle")
-PASSED = "frames passed"  # among a frame's values: the camera's frames since the one that was saved before it
+PASSED = "frames passed"  # among a frame's values: what to multiply `dx` by, for the move since the last one
 OUTLIER, CROSS = "#FF4040", np.array([-1, 1, GAP, -1j, 1j, GAP])
 
 Recent = Mapping[str, Sequence[Any]]  # each name's values in the last few frames, ending with this one

@@ -169,6 +169,8 @@ class Viewer(Display):
         history: layers.Recent = {}
         result = self.result if len(self.sampled) == self.recording.count else {}
         lookback, fed = self._lookback()[0], 0
+        sources = self.result, self.variables and self.variables.plan.graph
+        is_by_camera = any(getattr(source, "reads_frames_passed", False) for source in sources)
         with open_engine(self.variables) if self.variables else nullcontext() as engine:
             for frame in numbers:
                 clip, fed = self.recording.clip(max(frame - lookback, fed), frame + 1), frame + 1
@@ -176,7 +178,8 @@ class Viewer(Display):
                 found = engine.feed([clip]) if engine else {}
                 history = layers.up_to(found, clip.count - 1, history)
                 self._differing = [n for n in recent if n in found and _differ(recent[n][-1], history[n][-1])]
-                passed = np.ptp(self.recording.numbers(max(frame - 1, 0), frame + 1)) or self.recording.step
+                numbers_here = self.recording.numbers(max(frame - 1, 0), frame + 1)
+                passed = (np.ptp(numbers_here) or self.recording.step) if is_by_camera else 1
                 pixels = clip.read(clip.count - 1, clip.count)[0]
                 yield pixels, {**recent, **history, layers.PASSED: [int(passed)]} | recent
 

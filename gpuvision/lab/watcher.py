@@ -112,7 +112,8 @@ class Watcher(Display):
             if self._shown_id is None:
                 self.usual_contrast = shading.contrast_of(pixels)
             values = {name: [value] for name, value in row.items()} | layers.up_to(recent, recent.frames - 1)
-            values[layers.PASSED] = [int(np.ptp(recent["frame_id"][-2:])) or 1]
+            passed = int(np.ptp(recent["frame_id"][-2:]))
+            values[layers.PASSED] = [passed if live.plan.graph.reads_frames_passed and passed else 1]
             if row["frame_id"] != self._shown_id:
                 self.plot(recent["frame_id"], recent, (recent["frame_id"][0], row["frame_id"]))
                 self._shown_id = row["frame_id"]

@@ -87,6 +87,7 @@ class Counting(Engine):
             events.note("run", executable.name, began, executable.has_clock)
         self.count += first.count
         result._parameters, result.boxes = self.values, self.boxes
+        result.reads_frames_passed = executable.plan.graph.reads_frames_passed
         if type(first.data) is not np.ndarray and isinstance(first.data, Recording | Window):
             result.start = first.data.start
             result.times = first.data.times() if first.data.has_times else None

@@ -70,6 +70,7 @@ class Result(Mapping[str, Any]):
     times: np.ndarray | None = None
     _parameters: Mapping[str, Any] = {}  # shared among the results of like calls
     boxes: Mapping[str | None, Box] = {}  # as in `Graph`
+    reads_frames_passed = False  # likewise
 
     def __init__(self, fields: dict[str, Any], frames: int, backend: str) -> None:
         self._fields, self.frames, self.backend = fields, frames, backend

@@ -1,6 +1,7 @@
 """What `gv.call` means: a user's function, given one frame's arrays or a batch's, and its results checked."""
 
 import math
+import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -24,6 +25,10 @@ CHANGED_A_VALUE = (
     "pure=False, and it is called once a frame, in order. If that value is only a cache, give pure=True"
 )
 
+COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+KERNEL = re.compile(
+    r'(?:extern\s+"C"\s+)?__global__(?:\s+(?:\w+|__launch_bounds__\s*\(.*?\)))*?\s+(?!__launch)(\w+)(?=\s*\()'
+)
 _locks: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by the id of the object that each guards
 
 

@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from gpuvision.backends.cuda import nvrtc
+from gpuvision.backends.cuda.calls import load_users
 from gpuvision.backends.cuda.device import open_gpu
 from gpuvision.backends.cuda.emulator import counts, open_emulator
-from gpuvision.backends.cuda.emulator.layouts import COMMENT
 from gpuvision.backends.cuda.interface import Extent
 from gpuvision.backends.runners import has_gpu
-from gpuvision.errors import BackendUnavailable, KernelFault
+from gpuvision.errors import KernelFault
+from gpuvision.graph.calls import COMMENT, KERNEL
 
-KERNEL = re.compile(r"__global__(?:\s+(?:\w+|__launch_bounds__\s*\(.*?\)))*?\s+(?!__launch)(\w+)\s*\(")
 NARROW_POINTER = re.compile(r"(?!.*\blong\b).*\b(float|int|unsigned|short|char)\b.*[*\[]", re.DOTALL)
-EMULATED_ARCHITECTURE = 75  # a T4
 
 
 def run_cuda(
@@ -48,15 +45,11 @@ def run_cuda(
     _check_widths(source, name.partition("<")[0], arguments)
     if "<" in name:  # a template is compiled only if it is used
         source += f"\n__device__ auto instance_to_compile = {name};"
-    is_emulated = emulator or counts.listeners or not has_gpu()
-    device = open_emulator() if is_emulated else open_gpu()
-    if is_emulated:
-        with suppress(BackendUnavailable):  # clang accepts some things that CUDA does not
-            nvrtc.compile_cubin(source, EMULATED_ARCHITECTURE)
+    device = open_emulator() if emulator or counts.listeners or not has_gpu() else open_gpu()
     values = {
         k: v if isinstance(v, np.ndarray) else np.array(_scalar(v)) for k, v in (constants or {}).items()
     }
-    loaded = device.load(source, {name: shared_bytes}, values)[name]
+    loaded = load_users(device, source, name, shared_bytes, values)
 
     stream, passed, copies = device.stream(), [], []
     for argument in arguments:

@@ -64,16 +64,20 @@ def _literal(number: Any) -> str:
     return repr(float(number)) if np.isfinite(number) else f"__longlong_as_double({bits}LL)"
 
 
+def load_users(device: Device, source: str, name: str, shared_bytes: int = 0, constants: Any = None) -> Any:
+    """NVRTC judges a user's kernel even for the emulator, whose clang accepts things that CUDA does not."""
+    if not device.has_clock:
+        with suppress(BackendUnavailable):
+            nvrtc.compile_cubin(source, OLDEST_ARCHITECTURE)
+    return device.load(source, {name: shared_bytes}, constants)[name]
+
+
 def load_kernel(device: Device, call: Call) -> Any:
     """None where the call has no `cuda=`."""
     if (kernel := call.function.cuda) is None:
         return None
-    source = kernel_source(call)
     try:
-        if not device.has_clock:
-            with suppress(BackendUnavailable):  # clang accepts some things that CUDA does not
-                nvrtc.compile_cubin(source, OLDEST_ARCHITECTURE)
-        return device.load(source, {kernel.name: 0})[kernel.name]
+        return load_users(device, kernel_source(call), kernel.name)
     except KernelFault as fault:
         raise KernelFault(
             f"{fault}\nThe kernel for {call.function.name} is `__global__ void {kernel.name}"

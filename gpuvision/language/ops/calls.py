@@ -1,7 +1,6 @@
 """`gv.call`: a step of the user's own, in Python, Numba, CuPy or CUDA."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,7 @@ from gpuvision.graph.buffers import (
     count_buffer,
     limits,
 )
-from gpuvision.graph.calls import UserFunction, UserKernel
+from gpuvision.graph.calls import COMMENT, KERNEL, UserFunction, UserKernel
 from gpuvision.graph.nodes import Call, Delay, Graph, Map, reads_whole
 from gpuvision.graph.reads import Reads, name_of
 from gpuvision.language import positions, room, trials
@@ -34,10 +33,6 @@ from gpuvision.language.values import Value, as_array
 
 TYPES = (*LIMITS, FLOAT32, FLOAT64)
 GAP = NotImplemented  # no function takes it, and it is the same in every process
-COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
-KERNEL = re.compile(
-    r'(?:extern\s+"C"\s+)?__global__(?:\s+(?:void|__launch_bounds__\s*\(.*?\)))+\s+(\w+)(?=\s*\()'
-)
 
 
 def call(

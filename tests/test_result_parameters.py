@@ -46,7 +46,7 @@ def test_a_change_to_a_program_s_own_parameters_is_refused():
         for values in (program.parameters, pickle.loads(pickle.dumps(program)).parameters, live.parameters):
             with pytest.raises(TypeError, match=r"program.run\(frames, level=90\)"):
                 values["level"] = 7
-            with pytest.raises(TypeError, match="live.set"):
+            with pytest.raises(TypeError, match=r"live.set"):
                 values.update(level=7)
             with pytest.raises(ValueError, match="read-only"):
                 values["dark"][0] = 1

@@ -53,8 +53,8 @@ class Values(dict[str, Any]):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
-            "These parameters are fixed. Pass another value to the call, as in program.run(frames, level=90), "
-            "or for a stream write live.set(level=90)."
+            "These parameters are fixed. Pass another value, as in program.run(frames, level=90), or for "
+            "a stream write live.set(level=90)."
         )
 
     __setitem__ = __delitem__ = __ior__ = update = pop = _refuse

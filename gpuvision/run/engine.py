@@ -24,12 +24,16 @@ from gpuvision.io.window import Window
 class Engine(ABC):
     """Use it in a `with` block. Once a feed has failed, it cannot carry on."""
 
+    inner: "Engine | None" = None  # the engine that it feeds, if it has one
+
     @abstractmethod
     def feed(self, frames: Sequence[Frames]) -> Result:
         """The rows of the next frames, of which there is one `Frames` for each input."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stop any thread that it started."""
+        if self.inner:
+            self.inner.close()
 
     def __enter__(self) -> "Engine":
         return self
@@ -60,7 +64,6 @@ class Counting(Engine):
     Those inside it always get at least one frame, and get `gv.frames_passed()` as one more input.
     """
 
-    inner: Engine | None = None  # opening it compiles, which a run of no frames need not wait for
     count = 0
     last_number: int | None = None
 
@@ -76,7 +79,7 @@ class Counting(Engine):
         if executable.plan.graph.reads_frames_passed:
             passed, self.last_number = frames_passed(first, self.last_number)
             frames = [*frames, passed]
-        self.inner = self.inner or self.opener()
+        self.inner = self.inner or self.opener()  # this compiles, which a run of no frames need not wait for
         began = time.perf_counter_ns() if events.log else 0
         try:
             result = self.inner.feed(frames)
@@ -92,7 +95,3 @@ class Counting(Engine):
             result.start = first.data.start
             result.times = first.data.times() if first.data.has_times else None
         return result
-
-    def close(self) -> None:
-        if self.inner:
-            self.inner.close()

@@ -188,10 +188,8 @@ class KeptOnGpu(Engine):
             raise ValueError(
                 f'keep_on_gpu needs a GPU, but the back end is {executable.backend}. Use backend="cuda".'
             )
-        self.inner, self.device = opener(), _device_of(executable)
+        self.inner: Engine = opener()
+        self.device = _device_of(executable)
 
     def feed(self, frames: Sequence[Frames]) -> Result:
         return on_gpu(self.inner.feed(frames), self.device)
-
-    def close(self) -> None:
-        self.inner.close()

@@ -27,7 +27,8 @@ class Checked(Engine):
     def __init__(
         self, inner: Opener, gpu: Executable, graph_hash: str, on_gpu: Opener, on_cpu: Opener
     ) -> None:
-        self.inner, self.gpu = inner(), gpu
+        self.inner: Engine = inner()
+        self.gpu = gpu
         self.check = partial(_check, gpu, graph_hash, on_gpu, on_cpu)
 
     def feed(self, frames: Sequence[Frames]) -> Result:
@@ -35,9 +36,6 @@ class Checked(Engine):
             is_read_once = any(getattr(given.data, "is_read_once", False) for given in frames)
             self.check(made_up(self.gpu.plan.graph) if is_read_once else frames)
         return self.inner.feed(frames)
-
-    def close(self) -> None:
-        self.inner.close()
 
 
 def _check(

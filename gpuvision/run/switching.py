@@ -15,7 +15,6 @@ class Switching(Engine):
 
     def __init__(self, lookback: float) -> None:
         self.lookback = lookback
-        self.inner: Engine | None = None
         self.name: Hashable = None
         self.earlier: deque[Sequence[Frames]] = deque()
         self.earlier_count = 0
@@ -24,6 +23,7 @@ class Switching(Engine):
         """The engine of this name, ready for the next feed."""
         if self.inner is None or name != self.name:
             self.close()
+            self.inner = None  # in case the next cannot be opened
             self.inner, self.name = opener(), name
             unneeded = int(max(self.earlier_count - self.lookback, 0))
             for place, frames in enumerate(self.earlier):
@@ -40,8 +40,3 @@ class Switching(Engine):
         self.earlier_count += frames[0].count
         while self.earlier and self.earlier_count - self.earlier[0][0].count >= self.lookback:
             self.earlier_count -= self.earlier.popleft()[0].count
-
-    def close(self) -> None:
-        if self.inner:
-            self.inner.close()
-            self.inner = None

@@ -57,8 +57,7 @@ def compare_batches(
         )
         seconds = max(REPLAY_S, REPLAY_BATCHES * frames_a_launch(program.plan.batch, fps) / fps)
         report = replay(program, sample, fps=fps, seconds=seconds, deadline_us=deadline_us)
-        in_flight = 2 * program.plan.batch * program.plan.lanes
-        speed = timing.frames_per_second(program.run, timing.repeated([sample], in_flight), in_flight)
+        speed = timing.throughput(program, [sample])
         trials[program.plan.batch] = Trial(speed, live_rate(program, sample, speed), report)
     return Batches(trials, fps, deadline_us)
 

@@ -276,9 +276,8 @@ class _Climb:
                 yield clips, engine.feed(clips)
 
     def _time(self, ladder: Ladder, rung: Rung, every: int = 1) -> None:
-        in_flight, frames = 2 * rung.plan.batch * rung.plan.lanes, tuple(clip.data for clip in self.sample)
-        many = self.many if len(self.many[0]) >= in_flight else timing.repeated(frames, in_flight)
-        rung.fps = every * timing.frames_per_second(rung.program.run, many, in_flight)
+        frames = tuple(clip.data for clip in self.sample)
+        rung.fps = every * timing.throughput(rung.program, self.many)
         rung.speedup = rung.fps / (ladder["baseline"].fps or rung.fps)
         fps = (self.replay_fps or rung.fps / 2) / every
         seconds = max(REPLAY_S, min(REPLAY_FRAMES / fps, 2))

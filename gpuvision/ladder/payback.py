@@ -92,9 +92,7 @@ def specialization(
 
     def variant(program: Program) -> Variant:
         plan = program.variant(backend="cuda").plan
-        in_flight = 2 * program.plan.batch * program.plan.lanes
-        many = timing.repeated(some, in_flight) if backend != "emulator" else None
-        fps = timing.frames_per_second(program.run, many, in_flight) if many else None
+        fps = None if backend == "emulator" else timing.throughput(program, some)
         return Variant(program, runners.source_of(plan), count_costs(plan), fps)
 
     found = Specialization(variant(general), variant(specialized), specialized.compile_s, hardware(backend))

@@ -19,6 +19,12 @@ def repeated(recordings: Sequence[np.ndarray], at_least: int = 1) -> list[np.nda
     return [r if len(r) == count else np.resize(r, (count, *r.shape[1:])) for r in recordings]
 
 
+def throughput(program: Any, recordings: Sequence[np.ndarray]) -> float:
+    """A program's frames a second, on enough frames to fill all its batches in flight twice."""
+    in_flight = 2 * program.plan.batch * program.plan.lanes
+    return frames_per_second(program.run, repeated(recordings, in_flight), in_flight)
+
+
 def frames_per_second(run: Callable[..., Any], recordings: Sequence[np.ndarray], at_least: int = 1) -> float:
     """The median of several warm calls. A slow program gets fewer frames, but never under `at_least`."""
 

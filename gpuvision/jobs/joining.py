@@ -1,15 +1,13 @@
 """Joins the tables of many recordings, a few rows at a time, with each row's recording in a first column."""
 
 import csv
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuvision.backends.common import cache
 from gpuvision.io.writers import as_text, flush_to_disk
-from gpuvision.jobs.journal import read_json, sole_lock
+from gpuvision.jobs.journal import read_json, sole_lock, write_json
 
 FORMAT, VERSION = "gpuvision each", 1
 RECORDING = "recording"
@@ -73,7 +71,7 @@ class Joined:
             sizes = {name: (self.folder / f".{name}").stat().st_size for name in self.tables}
             # Written first, with both sizes, so that it is true wherever the replacing is interrupted.
             manifest = {"format": FORMAT, "version": VERSION, "recordings": self.parts}
-            cache.write(self.manifest, json.dumps(manifest | {"bytes": sizes, "replaced": now}).encode())
+            write_json(self.manifest, manifest | {"bytes": sizes, "replaced": now})
             for path in paths:
                 (self.folder / f".{path.name}").replace(path)
         return [*paths, self.manifest]

@@ -93,13 +93,13 @@ class Journal:
 
     def record(self, done: int, marks: Mapping[str, int], is_whole: bool = False) -> None:
         progress = {"run": self.description, "done": done, "marks": marks, "is_whole": is_whole}
-        _write_json(self.folder / RECORD, progress)
+        write_json(self.folder / RECORD, progress)
         self.done, self.marks, self.is_whole = done, dict(marks), is_whole
 
     def publish(self) -> None:
         """Move the whole files to their final names."""
         if not self.is_whole:
-            _write_json(self.folder / self.manifest, {**self.description, "bytes": self._sizes(self.folder)})
+            write_json(self.folder / self.manifest, {**self.description, "bytes": self._sizes(self.folder)})
             self.record(self.done, self.marks, is_whole=True)
         self._refuse_to_overwrite()
         for name in self._unmoved():
@@ -136,8 +136,8 @@ def read_json(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    unfinished = path.with_name(".next")
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    unfinished = path.with_name(f".{path.name}.next")
     with unfinished.open("w", encoding="utf-8") as file:
         file.write(json.dumps(content, indent=1) + "\n")
         flush_to_disk(file)

@@ -75,13 +75,6 @@ def trim(kind: str) -> None:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def write(path: Path, content: bytes) -> None:
-    """Write and then rename, so that another process never reads half a file."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    os.replace(file.name, path)
-
-
 class Record(NamedTuple):
     """A small JSON file. Losing one only costs measuring again, so nothing here raises."""
 
@@ -102,9 +95,10 @@ class Record(NamedTuple):
                 trim(self.format.removeprefix("gpuvision "))
             elif self.read() == {}:  # a newer release's is left alone
                 return
-            write(
-                self.path, json.dumps({"format": self.format, "version": RECORD_VERSION, **fields}).encode()
-            )
+            # Written and then renamed, so that another process never reads half a file.
+            with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as file:
+                json.dump({"format": self.format, "version": RECORD_VERSION, **fields}, file)
+            os.replace(file.name, self.path)
 
 
 def record(format: str, *about: str) -> Record:

@@ -27,7 +27,6 @@ BACK_ENDS = ["cpu", "emulator", "cuda"]
 NOT_COMPUTED = {"call(cupy=)", "Value.dtype", "Value.origin", "Table.column_names"}
 # The compiler's own, though other files of it use them.
 INTERNAL = {"Value.of", "Value.read", "Value.settled", "Value.stored", "Value.varies_in_loop"}
-INTERNAL |= {"Value.is_outdated"}
 REFUSED = {"Value.__rlshift__", "Value.__rrshift__"}
 PYTHONS_OWN = {"__init__", "__repr__", "__setattr__", "__delattr__", "__hash__"}
 

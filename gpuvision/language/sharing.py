@@ -32,17 +32,21 @@ def view_of(base: values.Value, view: values.Value) -> values.Value:
     return view
 
 
+def is_outdated(array: values.Value) -> bool:
+    return "expr" not in vars(array)
+
+
 def outdate(changed: values.Value) -> None:
     """Their formulas are put aside, so that reading one ends in `Value.__getattr__`."""
     part = changed.expr
     for array in _sharing_with(changed).values():
-        if not array.is_outdated:
+        if not is_outdated(array):
             vars(array)["aside"] = vars(array).pop("expr"), part
 
 
 def before_assignment(array: values.Value, given: object, read_part: Callable[[], values.Value]) -> None:
     """Python makes `image[10:] += 1` a change to the slice and then an assignment, which mends the image."""
-    if array.is_outdated:
+    if is_outdated(array):
         vars(array)["expr"], part = vars(array)["aside"]
         if read_part().expr is not part:
             raise PipelineError(OUTDATED)

@@ -137,7 +137,7 @@ def _name_after_variables(current: recorder.Recorder) -> None:
             for buffer in written.intersection(held.buffers):
                 buffer.name = f"{name}_{buffer.name}"
                 written.remove(buffer)
-        elif isinstance(held, Value) and not held.is_outdated:
+        elif isinstance(held, Value) and not sharing.is_outdated(held):
             is_stored = reads_whole(held.expr, ex.own_indices(held.shape))
             found = held.expr.buffer if is_stored else current.stored.get((held.expr, held.shape))
             if found in written:
@@ -159,7 +159,7 @@ def _label_formulas(current: recorder.Recorder) -> None:
     ):
         columns = {f"{name}_{key}": v for key, v in held.columns.items()} if isinstance(held, Table) else {}
         for label, value in ({name: held} if isinstance(held, Value) else columns).items():
-            if not value.is_outdated and value.expr.reads_memory and value.expr.op != "load":
+            if not sharing.is_outdated(value) and value.expr.reads_memory and value.expr.op != "load":
                 value.expr.labels.append(label)
 
 

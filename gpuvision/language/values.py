@@ -90,10 +90,6 @@ class Value:
         """Whether it depends on the index of a gv.map or gv.sum that is still being written."""
         return any(loop >= 0 for loop in self.expr.loops)
 
-    @property
-    def is_outdated(self) -> bool:
-        return "expr" not in vars(self)
-
     def astype(self, dtype: Any, copy: bool = True) -> Value:
         """Convert without wrapping: towards zero, then to the nearest value that fits. NaN becomes 0."""
         dtype = np.dtype(dtype)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuvision.language.axes import has_rows
 from gpuvision.language.recorder import is_users
+from gpuvision.language.sharing import is_outdated
 from gpuvision.language.tables import Row, Table
 from gpuvision.language.values import Value
 
@@ -43,6 +44,6 @@ def with_variables(
 
 
 def _can_be_returned(value: Value) -> bool:
-    if value.is_outdated or (value.position and value.position.in_crop):
+    if is_outdated(value) or (value.position and value.position.in_crop):
         return False
     return not (value.varies_in_loop or value.ndim > 3 or has_rows(value.shape[1:]))

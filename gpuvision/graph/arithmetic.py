@@ -6,7 +6,7 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph.buffers import BOOL, FLOAT32, UINT8, limits
 from gpuvision.graph.expressions import Expr, apply, cast, const
 
-EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT32 = 2**24  # whole numbers up to here
 
 
 def as_number(value: Expr) -> Expr:

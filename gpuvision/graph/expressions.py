@@ -62,6 +62,11 @@ class Expr:
         return self.dtype.kind == "f"
 
     @property
+    def magnitude(self) -> int:
+        """The furthest from 0 that a whole number can be."""
+        return max(-self.low, self.high)
+
+    @property
     def number(self) -> Any:
         assert self.op == "const"
         return self.attribute
@@ -228,22 +233,19 @@ def greatest_total(term: Expr, indices: Sequence[Expr]) -> int:
     """A bound on the sum of an integer's sizes. Every region could fill the frame, but not all at once."""
     count, totals = math.prod(at.high - at.low + 1 for at in indices), dict[Expr, int]()
 
-    def size(expr: Expr) -> int:
-        return max(-expr.low, expr.high)
-
     def never_repeats(at: Expr) -> bool:
         return [at] == list(indices) or (
             at.op == "load" and at.buffer.is_distinct and never_repeats(at.args[1])
         )
 
     for expr in walk([term], lambda expr: expr.args if expr.is_integer and expr.op != "fold" else ()):
-        bound, parts = count * size(expr), [totals.get(arg, 0) for arg in expr.args]
+        bound, parts = count * expr.magnitude, [totals.get(arg, 0) for arg in expr.args]
         if expr.op == "load" and expr.buffer.total is not None and len(expr.args) == 2:
             bound = min(bound, expr.buffer.total) if never_repeats(expr.args[1]) else bound
         elif expr.is_integer and expr.op in ("add", "sub", "neg", "abs", "min", "max", "where", "shift"):
             bound = min(bound, sum(parts))
         elif expr.is_integer and expr.op == "mul":
-            bound = min(bound, parts[0] * size(expr.args[1]), parts[1] * size(expr.args[0]))
+            bound = min(bound, parts[0] * expr.args[1].magnitude, parts[1] * expr.args[0].magnitude)
         totals[expr] = bound
     return totals[term]
 
@@ -312,7 +314,7 @@ def _simplify(op: str, args: list[Expr]) -> Expr | None:
 def _simplify_with_constant(op: str, a: Expr, number: int) -> Expr | None:
     if (op, number) in (("add", 0), ("mul", 1), ("quotient", 1), ("shift", 0)):
         return a
-    if op == "shift" and number > (bits := max(-a.low, a.high).bit_length()):
+    if op == "shift" and number > (bits := a.magnitude.bit_length()):
         return a >> bits  # C leaves a longer shift undefined
     if op == "sub":
         return a + -number

@@ -406,7 +406,7 @@ def promote(
         return exprs
     typed = [operand.dtype for operand in operands if operand.expr.is_float and not operand.is_weak]
     is_double = FLOAT64 in typed or all(operand.is_weak for operand in operands)
-    if exact and (not typed or any(max(-e.low, e.high) > arithmetic.EXACT_IN_FLOAT32 for e in exprs)):
+    if exact and (not typed or any(e.magnitude > arithmetic.EXACT_IN_FLOAT32 for e in exprs)):
         is_double = True
     return [ex.cast(expr, FLOAT64 if is_double else FLOAT32) for expr in exprs]
 

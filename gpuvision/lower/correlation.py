@@ -69,7 +69,7 @@ def in_bytes(node: Node, names: Names, has_transform: bool) -> list[Node]:
     def halves(read: Expr) -> dict[int, Expr]:
         """By their weights."""
         own = ex.own_indices(axes := read.buffer.axes)
-        if max(-read.low, read.high) < 256:
+        if read.magnitude < 256:
             return {1: read}
         low, high = (ex.apply(op, ex.load(read.buffer, own), n) for op, n in (("and", 255), ("shift", 8)))
         low_bytes, high_bytes = stored("low_bytes", own, low, axes), stored("high_bytes", own, high, axes)

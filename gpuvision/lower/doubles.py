@@ -36,4 +36,4 @@ def _whole(number: Expr) -> Expr | None:
     if number.op == "const":
         return ex.const(number.number) if 0 < abs(number.number) <= EXACT and number.number % 1 == 0 else None
     given = number.args[0] if number.op == "cast" else number
-    return given if given.is_integer and max(-given.low, given.high) <= EXACT else None
+    return given if given.is_integer and given.magnitude <= EXACT else None

@@ -28,7 +28,7 @@ def in_steps(node: Node, names: Names) -> list[Node]:
         axes = tuple(at.high + 1 for at in node.indices)
         bins = Buffer(names.new(f"{node.name}_bin"), bin_of.dtype, axes, bin_of.low, bin_of.high)
         before, bin_of = [Map(node.indices, (bin_of,), (bins,))], ex.load(bins, node.indices)
-    if counts.size * COPIES > node.size // 4 or max(-bin_of.low, bin_of.high) > 2**60:
+    if counts.size * COPIES > node.size // 4 or bin_of.magnitude > 2**60:
         return [*before, replace(node, values=(term, bin_of))]
     axis: Axis = counts.size * COPIES
     if counts.rows:

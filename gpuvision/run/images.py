@@ -10,13 +10,12 @@ from numpy.typing import DTypeLike
 
 from gpuvision.backends.common.frames import FRAME_TYPES, Frames
 from gpuvision.errors import counting_frames_from
+from gpuvision.graph.arithmetic import EXACT_IN_FLOAT32
 from gpuvision.io.recording import PIECE_BYTES, Recording
 from gpuvision.io.window import Window
 from gpuvision.run.engine import Engine, first_needed
 from gpuvision.run.engines import opener_for
 from gpuvision.run.planned import Planned
-
-EXACT_IN_FLOAT32 = 2**24
 
 
 def only(function: Callable[..., Any], name: str, /, *frames: Any, **parameters: Any) -> dict[str, Any]:

@@ -96,10 +96,10 @@ class _Sum(_Reduction):
     def start(self) -> None:
         body, (*outer, x) = self.body, self.indices
         # x86 multiplies 16-bit numbers and adds them in pairs, in one instruction.
-        if body.op == "mul" and all(max(-each.low, each.high) < 2**15 for each in body.args):
+        if body.op == "mul" and all(each.magnitude < 2**15 for each in body.args):
             self.inputs = body.args
         steps = math.prod(at.high + 1 - at.low for at in outer) * -(-(x.high + 1 - x.low) // self.lanes)
-        largest = max(-body.low, body.high, 1) * len(self.inputs)  # that a step adds to a lane
+        largest = max(body.magnitude, 1) * len(self.inputs)  # that a step adds to a lane
         most = min(largest * min(steps, FEWEST_TERMS), 2**63 - 1)
         self.dtype = type_for(-most if body.low < 0 else 0, most)
         self.dtype = np.promote_types(self.dtype, INT32) if len(self.inputs) > 1 else self.dtype

@@ -133,7 +133,7 @@ class VectorWriter(PythonWriter):
         if value.is_float != expr.is_float and (expr if value.is_float else value).dtype != INT64:
             code = self.as_vector(value, INT32, code)
             return code if wanted == INT32 else call(wanted.name, code)
-        if wanted == FLOAT64 and value.is_integer and max(-value.low, value.high) < 2**51:
+        if wanted == FLOAT64 and value.is_integer and value.magnitude < 2**51:
             # So a larger number is put in the low bits of a float, whose own part is then taken away.
             placed = f"{self.as_vector(value, INT64, code).within(0)} + {np.float64(ROUNDER).view(INT64)}"
             return Code(f"bitcast({placed}, float64) - {ROUNDER}", SUM)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.arithmetic import EXACT_IN_FLOAT32
 from gpuvision.graph.buffers import limits, narrowest
 from gpuvision.graph.expressions import Expr
 from gpuvision.language.axes import resized
@@ -19,7 +20,6 @@ from gpuvision.language.values import Value, as_value
 MAX_SIZE = 255  # taps are written out one by one, so compile time grows with them
 LARGEST_GAUSSIAN = 2047  # past MAX_SIZE, its taps are a loop
 LARGEST_PLAIN_BOX = 13  # up to here, adding each pixel is quicker than a further pass
-EXACT_IN_FLOAT32 = 2**24  # whole numbers up to here
 FEW_EDGE_COLUMNS = 4  # they are worked out without SIMD, so a wider filter writes its border out first
 
 # OpenCV's weights where no sigma is given. They are exact in binary.
@@ -81,7 +81,7 @@ def _as_whole(expr: Expr, limit: int, depth: int = 3) -> Expr | None:
     elif depth and (expr.op in ("add", "sub") or (expr.op == "mul" and expr.args[0] is expr.args[1])):
         a, b = (_as_whole(arg, limit, depth - 1) for arg in expr.args)
         found = a and b and ex.apply(expr.op, a, b)
-    return found if found and max(-found.low, found.high) <= limit else None
+    return found if found and found.magnitude <= limit else None
 
 
 def in_square(gather: Callable[..., Value], image: Value, size: int, border: Any) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
+from gpuvision.graph.arithmetic import EXACT_IN_FLOAT32
 from gpuvision.graph.buffers import FLOAT32, FLOAT64, INT32, capacity, limits
 from gpuvision.language import axes, indexing, loops
 from gpuvision.language.ops import basics
@@ -223,7 +224,7 @@ def _plain(image: Value) -> Value:
 
 def _float_type(*values: Value) -> np.dtype:
     """float32, unless that would lose digits."""
-    is_wide = any(value.dtype == FLOAT64 or max(-value.expr.low, value.expr.high) > 2**24 for value in values)
+    is_wide = any(value.dtype == FLOAT64 or value.expr.magnitude > EXACT_IN_FLOAT32 for value in values)
     return FLOAT64 if is_wide else FLOAT32
 
 

@@ -51,10 +51,6 @@ def _image_or_stack(given: Any) -> Value:
     return (value if is_stack else basics.as_image(value, "match_template")) + 0
 
 
-def _largest(value: Value) -> int:
-    return max(-value.expr.low, value.expr.high)
-
-
 class _WholeSums:
     """`ccoeff` and `variances` are each times the template's size, which keeps them whole.
 
@@ -124,7 +120,7 @@ class _WholeSums:
 
     def _centred(self, products: Value, a: Value, b: Value) -> Value:
         """Exact either way, but vector units multiply float64 and seldom int64."""
-        largest = 2 * self.size * _largest(products)
+        largest = 2 * self.size * products.expr.magnitude
         if not EXACT_IN_FLOAT64 <= largest < 2**63:
             products, a, b = map(basics.float64, (products, a, b))
         return self.size * products - a * b

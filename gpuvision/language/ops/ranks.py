@@ -81,7 +81,7 @@ def rolling_median(value: Any, n: int) -> Value:
         if value.expr.is_float or n % 2 == 0:
             above = basics.min(lambda age: where(past[age] > lower, past[age], past.expr.high), n)
             upper = where(basics.sum(lambda age: past[age] <= lower, n) > ranks[1], lower, above)
-    is_wide = value.dtype == FLOAT64 or max(-value.expr.low, value.expr.high) > 2**23
+    is_wide = value.dtype == FLOAT64 or value.expr.magnitude > 2**23
     lower, upper = (
         from_keys(key, value.dtype).astype(FLOAT64 if is_wide else FLOAT32) for key in (lower, upper)
     )

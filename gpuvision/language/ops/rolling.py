@@ -44,7 +44,7 @@ def rolling_mean(value: Any, window: int) -> Value:
         count, total, _ = _moments(past)
     else:
         count, total = len(past), _whole_sum(past, lambda each: each + 0)
-        total = total if _size(total) <= EXACT_IN_FLOAT32 else basics.float64(total)
+        total = total if total.expr.magnitude <= EXACT_IN_FLOAT32 else basics.float64(total)
     return replace((total / count).astype(_float_type(value)).stored("rolling_mean"), position=value.position)
 
 
@@ -54,7 +54,7 @@ def rolling_variance(value: Any, window: int) -> Value:
     Example: `gv.rolling_variance(pool.area, 100)`
     """
     past = history(replace(as_fixed(value, "rolling_variance"), position=None), window)
-    if past.expr.is_float or (len(past) * _size(past)) ** 2 >= 2**62:
+    if past.expr.is_float or (len(past) * past.expr.magnitude) ** 2 >= 2**62:
         count, _, squares = _moments(past)
         variance = squares / count
     else:
@@ -140,10 +140,6 @@ def _merged(parts: Sequence[tuple[Callable[[Any], Moments], range]]) -> Moments:
     count, total = added(lambda count, *_: count + 0), added(lambda _, total, __: total)
     mean = total / count
     return count, total, added(deviations)
-
-
-def _size(value: Value) -> int:
-    return max(-value.expr.low, value.expr.high)
 
 
 def _float_type(value: Value) -> Any:

@@ -5,8 +5,7 @@ from operator import mul
 from typing import Any
 
 from gpuvision.errors import PipelineError
-from gpuvision.graph.buffers import Rows
-from gpuvision.language.axes import resized
+from gpuvision.language.axes import has_rows, resized
 from gpuvision.language.ops import basics
 from gpuvision.language.values import Value, as_value, where
 
@@ -47,7 +46,7 @@ def match_template(frame: Any, template: Any, method: str = "ccoeff_normed") -> 
 
 def _image_or_stack(given: Any) -> Value:
     value = as_value(given)
-    is_stack = value.ndim == 3 and not any(isinstance(axis, Rows) for axis in value.shape)
+    is_stack = value.ndim == 3 and not has_rows(value.shape)
     return (value if is_stack else basics.as_image(value, "match_template")) + 0
 
 

@@ -12,6 +12,7 @@ from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32, Rows, capacity, count_buffer
 from gpuvision.graph.nodes import Map
 from gpuvision.language import loops
+from gpuvision.language.axes import has_rows
 from gpuvision.language.ops import basics
 from gpuvision.language.ops.filters import odd_size
 from gpuvision.language.ops.ranks import from_keys, to_keys
@@ -33,7 +34,7 @@ def peaks(image: Any, threshold: Any = -math.inf, size: int = 3) -> Table:
     Example: `spots = gv.peaks(gv.gaussian(frame), 40)`, then `spots.x`
     """
     image, radius = as_value(image), odd_size(size, most=2**31 - 1) // 2
-    if not image.shape or any(isinstance(axis, Rows) for axis in image.shape):
+    if not image.shape or has_rows(image.shape):
         raise PipelineError("gv.peaks takes an array of fixed shape, such as an image.")
     image, names = as_numbers(image).stored("values"), "zyx"[3 - image.ndim :]
     is_local = bool(as_value(threshold).shape)  # it is then asked only at each top's peak

@@ -13,6 +13,7 @@ from gpuvision.errors import PipelineError
 from gpuvision.graph import expressions as ex
 from gpuvision.graph.buffers import INT32, Buffer, Rows, capacity, count_buffer
 from gpuvision.graph.nodes import Delay, Map
+from gpuvision.language.axes import has_rows
 from gpuvision.language.recorder import new_buffer, once, record, recorder
 from gpuvision.language.tables import Row, Table, changed
 from gpuvision.language.values import Value, as_value
@@ -35,7 +36,7 @@ def delay(value: Any, k: int = 1) -> Any:
         made, buffers = dict(zip(value.columns, columns, strict=True)), [c.expr.buffer for c in columns]
         return Table(rows, made, buffers, changed(value.on_demand, lambda column: delay(column, k)))
     value = as_value(value).settled()
-    return _columns_ago([value], k)[0] if _has_rows(value) else _ago(value, k)
+    return _columns_ago([value], k)[0] if has_rows(value.shape) else _ago(value, k)
 
 
 def frames_passed() -> Value:
@@ -121,7 +122,7 @@ def _rows_ago(rows: Rows, k: int) -> Rows:
 
 def _columns_ago(columns: Sequence[Value], k: int) -> list[Value]:
     rows, *others = columns[0].shape
-    if not isinstance(rows, Rows) or any(isinstance(axis, Rows) for axis in others):
+    if not isinstance(rows, Rows) or has_rows(others):
         raise PipelineError(f"gv.delay takes a table only as a value's first axis, not {columns[0].shape}.")
     histories = _remember(columns, k)
     shape = (_rows_ago(rows, k), *others)
@@ -135,12 +136,8 @@ def _columns_ago(columns: Sequence[Value], k: int) -> list[Value]:
     ]
 
 
-def _has_rows(value: Value) -> bool:
-    return any(isinstance(axis, Rows) for axis in value.shape)
-
-
 def as_fixed(given: Any, op: str) -> Value:
-    if isinstance(given, Table | Row) or _has_rows(as_value(given)):
+    if isinstance(given, Table | Row) or has_rows(as_value(given).shape):
         raise PipelineError(
             f"gv.{op} takes a number or an array of fixed shape, and a table's rows differ between frames. "
             "Pass something like table.count(), table.area.sum() or table.largest().area."

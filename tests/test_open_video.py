@@ -23,9 +23,11 @@ def grey_palette(levels):
     return np.stack([np.full(256, 255), levels, levels, levels], axis=1).astype(np.uint8)
 
 
-def write(path, codec, pixel_format, palette_of=lambda number: np.arange(256)[::-1]):
+def write(path, codec, pixel_format, palette_of=lambda number: np.arange(256)[::-1], **options):
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate=25, width=48, height=32, pix_fmt=pixel_format)
+        stream = container.add_stream(
+            codec, rate=25, width=48, height=32, pix_fmt=pixel_format, options=options
+        )
         stream.codec_context.gop_size = 30
         if codec in ("mpeg4", "mpeg2video"):
             stream.codec_context.max_b_frames = 2
@@ -151,3 +153,25 @@ def test_threads_read_their_own_stretches_of_a_video_of_key_frames(tmp_path):
     change = gv.pipeline(lambda frame: {"change": abs(frame - gv.delay(frame)).sum()})
     program = change.compile(SCENE.shape[1:], "uint8", backend="cpu", threads=3, batch=4)
     assert_array_equal(program.run(recording)["change"], program.run(recording[:])["change"])
+
+
+@pytest.mark.parametrize("kind", ["mjpeg yuvj420p", "rawvideo gray"])
+def test_an_avi_with_a_lost_frame_keeps_the_numbers_of_the_others(tmp_path, kind):
+    path = write(tmp_path / "a.avi", *kind.split())
+    whole, stored = gv.open(path)[:], bytearray(path.read_bytes())
+    with av.open(path) as container:
+        header = container.streams.video[0].index_entries[20].pos
+    stored[header : header + 8] = bytes(8)
+    path.write_bytes(stored)
+    with pytest.raises(gv.RecordingError, match="is damaged"):
+        gv.open(path)[:-1]
+    assert_array_equal(gv.open(path)[21:], whole[21:])
+
+
+def test_h264_with_no_b_frames_in_an_avi(tmp_path):
+    path = write(tmp_path / "a.avi", "libx264", "yuv420p", bf="0")
+    with av.open(path) as container:
+        decoded = [each.reformat(format="gray", dst_color_range="JPEG") for each in container.decode(video=0)]
+    frames = np.stack([each.to_ndarray() for each in decoded])
+    assert_array_equal(gv.open(path)[:], frames)
+    assert_same_from_anywhere(path, frames)

@@ -56,7 +56,7 @@ class Decoder:
         self.position = 0
 
     def _decode(self) -> Iterator[Any]:
-        for packet in self.container.demux(self.stream):
+        for packet in self.index.packets(self.container):
             if not packet.is_corrupt:
                 yield from packet.decode()
 

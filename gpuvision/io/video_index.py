@@ -1,6 +1,7 @@
 """How many frames a video has, and the time stamp by which each is found."""
 
 from array import array
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from gpuvision.io.errors import RecordingError
 
 # FFmpeg goes by a file's contents, and a playlist named like a video could send it to other files or hosts.
 ONLY_PLAIN_FILES = {"protocol_whitelist": "file", "format_whitelist": "mov,avi,matroska,mpeg,mpegts,asf"}
+CHUNK_HEADER = 8  # bytes before each of an AVI's frames
 ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")  # then 24 bytes, then the file's size
 
 
@@ -55,7 +57,7 @@ class VideoIndex:
         if not self._is_reordered:
             with open_container(self.path) as container:
                 stream = container.streams.video[0]
-                if next(container.demux(stream)).pts == stream.index_entries[0].timestamp:
+                if next(self.packets(container)).pts == stream.index_entries[0].timestamp:
                     return np.array([entry.timestamp for entry in stream.index_entries])
         with open_container(self.path) as container:
             stamps, _ = self._skim(container)
@@ -83,6 +85,17 @@ class VideoIndex:
         # MPEG stamps only some frames, and FFmpeg guesses the rest. AVI records only the order of decoding.
         is_guessed = self._container_name == "mpeg" or (self._is_avi and self._is_reordered)
         return not is_guessed and bool((np.diff(self.stamps) > 0).all())
+
+    def packets(self, container: Any) -> Iterator[Any]:
+        """From where the container stands, for as long as their stamps can be trusted."""
+        for packet in container.demux(container.streams.video[0]):
+            if self._is_avi and packet.dts is not None:
+                if self.is_listed and _is_misnumbered(packet):
+                    return
+                packet.pts = (
+                    packet.dts
+                )  # an AVI has no other stamp, and for H.264 FFmpeg guesses one too late
+            yield packet
 
     def timing(self) -> Timing:
         """Only AVI and Matroska state a rate. The others have a mean, which dropped frames lower."""
@@ -150,3 +163,10 @@ class VideoIndex:
             return True  # the file states no duration, or the one that it states may be its sound's
         longest_frame = np.diff(shown).max()
         return (shown[-1] + 1.5 * longest_frame) * self._tick >= container.duration / 1e6
+
+
+def _is_misnumbered(packet: Any) -> bool:
+    """FFmpeg skips an AVI's damaged frames and counts on, so later ones come under their numbers."""
+    entries = packet.stream.index_entries
+    listed = entries[entries.search_timestamp(packet.dts, any_frame=True)]
+    return (packet.pos or 0) > listed.pos + CHUNK_HEADER + listed.size

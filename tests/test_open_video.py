@@ -168,8 +168,9 @@ def test_an_avi_with_a_lost_frame_keeps_the_numbers_of_the_others(tmp_path, kind
     assert_array_equal(gv.open(path)[21:], whole[21:])
 
 
-def test_h264_with_no_b_frames_in_an_avi(tmp_path):
-    path = write(tmp_path / "a.avi", "libx264", "yuv420p", bf="0")
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "libx264"), ("a.ts", "mpeg4")])
+def test_stamps_that_are_guessed_and_seeks_that_miss_a_key_frame(tmp_path, name, codec):
+    path = write(tmp_path / name, codec, "yuv420p", bf="0")
     with av.open(path) as container:
         decoded = [each.reformat(format="gray", dst_color_range="JPEG") for each in container.decode(video=0)]
     frames = np.stack([each.to_ndarray() for each in decoded])

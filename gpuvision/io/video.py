@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,10 @@ class Decoder:
         self.frames = self._decode()
         self.position = 0
 
-    def _decode(self) -> Iterator[Any]:
-        for packet in self.index.packets(self.container):
+    def _decode(self, has_sought: bool = False) -> Iterator[Any]:
+        """A seek may land between key frames, and some codecs would make up what came before."""
+        packets = self.index.packets(self.container)
+        for packet in dropwhile(lambda packet: has_sought and not packet.is_keyframe, packets):
             if not packet.is_corrupt:
                 yield from packet.decode()
 
@@ -78,7 +81,7 @@ class Decoder:
             for back in (0, NEAR, 16 * NEAR):
                 if found is None and back < number:
                     self.container.seek(int(stamps[number - back]), stream=self.stream)
-                    self.frames = self._decode()
+                    self.frames = self._decode(has_sought=True)
                     found = self._find(stamps[number])
             if found is None:
                 self._rewind()

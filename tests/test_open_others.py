@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import av
 import cv2
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -220,6 +221,12 @@ def test_a_cut_off_video_gives_its_whole_frames(tmp_path, name, codec, pixel_for
     recording = gv.open(path, partial=True)
     assert whole - 5 <= len(recording) <= len(stored)  # the last few may be stored out of order
     assert_array_equal(recording[:], frames[: len(recording)])
+
+
+def test_a_bare_stream_of_jpegs_is_not_taken_for_its_first(tmp_path):
+    (tmp_path / "a.mjpeg").write_bytes(3 * imagecodecs.jpeg8_encode(np.zeros((16, 16), np.uint8)))
+    with pytest.raises(gv.RecordingError, match=r"bare stream of JPEGs.*ffmpeg"):
+        gv.open(tmp_path / "a.mjpeg")
 
 
 def test_a_playlist_named_as_a_video_is_not_followed(tmp_path):

@@ -256,3 +256,11 @@ def test_a_chain_of_even_pages_is_not_walked_and_another_is(tmp_path, monkeypatc
     monkeypatch.setattr(tiff_chain, "_link", lambda *where: links.append(where) or link(*where))
     assert_array_equal(gv.open(tmp_path / "a.tif")[:], frames)
     assert (len(links) < 20) == (longer_from == 200)
+
+
+def test_notes_whose_lengths_even_out_do_not_pass_for_even_pages(tmp_path):
+    frames, lengths = FRAMES.reshape(-1, 16, 16)[:60], {30: 96, 40: 32}
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for number, frame in enumerate(frames):
+            file.write(frame, metadata=None, description="n" * lengths.get(number, 64))
+    assert_array_equal(gv.open(tmp_path / "a.tif")[:], frames)

@@ -34,6 +34,11 @@ class DecodedRecording(Recording):
 
 def read(path: Path, options: Options) -> Recording:
     """Open the image as one frame. An animated PNG gives all of its frames."""
+    if path.suffix.lower() in (".mjpeg", ".mjpg"):  # it starts like one JPEG, so the rest would be lost
+        raise RecordingError(
+            f"{path} is a bare stream of JPEGs, with no index or rate. Put it in a video, which changes no "
+            "pixel: ffmpeg -framerate 1000 -i in.mjpeg -c copy out.avi, with your camera's rate."
+        )
     encoded = path.read_bytes()
     grey = _grey(encoded)
     frames = _any_kind(path, encoded, options.channel) if grey is None else grey[np.newaxis]

@@ -8,7 +8,6 @@ from tifffile import TiffFormat, TiffPage
 from gpuvision.io.byte_file import ByteFile
 
 USUAL_HEADER = 512  # bytes, which hold 42 entries
-EVEN_STEPS = 12  # after so many, the notes in a stack's headers are taken to be of one length
 
 
 def find_headers(file: ByteFile, first: TiffPage, promised: int) -> tuple[np.ndarray, int]:
@@ -19,16 +18,24 @@ def find_headers(file: ByteFile, first: TiffPage, promised: int) -> tuple[np.nda
     headers: dict[int, None] = {}  # an ordered set, since a damaged chain may loop
     header, form = first.offset, first.parent.tiff
     while header and header not in headers and (following := _link(file, form, header)) is not None:
-        # An uncompressed stack's headers are evenly spaced after the first. `Pages` checks each in its turn.
-        if len(headers) == (1 if promised > 2 else EVEN_STEPS + 1) and first.is_final and following > header:
-            steps = np.diff([*headers, header, following])[1:]
+        if len(headers) == 1 and first.is_final and following > header:
             rest = range(header, file.size, following - header)[: promised - 1 if promised > 2 else None]
-            is_likely = len(rest) == promised - 1 or (promised <= 2 and (steps == rest.step).all())
-            if is_likely and [_link(file, form, at) for at in rest[-2:]] == [rest[-1], 0]:
-                return np.append(list(headers), np.arange(rest.start, rest.stop, rest.step)), 0
+            if _is_the_chain(file, form, rest, promised):
+                return np.append(first.offset, np.arange(rest.start, rest.stop, rest.step)), 0
         headers[header] = None
         header = following
     return np.array(list(headers), np.int64), header
+
+
+def _is_the_chain(file: ByteFile, form: TiffFormat, rest: range, promised: int) -> bool:
+    """In an uncompressed stack, the headers after the first are usually evenly spaced."""
+    if [_link(file, form, at) for at in rest[-2:]] != [rest[-1], 0]:
+        return False
+    if promised > 2:  # its writer laid them out together, and `Pages` checks each in its turn
+        return len(rest) == promised - 1
+    headers = np.arange(rest.start, rest.stop, rest.step)
+    link_at = form.tagnosize + file.unpack(form.tagnoformat, rest.start)[0] * form.tagsize
+    return bool((file.values(headers[:-1] + link_at, form.offsetformat) == headers[1:]).all())
 
 
 def _link(file: ByteFile, form: TiffFormat, header: int) -> int | None:

@@ -143,7 +143,7 @@ class TestFrames:
     ):
         monkeypatch.setitem(stand_in.cuda.Device.attributes, "Integrated", 1)
         pipeline, some = gv.pipeline(lambda frame: {"it": function(frame)}), random_frames(0, 3, (96, 128))
-        found = pipeline.compile((96, 128), "uint8", backend="cuda", batch=2)
+        found = pipeline.compile((96, 128), "uint8", backend="cuda")
         for frames in (some, some[::-1]):
             stand_in.machine.copied.clear()
             right = pipeline.run(frames, backend="reference")

@@ -144,7 +144,7 @@ class TestFrames:
         monkeypatch.setitem(stand_in.cuda.Device.attributes, "Integrated", 1)
         pipeline, some = gv.pipeline(lambda frame: {"it": function(frame)}), random_frames(0, 3, (96, 128))
         found = pipeline.compile((96, 128), "uint8", backend="cuda")
-        for frames in (some, some[::-1]):
+        for frames in (some, some[:0:-1]):  # the last is too short for a CUDA graph, which hides copies
             stand_in.machine.copied.clear()
             right = pipeline.run(frames, backend="reference")
             assert_same(found.run(frames if offset is None else pinned(frames, offset)), right)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gpuvision.backends.cuda.emulator import clang
 from gpuvision.errors import BackendUnavailable, KernelFault
 
-COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 TYPE = r'((?:\[\d+ x )*)(%"[^"]*"|[%\w.]+)'  # as in [4 x [8 x float]]
 SCALAR_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 

@@ -43,7 +43,7 @@ def main():
     from gpuvision.measure.hardware import processor
 
     print(f"{processor()}; {'NIST' if NIST.exists() else 'simulated'} melt-pool frames")
-    for name in options.names:
+    for name in sorted(options.names, key="compiling".__ne__):  # it goes first, while nothing is compiled
         print(f"\n## {name}", flush=True)
         began, run = time.perf_counter(), importlib.import_module(f"benchmarks.{name}").run
         run(options) if name in WITH_OPTIONS else run()
